@@ -1,0 +1,6 @@
+#ifndef TENON_CREATE_H
+#define TENON_CREATE_H
+
+#include <tenon/tensor.h>
+
+#endif

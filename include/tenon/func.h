@@ -1,0 +1,6 @@
+#ifndef TENON_FUNC_H
+#define TENON_FUNC_H
+
+#include <tenon/tensor.h>
+
+#endif

@@ -1,0 +1,6 @@
+#ifndef TENON_MATMUL_H
+#define TENON_MATMUL_H
+
+#include <tenon/tensor.h>
+
+#endif

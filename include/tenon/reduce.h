@@ -1,0 +1,6 @@
+#ifndef TENON_REDUCE_H
+#define TENON_REDUCE_H
+
+#include <tenon/tensor.h>
+
+#endif

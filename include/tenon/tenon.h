@@ -1,0 +1,33 @@
+/* Tenon: tensors with automatic differentiation. This header includes the whole API; read
+ * scope.h and error.h first, since their rules hold for every function. */
+#ifndef TENON_TENON_H
+#define TENON_TENON_H
+
+#include <tenon/autograd.h>
+#include <tenon/base.h>
+#include <tenon/conv.h>
+#include <tenon/create.h>
+#include <tenon/data.h>
+#include <tenon/dlpack.h>
+#include <tenon/dtype.h>
+#include <tenon/error.h>
+#include <tenon/func.h>
+#include <tenon/functional.h>
+#include <tenon/index.h>
+#include <tenon/io.h>
+#include <tenon/iterate.h>
+#include <tenon/join.h>
+#include <tenon/matmul.h>
+#include <tenon/nn.h>
+#include <tenon/optim.h>
+#include <tenon/pointwise.h>
+#include <tenon/print.h>
+#include <tenon/random.h>
+#include <tenon/reduce.h>
+#include <tenon/runtime.h>
+#include <tenon/scope.h>
+#include <tenon/sort.h>
+#include <tenon/tensor.h>
+#include <tenon/view.h>
+
+#endif

@@ -1,0 +1,45 @@
+/* What a back end implements: one function for each primitive. */
+#ifndef TN_KERNEL_BACKEND_H
+#define TN_KERNEL_BACKEND_H
+
+#include "core/tensor.h"
+
+/* Each primitive's parameters and operands are described in the header named beside it. */
+#define TN_PRIMITIVES(X)                      \
+    X(PROGRAM, program)       /* program.h */ \
+    X(REDUCE, reduce)         /* reduce.h */  \
+    X(ARG_REDUCE, arg_reduce) /* reduce.h */  \
+    X(SCAN, scan)             /* reduce.h */  \
+    X(SORT, sort)             /* sort.h */    \
+    X(SEARCH, search)         /* sort.h */    \
+    X(GATHER, gather)         /* index.h */   \
+    X(SCATTER, scatter)       /* index.h */   \
+    X(NONZERO, nonzero)       /* index.h */   \
+    X(RANDOM, random)         /* random.h */  \
+    X(MATMUL, matmul)         /* matmul.h */  \
+    X(CONV, conv)             /* conv.h */    \
+    X(POOL, pool)             /* conv.h */
+
+#define TN_PRIMITIVE_ID(ID, name) TN_PRIMITIVE_##ID,
+typedef enum { TN_PRIMITIVES(TN_PRIMITIVE_ID) TN_PRIMITIVE_COUNT } tn_primitive;
+#undef TN_PRIMITIVE_ID
+
+/* One run of a primitive. Shapes and dtypes have been checked, every operand has storage, and some
+ * output has elements. Inputs have any layout and may be conjugated. A launch is all that a trace
+ * keeps, so `params` holds no pointers and the primitive reads nothing else. */
+typedef struct {
+    tn_primitive primitive;
+    const char *op; /* for errors; static */
+    const void *params;
+    size_t params_size;
+    tn_tensors inputs;
+    tn_tensors outputs;
+} tn_launch;
+
+typedef tn_status tn_primitive_fn(const tn_launch *launch);
+
+typedef struct {
+    tn_primitive_fn *primitives[TN_PRIMITIVE_COUNT];
+} tn_backend;
+
+#endif

@@ -1,0 +1,40 @@
+/* What the ops' descriptors and rules share. */
+#ifndef TN_OPS_RULES_H
+#define TN_OPS_RULES_H
+
+#include "graph/op.h"
+
+#include <tenon/tenon.h>
+
+/* `jvp` for an op that is linear in all its floating-point inputs together, such as a gather or a
+ * concat: the same call on their tangents, with zeros for those that have none. */
+void tn_jvp_linear(const tn_rule *rule, tn_tensor **tangents);
+
+/* `jvp` for an op that is linear in input 0 and in input 1, such as a product. If there is an input
+ * 2, it is a bias that is broadcast and added to the result. */
+void tn_jvp_bilinear(const tn_rule *rule, tn_tensor **tangents);
+
+/* `saves` for such an op: each of the two factors if the other is wanted. */
+unsigned tn_saves_bilinear(const tn_call *call, const bool *wanted);
+
+/* `saves` for an op whose rule reads its outputs alone. */
+unsigned tn_saves_outputs(const tn_call *call, const bool *wanted);
+
+/* `batch` for an op whose inputs broadcast against each other, and whose attrs count axes from the
+ * end if at all: it lines the inputs up under the batch axis and makes the same call. */
+void tn_batch_broadcast(const tn_call *call, const bool *batched, int64_t size,
+                        tn_tensor **outputs);
+
+/* `x` if it is batched, else `x` broadcast along a new first axis of `size`. */
+tn_tensor *tn_with_batch(tn_tensor *x, bool batched, int64_t size);
+
+/* Zeros in `shape`, as a broadcast of one element. */
+tn_tensor *tn_broadcast_zeros(tn_ints shape, tn_dtype dtype);
+
+/* Undoes a broadcast: sums `x` down to `shape`. */
+tn_tensor *tn_sum_to(tn_tensor *x, tn_ints shape);
+
+/* a + b, where NULL is zero. */
+tn_tensor *tn_add_terms(tn_tensor *a, tn_tensor *b);
+
+#endif

@@ -1,0 +1,43 @@
+/* The one op behind every view but reshape: an affine map from the view's indices to its source's.
+ */
+#ifndef TN_OPS_VIEW_H
+#define TN_OPS_VIEW_H
+
+#include "graph/op.h"
+
+/* Entry i describes axis i of the view, and also axis i of the source. */
+typedef struct {
+    int64_t size; /* of the view's axis */
+    int64_t step; /* along `axis` and `twin` for each step along the view's axis */
+    int32_t axis; /* of the source; -1 for a new or broadcast axis */
+    int32_t twin; /* a second such axis, for a diagonal; else -1 */
+    int64_t source_size;
+    int64_t start; /* the source's index at the view's first element */
+} tn_map_entry;
+
+typedef struct {
+    int rank;
+    int source_rank;
+    tn_map_entry entries[TN_MAX_RANK];
+} tn_map;
+
+/* Starts a map from `source` with no axes, and every start at 0. */
+void tn_map_begin(tn_map *map, tn_ints source);
+
+/* Appends an axis to the view. Axes past TN_MAX_RANK are counted, and make tn_apply_map fail. */
+void tn_map_add(tn_map *map, int axis, int64_t size, int64_t step);
+
+/* Appends an axis of the source, whole. */
+void tn_map_keep(tn_map *map, int axis);
+
+/* Appends `start:stop:step` of an axis, with Python's rules; raises if `step` is 0. */
+tn_status tn_map_slice(const char *op, tn_map *map, int axis, int64_t start, int64_t stop,
+                       int64_t step);
+
+/* Fixes an axis of the source at `index`; raises if there is no such index. */
+tn_status tn_map_select(const char *op, tn_map *map, int axis, int64_t index);
+
+/* The view of `x` through a map that stays inside it. */
+tn_tensor *tn_apply_map(const char *name, tn_tensor *x, const tn_map *map);
+
+#endif

@@ -1,0 +1,12 @@
+# Each test_*.c is a cmocka program. They link statically, so they can reach internal functions.
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+add_library(test_support STATIC support.c)
+target_link_libraries(test_support PUBLIC tenon_static tenon_internal PkgConfig::cmocka)
+
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
