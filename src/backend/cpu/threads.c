@@ -1,0 +1,244 @@
+/* The thread pool. Each worker has a mailbox of one cache line. The caller offers a part in it, and
+ * after doing its own takes back any offer that is still there, so a worker that is asleep or has
+ * lost its core to another process delays nobody. */
+#include "backend/cpu/threads.h"
+
+#include "backend/cpu/cores.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+enum {
+    MAX_THREADS = 1024,
+    PART_NANOSECONDS = 1500,   /* the least work that repays handing it to another core */
+    SPIN_NANOSECONDS = 20000,  /* a waiting thread keeps its core for this long, */
+    YIELD_NANOSECONDS = 500000 /* offers it to others until this, and then sleeps */
+};
+
+typedef enum { IDLE, OFFERED, RUNNING } mailbox_state;
+
+typedef struct {
+    tn_part_fn *run;
+    void *context;
+    int64_t items;
+    int parts;
+    uint64_t float_mode;
+} region;
+
+typedef struct {
+    _Alignas(128) _Atomic mailbox_state state;
+    atomic_int sleepers;
+    region work; /* the caller's to write while the state is IDLE */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+} mailbox;
+
+static mailbox mailboxes[MAX_THREADS]; /* by part; the first is not used */
+static atomic_int thread_count;        /* 0 until it is first needed */
+static atomic_bool pool_taken;
+static int workers; /* guarded by pool_taken */
+
+#ifdef __x86_64__
+static uint64_t get_float_mode(void) {
+    return _mm_getcsr() & ~(unsigned)_MM_EXCEPT_MASK;
+}
+
+static void set_float_mode(uint64_t mode) {
+    _mm_setcsr((unsigned)mode);
+}
+
+static void relax(void) {
+    _mm_pause();
+}
+#else
+static uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+
+static void set_float_mode(uint64_t mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+
+static void relax(void) {
+    __asm__ volatile("yield");
+}
+#endif
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static bool spin_until(mailbox *box, mailbox_state wanted) {
+    for (int i = 0; i < 64; i++) {
+        if (atomic_load_explicit(&box->state, memory_order_acquire) == wanted)
+            return true;
+        relax();
+    }
+    return false;
+}
+
+static void sleep_until(mailbox *box, mailbox_state wanted) {
+    pthread_mutex_lock(&box->lock);
+    box->sleepers++;
+    /* Any wake-up ends the sleep: if its offer has been taken back, the next is probably near. */
+    if (box->state != wanted)
+        pthread_cond_wait(&box->changed, &box->lock);
+    box->sleepers--;
+    pthread_mutex_unlock(&box->lock);
+}
+
+static void await(mailbox *box, mailbox_state wanted) {
+    for (int64_t start = 0; !spin_until(box, wanted);) {
+        int64_t time = now();
+        if (!start) {
+            start = time;
+        } else if (time - start > YIELD_NANOSECONDS) {
+            sleep_until(box, wanted);
+            start = 0;
+        } else if (time - start > SPIN_NANOSECONDS) {
+            sched_yield();
+        }
+    }
+}
+
+/* Both accesses are sequentially consistent, as in sleep_until, so one side sees the other's. */
+static void announce(mailbox *box, mailbox_state state) {
+    box->state = state;
+    if (box->sleepers) {
+        pthread_mutex_lock(&box->lock);
+        pthread_mutex_unlock(&box->lock);
+        pthread_cond_broadcast(&box->changed);
+    }
+}
+
+static bool take_offer(mailbox *box, mailbox_state next) {
+    mailbox_state offered = OFFERED;
+    return atomic_compare_exchange_strong(&box->state, &offered, next);
+}
+
+static void run_part(const region *work, int part) {
+    int64_t share = work->items / work->parts, extra = work->items % work->parts;
+    int64_t begin = share * part + (part < extra ? part : extra);
+    work->run(work->context, begin, begin + share + (part < extra), part);
+}
+
+static void *serve(void *argument) {
+    mailbox *box = argument;
+    for (;;) {
+        await(box, OFFERED);
+        if (!take_offer(box, RUNNING))
+            continue;
+        if (get_float_mode() != box->work.float_mode)
+            set_float_mode(box->work.float_mode);
+        run_part(&box->work, (int)(box - mailboxes));
+        announce(box, IDLE);
+    }
+    return NULL;
+}
+
+/* A worker inherits a full signal mask, so that the program's handlers run on its own threads. */
+static bool start_worker(mailbox *box) {
+    box->state = IDLE;
+    box->sleepers = 0;
+    box->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    box->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, serve, box) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) {
+        pthread_setname_np(thread, "tenon");
+        pthread_detach(thread);
+    }
+    return started;
+}
+
+static void forget_workers(void) {
+    workers = 0;
+    pool_taken = false;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+/* Takes the pool and returns how many of `wanted` workers it has, or leaves it and returns 0. */
+static int hire(int wanted) {
+    if (wanted < 1 || atomic_exchange_explicit(&pool_taken, true, memory_order_acquire))
+        return 0;
+    while (workers < wanted && start_worker(&mailboxes[workers + 1]))
+        workers++;
+    int hired = workers < wanted ? workers : wanted;
+    if (!hired)
+        atomic_store_explicit(&pool_taken, false, memory_order_release);
+    return hired;
+}
+
+void tn_parallel(int parts, int64_t items, tn_part_fn *run, void *context) {
+    if (parts <= 1) {
+        run(context, 0, items, 0);
+        return;
+    }
+    region work = {run, context, items, parts, get_float_mode()};
+    int threads = tn_get_num_threads();
+    int hired = hire((parts < threads ? parts : threads) - 1);
+    for (int part = 1; part <= hired; part++) {
+        mailboxes[part].work = work;
+        announce(&mailboxes[part], OFFERED);
+    }
+    for (int part = 0; part < parts; part++)
+        if (part == 0 || part > hired || take_offer(&mailboxes[part], IDLE))
+            run_part(&work, part);
+    for (int part = 1; part <= hired; part++)
+        await(&mailboxes[part], IDLE);
+    if (hired)
+        atomic_store_explicit(&pool_taken, false, memory_order_release);
+}
+
+int tn_parts(int64_t items, double nanoseconds) {
+    if (items < 2 || !(nanoseconds >= 2 * PART_NANOSECONDS))
+        return 1;
+    int parts = tn_get_num_threads();
+    if (nanoseconds < (double)parts * PART_NANOSECONDS)
+        parts = (int)(nanoseconds / PART_NANOSECONDS);
+    return items < parts ? (int)items : parts;
+}
+
+static int default_thread_count(void) {
+    const char *text = getenv("TENON_NUM_THREADS");
+    char *end = NULL;
+    long count = text ? strtol(text, &end, 10) : 0;
+    if (count < 1 || *end)
+        count = tn_usable_cores();
+    return count < MAX_THREADS ? (int)count : MAX_THREADS;
+}
+
+int tn_get_num_threads(void) {
+    int count = thread_count;
+    if (count)
+        return count;
+    atomic_compare_exchange_strong(&thread_count, &count, default_thread_count());
+    return thread_count;
+}
+
+tn_status tn_set_num_threads(int count) {
+    if (count < 1 || count > MAX_THREADS)
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, "set_num_threads",
+                       "the count must be from 1 to %d, not %d", MAX_THREADS, count);
+    thread_count = count;
+    return TN_OK;
+}
