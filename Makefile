@@ -1,0 +1,78 @@
+# Tenon's front door. On Debian and Ubuntu each target installs the system packages that it lacks.
+#
+#   make          the library and the examples, in build/release
+#   make demo     trains a convolutional network on Fashion-MNIST; DATA=folder names your own copy
+#   make test     the C tests, then the Python tests; ARGS='-k matmul' goes to pytest
+#   make bench    times Tenon beside its peers; ARGS='--help' lists the choices
+#   make lint     formatting, static analysis, types and the include order
+#   make format   rewrites the C and Python sources in the project's style
+#   make clean
+#
+# PYTHON=interpreter chooses the Python to build for. Its packages, such as PyTorch, are used but
+# never changed: the tools go into a virtual environment under build/.
+
+PYTHON ?= python3
+BUILD ?= build/release
+CMAKE_FLAGS ?=
+DATA ?=
+ARGS ?=
+
+LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config libdnnl-dev libopenblas-dev \
+                    libsleef-dev libjansson-dev libstb-dev zlib1g-dev
+TEST_PACKAGES := libcmocka-dev librandom123-dev
+PYTHON_PACKAGES := python3-dev python3-venv
+LINT_PACKAGES := clang-format clang-tidy
+DEBIAN_DATA := /usr/share/datasets/fashion-mnist
+
+VENV := $(CURDIR)/build/venv
+TOOLS := $(VENV)/bin/python
+C_FILES = $(shell find include src python examples bench tests -name '*.[ch]')
+CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+
+.PHONY: all demo test bench lint format clean venv everything
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages $(LIBRARY_PACKAGES)
+	$(CONFIGURE) -DTENON_TESTS=OFF -DTENON_PYTHON=OFF
+	cmake --build $(BUILD)
+
+demo: all
+	@$(if $(DATA),,scripts/install-packages dataset-fashion-mnist)
+	@mkdir -p build/demo
+	$(BUILD)/examples/fashion_mnist "$(or $(DATA),$(DEBIAN_DATA))" build/demo
+
+test: everything
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
+	PYTHONPATH=$(abspath $(BUILD))/python $(TOOLS) -m pytest $(ARGS)
+
+bench: everything
+	$(TOOLS) bench/run.py --build $(BUILD) $(ARGS)
+
+lint: everything
+	@scripts/install-packages $(LINT_PACKAGES)
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(TOOLS) scripts/check_includes.py
+	$(TOOLS) -m ruff format --check
+	$(TOOLS) -m ruff check
+	$(TOOLS) -m mypy
+	$(TOOLS) scripts/tidy.py $(BUILD)
+
+format: venv
+	@scripts/install-packages clang-format
+	@clang-format -i $(C_FILES)
+	$(TOOLS) -m ruff check --quiet --select I --fix
+	$(TOOLS) -m ruff format
+
+clean:
+	rm -rf build dist
+
+venv:
+	@scripts/install-packages $(PYTHON_PACKAGES)
+	@scripts/make-venv "$(PYTHON)" $(VENV)
+
+# The library, its programs, its C tests and the Python package.
+everything: venv
+	@scripts/install-packages $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	$(CONFIGURE) -DTENON_TESTS=ON -DTENON_PYTHON=ON -UPython_* -U_Python_* -DPython_EXECUTABLE=$(TOOLS)
+	cmake --build $(BUILD)
