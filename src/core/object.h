@@ -13,6 +13,17 @@ typedef struct tn_object {
     struct tn_object *next_dead;
 } tn_object;
 
+/* Whether the caller held the last reference. A sole owner needs no atomic write. */
+static inline bool tn_drop_reference(atomic_long *references) {
+    return atomic_load_explicit(references, memory_order_acquire) == 1 ||
+           atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
+}
+
+/* Whether nothing but the caller's reference keeps the object alive. */
+static inline bool tn_is_sole_owner(const void *object) {
+    return atomic_load(&((const tn_object *)object)->references) == 1;
+}
+
 /* A zeroed struct of `bytes` bytes that starts with a tn_object, with one reference that is the
  * caller's. NULL, and an error, when out of memory. */
 void *tn_object_new(size_t bytes, void (*finalize)(void *object));

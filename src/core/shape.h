@@ -39,6 +39,10 @@ tn_status tn_check_ints(const char *op, tn_ints list);
 /* Raises unless `shape` is valid and its bytes fit 63 bits; gives the number of elements. */
 tn_status tn_check_shape(const char *op, tn_ints shape, tn_dtype dtype, int64_t *count);
 
+/* Raises unless a caller's buffer has exactly the bytes of such a tensor. */
+tn_status tn_check_buffer(const char *op, const void *data, size_t bytes, tn_ints shape,
+                          tn_dtype dtype);
+
 /* Raises unless `*axis` is an axis of `rank`, and makes it count from the start. */
 tn_status tn_check_axis(const char *op, int *axis, int rank);
 

@@ -15,6 +15,7 @@ typedef struct tn_storage {
     size_t bytes;
     uint64_t id; /* of the tensor that it was made for */
     tn_device device;
+    bool inline_data; /* it follows this struct */
     bool read_only;
     bool foreign; /* a caller's buffer, which other storages may overlap */
     void (*release)(void *context);
@@ -77,8 +78,8 @@ tn_tensor *tn_tensor_alias(const tn_tensor *t);
 /* The same layout without the storage. */
 tn_tensor *tn_tensor_meta(const tn_tensor *t);
 
-/* The id that the next tensor will have at the least. */
-uint64_t tn_next_id(void);
+/* A number above every id so far. */
+uint64_t tn_new_id(void);
 
 /* Gives the caller's reference to the scope. NULL, after an error was raised, gives that error. */
 tn_tensor *tn_result(tn_tensor *owned);

@@ -1,0 +1,296 @@
+/* The C heap with errors, and the bounded cache of aligned blocks that holds tensor data. */
+#include "core/memory.h"
+
+#include "core/error.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+#endif
+
+static atomic_long allocations_until_failure;
+
+long tn_fail_allocation(long n) {
+    return atomic_exchange(&allocations_until_failure, n);
+}
+
+static bool must_fail(void) {
+    return atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) > 0 &&
+           atomic_fetch_sub(&allocations_until_failure, 1) == 1;
+}
+
+static void *checked(void *memory) {
+    if (!memory)
+        tn_fail_no_memory();
+    return memory;
+}
+
+void *tn_malloc(size_t bytes) {
+    return checked(must_fail() || bytes > PTRDIFF_MAX ? NULL : malloc(bytes ? bytes : 1));
+}
+
+/* Not calloc, which in glibc passes by the thread's own cache. */
+void *tn_calloc(size_t count, size_t size) {
+    size_t bytes;
+    void *memory = tn_malloc(__builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+char *tn_strdup(const char *text) {
+    size_t bytes = strlen(text) + 1;
+    char *copy = tn_malloc(bytes);
+    return copy ? memcpy(copy, text, bytes) : NULL;
+}
+
+void tn_free(void *memory) {
+    free(memory);
+}
+
+tn_status tn_reserve(void *array, size_t *capacity, size_t needed, size_t item_size) {
+    if (needed <= *capacity)
+        return TN_OK;
+    size_t count = needed > 2 * *capacity + 16 ? needed : 2 * *capacity + 16;
+    void *items;
+    memcpy(&items, array, sizeof items);
+    if (count > PTRDIFF_MAX / item_size || must_fail() ||
+        !(items = realloc(items, count * item_size)))
+        return tn_fail_no_memory();
+    memcpy(array, &items, sizeof items);
+    *capacity = count;
+    return TN_OK;
+}
+
+/* Blocks come in eight sizes for each power of two. Large ones are mapped on huge pages, since
+ * faulting in small pages costs more than most kernels do. */
+#define CLASS_COUNT (8 * 64)
+#define SMALLEST_BLOCK 256
+#define MAPPED_FROM ((size_t)256 << 10)
+#define HUGE_PAGE ((size_t)2 << 20)
+
+typedef struct link {
+    struct link *newer, *older;
+} link_t;
+
+/* It lies in the TN_ALIGNMENT bytes before the data. */
+typedef struct {
+    link_t by_age; /* among all cached blocks */
+    link_t by_size;
+    size_t capacity;
+    size_t bytes; /* as asked for */
+} block_header;
+
+static atomic_size_t live_bytes, peak_bytes;
+
+static struct {
+    pthread_mutex_t lock;
+    link_t all, classes[CLASS_COUNT]; /* rings; `older` of the head is the newest */
+    size_t bytes, limit;
+    uint64_t hits, misses;
+    tn_cache *others;
+} cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void lock_cache(void) {
+    pthread_mutex_lock(&cache.lock);
+}
+
+static void unlock_cache(void) {
+    pthread_mutex_unlock(&cache.lock);
+}
+
+__attribute__((constructor(101))) static void start_cache(void) {
+    cache.all = (link_t){&cache.all, &cache.all};
+    for (int i = 0; i < CLASS_COUNT; i++)
+        cache.classes[i] = (link_t){&cache.classes[i], &cache.classes[i]};
+    size_t eighth = (size_t)sysconf(_SC_PHYS_PAGES) / 8 * (size_t)sysconf(_SC_PAGESIZE);
+    cache.limit = eighth < (size_t)1 << 30 ? eighth : (size_t)1 << 30;
+    pthread_atfork(lock_cache, unlock_cache, unlock_cache);
+}
+
+static void ring_add(link_t *head, link_t *item) {
+    *item = (link_t){head, head->older};
+    head->older = head->older->newer = item;
+}
+
+static void ring_remove(link_t *item) {
+    item->newer->older = item->older;
+    item->older->newer = item->newer;
+}
+
+static int size_class(size_t bytes, size_t *capacity) {
+    size_t last = (bytes < SMALLEST_BLOCK ? SMALLEST_BLOCK : bytes) - 1;
+    int shift = 60 - __builtin_clzl(last);
+    *capacity = ((last >> shift) + 1) << shift;
+    return shift * 8 + (int)(last >> shift & 7);
+}
+
+static size_t mapped_size(size_t capacity) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (capacity + TN_ALIGNMENT + page - 1) / page * page;
+}
+
+static block_header *system_alloc(size_t capacity) {
+    if (capacity < MAPPED_FROM) {
+        void *memory;
+        return posix_memalign(&memory, TN_ALIGNMENT, capacity + TN_ALIGNMENT) ? NULL : memory;
+    }
+    size_t size = mapped_size(capacity), slack = capacity >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *start =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    if (slack) {
+        size_t before = -(uintptr_t)start % HUGE_PAGE;
+        if (before)
+            munmap(start, before);
+        start += before;
+        munmap(start + size, slack - before);
+        madvise(start, size, MADV_HUGEPAGE);
+    }
+    return (block_header *)start;
+}
+
+static void system_free(block_header *block) {
+    ASAN_UNPOISON_MEMORY_REGION((char *)block + TN_ALIGNMENT, block->capacity);
+    if (block->capacity < MAPPED_FROM)
+        free(block);
+    else
+        munmap(block, mapped_size(block->capacity));
+}
+
+static void uncache(block_header *block) {
+    ring_remove(&block->by_age);
+    ring_remove(&block->by_size);
+    cache.bytes -= block->capacity;
+}
+
+/* Frees the oldest blocks. The caller holds the lock. */
+static void shrink_cache(size_t bytes) {
+    while (cache.bytes > bytes) {
+        block_header *oldest = (block_header *)cache.all.newer;
+        uncache(oldest);
+        system_free(oldest);
+    }
+}
+
+static void free_cached_blocks(void) {
+    lock_cache();
+    shrink_cache(0);
+    unlock_cache();
+}
+
+static block_header *find_block(size_t bytes) {
+    size_t capacity;
+    link_t *ring = &cache.classes[size_class(bytes, &capacity)];
+    block_header *block = NULL;
+    lock_cache();
+    if (ring->older != ring) {
+        block = (block_header *)((char *)ring->older - offsetof(block_header, by_size));
+        uncache(block);
+    }
+    ++*(block ? &cache.hits : &cache.misses);
+    unlock_cache();
+    if (!block && !(block = system_alloc(capacity))) {
+        free_cached_blocks();
+        block = system_alloc(capacity);
+    }
+    if (block)
+        block->capacity = capacity;
+    return block;
+}
+
+void *tn_block_alloc(size_t bytes) {
+    block_header *block = bytes > PTRDIFF_MAX / 2 || must_fail() ? NULL : find_block(bytes);
+    if (!block) {
+        tn_fail(TN_ERROR_OUT_OF_MEMORY, "allocate",
+                "out of memory: %zu bytes asked for, with %zu in use", bytes,
+                atomic_load(&live_bytes));
+        return NULL;
+    }
+    block->bytes = bytes;
+    tn_count_bytes((ptrdiff_t)bytes);
+    char *data = (char *)block + TN_ALIGNMENT;
+    ASAN_POISON_MEMORY_REGION(data, block->capacity);
+    ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+    return data;
+}
+
+void tn_block_free(void *data) {
+    if (!data)
+        return;
+    block_header *block = (block_header *)((char *)data - TN_ALIGNMENT);
+    tn_count_bytes(-(ptrdiff_t)block->bytes);
+    ASAN_POISON_MEMORY_REGION(data, block->capacity);
+    size_t capacity;
+    link_t *ring = &cache.classes[size_class(block->capacity, &capacity)];
+    lock_cache();
+    bool fits = capacity <= cache.limit;
+    if (fits) {
+        shrink_cache(cache.limit - capacity);
+        ring_add(&cache.all, &block->by_age);
+        ring_add(ring, &block->by_size);
+        cache.bytes += capacity;
+    }
+    unlock_cache();
+    if (!fits)
+        system_free(block);
+}
+
+void tn_count_bytes(ptrdiff_t change) {
+    size_t live = atomic_fetch_add_explicit(&live_bytes, (size_t)change, memory_order_relaxed) +
+                  (size_t)change;
+    size_t peak = atomic_load_explicit(&peak_bytes, memory_order_relaxed);
+    while (live > peak && !atomic_compare_exchange_weak(&peak_bytes, &peak, live))
+        continue;
+}
+
+tn_memory_info tn_memory_stats(void) {
+    lock_cache();
+    tn_memory_info info = {atomic_load(&live_bytes),
+                           atomic_load(&peak_bytes),
+                           cache.bytes,
+                           cache.limit,
+                           cache.hits,
+                           cache.misses};
+    unlock_cache();
+    return info;
+}
+
+void tn_reset_peak_memory(void) {
+    atomic_store(&peak_bytes, atomic_load(&live_bytes));
+}
+
+void tn_set_cache_limit(size_t bytes) {
+    lock_cache();
+    cache.limit = bytes;
+    shrink_cache(bytes);
+    unlock_cache();
+}
+
+void tn_register_cache(tn_cache *other) {
+    lock_cache();
+    other->next = cache.others;
+    cache.others = other;
+    unlock_cache();
+}
+
+void tn_empty_cache(void) {
+    lock_cache();
+    tn_cache *other = cache.others;
+    unlock_cache();
+    for (; other; other = other->next)
+        other->empty();
+    free_cached_blocks();
+}
+
+const char *tn_version(void) {
+    return TN_VERSION;
+}

@@ -1,0 +1,27 @@
+/* Making and freeing the storage that tensors share. Constructors give NULL after raising. */
+#ifndef TN_CORE_STORAGE_H
+#define TN_CORE_STORAGE_H
+
+#include "core/tensor.h"
+
+/* Fresh memory for the tensor with `id`. */
+tn_storage *tn_storage_new(size_t bytes, uint64_t id);
+
+/* A storage with no data, which the caller fills in. */
+tn_storage *tn_storage_bare(size_t bytes, uint64_t id);
+
+static inline tn_storage *tn_storage_retain(tn_storage *storage) {
+    if (storage)
+        atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
+    return storage;
+}
+
+void tn_storage_release(tn_storage *storage);
+
+/* Marks the values as changed. */
+static inline void tn_storage_touch(tn_storage *storage) {
+    if (storage)
+        atomic_fetch_add_explicit(&storage->version, 1, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,168 @@
+/* Making tensors, and what they say of themselves. */
+#include "core/memory.h"
+#include "core/storage.h"
+
+static atomic_ullong last_id;
+
+uint64_t tn_new_id(void) {
+    return atomic_fetch_add_explicit(&last_id, 1, memory_order_relaxed) + 1;
+}
+
+static void finalize_tensor(void *object) {
+    tn_tensor *t = object;
+    tn_storage_release(t->storage);
+    void *held[] = {t->anchor, t->node, t->tangent, t->level, t->inner, t->base};
+    for (size_t i = 0; i < sizeof held / sizeof *held; i++)
+        if (held[i])
+            tn_release(held[i]);
+}
+
+/* Everything but the strides. */
+static tn_tensor *make(tn_ints shape, tn_dtype dtype) {
+    static const tn_tensor blank = {.object = {.references = 1, .finalize = finalize_tensor}};
+    tn_tensor *t = tn_malloc(sizeof *t + 2 * (size_t)shape.count * sizeof(int64_t));
+    if (!t)
+        return NULL;
+    *t = blank;
+    t->shape = (int64_t *)(t + 1);
+    t->strides = t->shape + shape.count;
+    t->rank = shape.count;
+    t->dtype = dtype;
+    t->id = tn_new_id();
+    t->count = 1;
+    for (int i = 0; i < shape.count; i++)
+        t->count *= t->shape[i] = shape.values[i];
+    return t;
+}
+
+tn_tensor *tn_tensor_new(const char *op, tn_ints shape, tn_dtype dtype, const int64_t *order) {
+    int64_t count;
+    tn_tensor *t = tn_check_shape(op, shape, dtype, &count) ? NULL : make(shape, dtype);
+    if (t)
+        tn_dense_strides(shape, order, t->strides);
+    return t;
+}
+
+tn_status tn_tensor_allocate(tn_tensor *t, tn_device device) {
+    if (device == TN_META)
+        return TN_OK;
+    t->storage = tn_storage_new((size_t)(t->count * tn_itemsize(t->dtype)), t->id);
+    return t->storage ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
+}
+
+tn_tensor *tn_tensor_alloc(const char *op, tn_ints shape, tn_dtype dtype, const int64_t *order) {
+    tn_tensor *t = tn_tensor_new(op, shape, dtype, order);
+    if (t && tn_tensor_allocate(t, TN_CPU)) {
+        tn_release(t);
+        return NULL;
+    }
+    return t;
+}
+
+static tn_tensor *make_strided(const tn_tensor *like, tn_ints shape, const int64_t *strides,
+                               int64_t offset) {
+    tn_tensor *t = make(shape, like->dtype);
+    if (t) {
+        for (int i = 0; i < shape.count; i++)
+            t->strides[i] = strides[i];
+        t->offset = offset;
+        t->conj = like->conj;
+    }
+    return t;
+}
+
+tn_tensor *tn_tensor_view(const tn_tensor *t, tn_ints shape, const int64_t *strides,
+                          int64_t offset) {
+    tn_tensor *view = make_strided(t, shape, strides, offset);
+    if (view)
+        view->storage = tn_storage_retain(t->storage);
+    return view;
+}
+
+tn_tensor *tn_tensor_alias(const tn_tensor *t) {
+    return tn_tensor_view(t, tn_shape_of(t), t->strides, t->offset);
+}
+
+tn_tensor *tn_tensor_meta(const tn_tensor *t) {
+    return make_strided(t, tn_shape_of(t), t->strides, t->offset);
+}
+
+tn_tensor *tn_result(tn_tensor *owned) {
+    return tn_give(owned) ? owned : tn_failure();
+}
+
+static const tn_tensor *or_blank(const tn_tensor *t) {
+    static const tn_tensor blank = {.count = 1};
+    return t ? t : &blank;
+}
+
+uint64_t tn_id(const tn_tensor *t) {
+    return or_blank(t)->id;
+}
+
+tn_dtype tn_dtype_of(const tn_tensor *t) {
+    return or_blank(t)->dtype;
+}
+
+tn_device tn_device_of(const tn_tensor *t) {
+    return tn_is_meta(t) ? TN_META : t->storage->device;
+}
+
+int tn_rank(const tn_tensor *t) {
+    return or_blank(t)->rank;
+}
+
+tn_ints tn_shape(const tn_tensor *t) {
+    return tn_shape_of(or_blank(t));
+}
+
+int64_t tn_size(const tn_tensor *t, int axis) {
+    if (tn_check_tensors("size", TN_TENSORS((tn_tensor *)t)) ||
+        tn_check_axis("size", &axis, t->rank))
+        return -1;
+    return t->shape[axis];
+}
+
+int64_t tn_count(const tn_tensor *t) {
+    return or_blank(t)->count;
+}
+
+tn_ints tn_strides(const tn_tensor *t) {
+    return (tn_ints){or_blank(t)->strides, tn_rank(t)};
+}
+
+int64_t tn_offset(const tn_tensor *t) {
+    return or_blank(t)->offset;
+}
+
+bool tn_is_empty(const tn_tensor *t) {
+    return tn_count(t) == 0;
+}
+
+bool tn_is_scalar(const tn_tensor *t) {
+    return tn_rank(t) == 0;
+}
+
+tn_status tn_check_scalar(tn_tensor *t) {
+    TN_TRY(tn_check_tensors("check_scalar", TN_TENSORS(t)));
+    if (t->rank == 0)
+        return TN_OK;
+    return tn_fail(TN_ERROR_NOT_A_SCALAR, "check_scalar", "shape %s is not a scalar's",
+                   TN_SHAPE_TEXT(t));
+}
+
+bool tn_is_meta(const tn_tensor *t) {
+    return !or_blank(t)->storage;
+}
+
+bool tn_is_conj(const tn_tensor *t) {
+    return or_blank(t)->conj;
+}
+
+bool tn_is_read_only(const tn_tensor *t) {
+    return !tn_is_meta(t) && t->storage->read_only;
+}
+
+bool tn_shares_storage(const tn_tensor *a, const tn_tensor *b) {
+    return !tn_is_meta(a) && a->storage == or_blank(b)->storage;
+}
