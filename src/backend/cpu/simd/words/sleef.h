@@ -1,0 +1,55 @@
+/* The words for a floating-point T that rest on SLEEF. */
+
+/* clang-format off */
+INLINE V OP(sin)(V x)        { return SLEEF(sin)(x); }
+INLINE V OP(cos)(V x)        { return SLEEF(cos)(x); }
+INLINE V OP(tan)(V x)        { return SLEEF(tan)(x); }
+INLINE V OP(asin)(V x)       { return SLEEF(asin)(x); }
+INLINE V OP(acos)(V x)       { return SLEEF(acos)(x); }
+INLINE V OP(atan)(V x)       { return SLEEF(atan)(x); }
+INLINE V OP(log10)(V x)      { return SLEEF_NAME(log10, u10)(x); }
+/* clang-format on */
+
+/* `y`, with libm's answer in the lanes that are outside SLEEF's domain. */
+INLINE V OP(mend)(V y, MASK outside, double (*exact)(double, double), V x, V z) {
+    if (ANY_LANE(outside))
+        for (int i = 0; i < LANES(T); i++)
+            if (outside[i])
+                y[i] = (T)exact(x[i], z[i]);
+    return y;
+}
+
+INLINE V OP(atan2)(V x, V z) {
+    V scale = OP(rescaling)(OP(larger_size)(x, z), 1 / EPSILON);
+    return SLEEF(atan2)(x * scale, z * scale);
+}
+
+/* The powers that programs mostly ask for are products, and cost far less. */
+INLINE V OP(pow)(V x, V z) {
+    V square = x * x;
+    MASK simple = (z == 0) | (z == 1) | (z == 2) | (z == 3);
+    V y = IF(z == 2, square, IF(z == 3, square * x, IF(z == 1, x, SPLAT(1))));
+    return ANY_LANE(~simple) ? IF(simple, y, SLEEF_NAME(pow, u10)(x, z)) : y;
+}
+
+/* What division toward zero leaves. SLEEF's is undefined where the quotient nears overflow. */
+OUTLINE V OP(fmod)(V x, V z) {
+    return OP(mend)(SLEEF_NAME(fmod, )(x, z), OP(abs)(x / z) > LARGE, fmod, x, z);
+}
+
+/* Whether dividing toward zero by `z`, which left `rest`, rounded up. */
+INLINE MASK OP(rounded_up)(V rest, V z) {
+    return (rest != 0) & ((rest < 0) ^ (z < 0));
+}
+
+INLINE V OP(remainder)(V x, V z) {
+    V rest = OP(fmod)(x, z);
+    return OP(copysign)(IF(OP(rounded_up)(rest, z), rest + z, rest), z);
+}
+
+/* The floor of the exact quotient, to agree with remainder: 1 // 0.1 is 9. */
+INLINE V OP(floor_divide)(V x, V z) {
+    V rest = OP(fmod)(x, z), quotient = x / z;
+    V whole = OP(round)((x - rest) / z) - IF(OP(rounded_up)(rest, z), SPLAT(1), SPLAT(0));
+    return IF(OP(finite)(quotient) & OP(finite)(z), OP(copysign)(whole, quotient), quotient);
+}
