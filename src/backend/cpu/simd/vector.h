@@ -63,23 +63,57 @@
 
 typedef char vbytes __attribute__((vector_size(VECTOR_BYTES)));
 
-INLINE vbytes load_bytes(const void *from, int64_t bytes) {
 #if VECTOR_BYTES == 64
+INLINE vbytes load_bytes(const void *from, int64_t bytes) {
     return (vbytes)_mm512_maskz_loadu_epi8(_bzhi_u64(~0ULL, (unsigned)bytes), from);
-#else
-    vbytes v = {0};
-    memcpy(&v, from, (size_t)bytes);
-    return v;
-#endif
 }
 
 INLINE void store_bytes(void *to, vbytes v, int64_t bytes) {
-#if VECTOR_BYTES == 64
     _mm512_mask_storeu_epi8(to, _bzhi_u64(~0ULL, (unsigned)bytes), (__m512i)v);
+}
 #else
-    memcpy(to, &v, (size_t)bytes);
+/* Without masks, a part is moved as words. Building it in memory would stall the load after it. */
+typedef uint64_t vwords __attribute__((vector_size(VECTOR_BYTES)));
+
+/* The word at `offset` of a run of `bytes`, padded with zeros. */
+INLINE uint64_t load_word(const unsigned char *run, int64_t offset, int64_t bytes) {
+    int64_t left = bytes - offset;
+    if (left <= 0)
+        return 0;
+    const unsigned char *from = run + offset;
+    if (left >= 8) {
+        uint64_t word;
+        memcpy(&word, from, 8);
+        return word;
+    }
+    if (left >= 4) {
+        uint32_t first, last;
+        memcpy(&first, from, 4);
+        memcpy(&last, from + left - 4, 4);
+        return first | (uint64_t)last << 8 * (left - 4);
+    }
+    return from[0] | (uint64_t)from[left / 2] << 8 * (left / 2) |
+           (uint64_t)from[left - 1] << 8 * (left - 1);
+}
+
+static __attribute__((noinline, unused)) vbytes load_bytes(const void *from, int64_t bytes) {
+#if VECTOR_BYTES == 32
+    return (vbytes)(vwords){load_word(from, 0, bytes), load_word(from, 8, bytes),
+                            load_word(from, 16, bytes), load_word(from, 24, bytes)};
+#else
+    return (vbytes)(vwords){load_word(from, 0, bytes), load_word(from, 8, bytes)};
 #endif
 }
+
+static __attribute__((noinline, unused)) void store_bytes(void *to, vbytes v, int64_t bytes) {
+#pragma GCC unroll 6
+    for (size_t piece = VECTOR_BYTES; piece; piece /= 2)
+        if ((size_t)bytes & piece) {
+            size_t done = (size_t)bytes & (VECTOR_BYTES - 1) & -(2 * piece);
+            memcpy((char *)to + done, (const char *)&v + done, piece);
+        }
+}
+#endif
 
 VECTOR_TYPE(i8, int8_t, vi8)
 VECTOR_TYPE(i16, int16_t, vi16)

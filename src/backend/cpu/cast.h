@@ -1,0 +1,27 @@
+/* Converting runs of adjacent elements between dtypes, on the calling thread. */
+#ifndef TN_BACKEND_CPU_CAST_H
+#define TN_BACKEND_CPU_CAST_H
+
+#include "backend/cpu/isa.h"
+#include "core/dtype.h"
+
+/* The two runs must not overlap. */
+typedef void tn_cast_kernel(int64_t count, void *restrict to, const void *restrict from);
+
+typedef struct {
+    /* By source and target; NULL where a cast takes more than one step. */
+    tn_cast_kernel *direct[TN_DTYPE_COUNT][TN_DTYPE_COUNT];
+    /* By source: f64 to f32, and 64-bit integers to f64, where an inexact result gets an odd last
+     * bit. Rounding that to a narrower float gives what rounding the source would. */
+    tn_cast_kernel *round_to_odd[TN_DTYPE_COUNT];
+    tn_cast_kernel *conjugate[TN_DTYPE_COUNT];
+} tn_cast_kernels;
+
+TN_SIMD_DECLARE(tn_cast_kernels, tn_cast_kernels);
+
+/* Converts as tn_astype does: floats round once, to nearest even; integers wrap; a float saturates
+ * an integer, and NaN gives 0; a complex value gives its real part, or to bool whether it is not 0.
+ * The same dtype is copied bit for bit. The two runs must not overlap. */
+void tn_convert(void *to, tn_dtype to_dtype, const void *from, tn_dtype from_dtype, int64_t count);
+
+#endif

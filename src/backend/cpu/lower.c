@@ -1,0 +1,378 @@
+/* Turns a program's instructions into a plan's steps: adds the moves and conversions that the
+ * layouts call for, does each step as seldom as its value changes, and shares out the registers. */
+#include "backend/cpu/plan.h"
+
+enum { NONE = 0 }; /* step 0 is an output, which is never a value's other form */
+
+/* What is known of a step's value while lowering. */
+typedef struct {
+    uint16_t dense[3];  /* by variation: this value as dense vectors */
+    uint16_t wide;      /* this value in its compute dtype */
+    uint16_t last_read; /* the last step that reads it */
+    uint16_t next_free; /* once it is dead: another dead register of its size */
+} forms;
+
+typedef struct {
+    tn_plan *plan;
+    tn_tensor *const *operands;
+    uint32_t aliased; /* the inputs that an output writes over, by operand number */
+    forms forms[TN_MAX_STEPS];
+} lowering;
+
+static tn_step *step_at(const lowering *l, int value) {
+    return &l->plan->steps[value];
+}
+
+static bool is_operand(const lowering *l, int value) {
+    return value < l->plan->operands;
+}
+
+static int add_step(lowering *l, tn_action action, tn_dtype dtype, tn_variation variation) {
+    int value = l->plan->step_count++;
+    *step_at(l, value) =
+        (tn_step){.to = (uint16_t)value, .action = action, .variation = variation, .dtype = dtype};
+    l->forms[value] = (forms){.last_read = (uint16_t)value};
+    return value;
+}
+
+static void add_source(lowering *l, int value, int source) {
+    tn_step *step = step_at(l, value);
+    step->from[step->arity++] = (uint16_t)source;
+    l->forms[source].last_read = (uint16_t)value;
+}
+
+static int add_unary(lowering *l, tn_action action, tn_dtype dtype, tn_variation variation,
+                     int source) {
+    int value = add_step(l, action, dtype, variation);
+    add_source(l, value, source);
+    return value;
+}
+
+static int add_copy(lowering *l, int value) {
+    const tn_step *source = step_at(l, value);
+    return add_unary(l, TN_STEP_MOVE, source->dtype, source->variation, value);
+}
+
+static tn_variation variation_of_operand(const tn_plan *plan, int operand) {
+    if (plan->axes[0].strides[operand])
+        return TN_PER_ELEMENT;
+    for (int i = 1; i < plan->rank; i++)
+        if (plan->axes[i].strides[operand])
+            return TN_PER_ROW;
+    return TN_UNIFORM;
+}
+
+/* Whether every tile of an operand is laid out as a register of `variation` is. */
+static bool is_like_register(const lowering *l, int operand, tn_variation variation) {
+    const tn_plan *plan = l->plan;
+    if (variation == TN_UNIFORM)
+        return true;
+    int64_t stride = tn_itemsize(step_at(l, operand)->dtype);
+    for (int i = variation == TN_PER_ROW; i < plan->tile_rank; i++) {
+        const tn_axis *axis = &plan->axes[i];
+        bool cut_inside = i + 1 < plan->tile_rank && plan->extents[i] < axis->size;
+        if (cut_inside || (axis->size > 1 && axis->strides[operand] != stride))
+            return false;
+        stride *= axis->size;
+    }
+    return true;
+}
+
+/* Whether tiles that follow each other may see the same elements of an operand. */
+static bool may_repeat(const tn_plan *plan, int operand) {
+    for (int i = plan->tile_rank - 1; i <= plan->tile_rank && i < plan->rank; i++)
+        if (plan->axes[i].strides[operand] == 0)
+            return true;
+    return false;
+}
+
+/* `value` as a dense vector with an element for each of `variation`. */
+static int as_dense(lowering *l, int value, tn_variation variation) {
+    const tn_step *source = step_at(l, value);
+    bool operand = is_operand(l, value);
+    if (source->variation == variation && (!operand || is_like_register(l, value, variation)))
+        return value;
+    uint16_t *dense = &l->forms[value].dense[variation];
+    if (*dense == NONE) {
+        bool repeats = operand && source->variation != TN_UNIFORM && may_repeat(l->plan, value);
+        tn_action action = repeats ? TN_STEP_RELOAD : TN_STEP_MOVE;
+        *dense = (uint16_t)add_unary(l, action, source->dtype, variation, value);
+    }
+    return *dense;
+}
+
+static int as_dtype(lowering *l, int value, tn_dtype dtype) {
+    const tn_step *source = step_at(l, value);
+    if (source->dtype == dtype)
+        return value;
+    bool widens = dtype == tn_compute_dtype(source->dtype);
+    if (widens && l->forms[value].wide != NONE)
+        return l->forms[value].wide;
+    int dense = as_dense(l, value, source->variation);
+    int converted = add_unary(l, TN_STEP_CONVERT, dtype, source->variation, dense);
+    if (widens)
+        l->forms[value].wide = (uint16_t)converted;
+    return converted;
+}
+
+/* `value` as a kernel reads it. Until then a 16-bit float keeps its bits, so copies are exact. */
+static int as_argument(lowering *l, int value, tn_variation variation) {
+    return as_dense(l, as_dtype(l, value, tn_compute_dtype(step_at(l, value)->dtype)), variation);
+}
+
+static int conjugated(lowering *l, int value) {
+    const tn_step *source = step_at(l, value);
+    if (!tn_isdtype(source->dtype, TN_KIND_COMPLEX))
+        return value;
+    int dense = as_dense(l, value, source->variation);
+    int result = add_unary(l, TN_STEP_CONJUGATE, source->dtype, source->variation, dense);
+    step_at(l, result)->conjugate = TN_SIMD_PICK(tn_cast_kernels)->conjugate[source->dtype];
+    return result;
+}
+
+static int lower_load(lowering *l, const tn_instruction *load) {
+    int operand = l->plan->outputs + load->args[0], value = operand;
+    /* A value that many tiles read is saved before any of them writes over it. */
+    if (l->aliased >> operand & 1 && step_at(l, operand)->variation != TN_PER_ELEMENT)
+        value = add_copy(l, value);
+    if (l->operands[operand]->conj)
+        value = conjugated(l, value);
+    return as_dtype(l, value, load->dtype);
+}
+
+/* NONE if there is no kernel, here and below. */
+static int lower_row(lowering *l, const tn_instruction *instruction, const int *values) {
+    int arity = tn_rows[instruction->code].arity, arguments[3];
+    tn_variation variation = TN_UNIFORM;
+    for (int k = 0; k < arity; k++)
+        if (step_at(l, values[instruction->args[k]])->variation > variation)
+            variation = step_at(l, values[instruction->args[k]])->variation;
+    tn_dtype dtype = TN_BOOL;
+    for (int k = 0; k < arity; k++) {
+        arguments[k] = as_argument(l, values[instruction->args[k]], variation);
+        dtype = step_at(l, arguments[k])->dtype;
+    }
+    int value = add_step(l, TN_STEP_KERNEL, tn_compute_dtype(instruction->dtype), variation);
+    for (int k = 0; k < arity; k++)
+        add_source(l, value, arguments[k]);
+    step_at(l, value)->kernel = tn_find_pointwise(instruction->code, dtype);
+    return step_at(l, value)->kernel ? value : NONE;
+}
+
+static int lower_fold(lowering *l, tn_opcode code, int source) {
+    const tn_row_folds *folds = TN_SIMD_PICK(tn_row_folds);
+    int argument = as_argument(l, source, TN_PER_ELEMENT);
+    tn_dtype dtype = step_at(l, argument)->dtype;
+    tn_row_fold *fold = code == TN_ROW_SUM ? folds->sum[dtype] : folds->max[dtype];
+    int value = add_unary(l, TN_STEP_FOLD, dtype, TN_PER_ROW, argument);
+    step_at(l, value)->fold = fold;
+    if (l->plan->in_passes) {
+        value = add_unary(l, TN_STEP_FOLD_TILES, dtype, TN_PER_ROW, value);
+        step_at(l, value)->fold = fold;
+    }
+    return fold ? value : NONE;
+}
+
+static int lower_instruction(lowering *l, const tn_instruction *instruction, const int *values) {
+    switch (instruction->code) {
+    case TN_LOAD:
+        return lower_load(l, instruction);
+    case TN_CONSTANT: {
+        int value = add_step(l, TN_STEP_CONSTANT, tn_compute_dtype(instruction->dtype), TN_UNIFORM);
+        step_at(l, value)->constant = instruction->constant;
+        return value;
+    }
+    case TN_INDEX:
+        return add_step(l, TN_STEP_INDEX, TN_I64, TN_PER_ELEMENT);
+    case TN_CAST:
+        return as_dtype(l, values[instruction->args[0]], instruction->dtype);
+    case TN_CONJ:
+        return conjugated(l, values[instruction->args[0]]);
+    case TN_ROW_SUM:
+    case TN_ROW_MAX:
+        return lower_fold(l, instruction->code, values[instruction->args[0]]);
+    default:
+        return lower_row(l, instruction, values);
+    }
+}
+
+static bool writes_over(const lowering *l, int output, int input) {
+    const tn_tensor *a = l->operands[output], *b = l->operands[input];
+    return tn_address(a) == tn_address(b);
+}
+
+/* Whether the step that makes `value` may write it straight into `output`. */
+static bool can_write_directly(const lowering *l, int value, int output) {
+    const tn_step *step = step_at(l, value);
+    if (is_operand(l, value) || step->to != value || step->variation != TN_PER_ELEMENT ||
+        step_at(l, output)->variation != TN_PER_ELEMENT ||
+        !is_like_register(l, output, TN_PER_ELEMENT))
+        return false;
+    /* Only a pointwise kernel may read what it is writing. */
+    int last_safe = step->action == TN_STEP_KERNEL ? value : value - 1;
+    for (int input = l->plan->outputs; l->aliased >> input; input++)
+        if (writes_over(l, output, input) &&
+            (l->plan->in_passes || l->forms[input].last_read > last_safe))
+            return false;
+    return true;
+}
+
+/* Streaming gains nothing where the target has just been read, nor over the C library's copy. */
+static bool should_stream(const lowering *l, int value, int output) {
+    if (!l->plan->streams || is_operand(l, value))
+        return false;
+    for (int input = l->plan->outputs; l->aliased >> input; input++)
+        if (writes_over(l, output, input))
+            return false;
+    return step_at(l, output)->variation == TN_PER_ELEMENT;
+}
+
+static void store(lowering *l, int value, int output) {
+    bool streams = should_stream(l, value, output);
+    if (!streams && can_write_directly(l, value, output)) {
+        step_at(l, value)->to = (uint16_t)output;
+        return;
+    }
+    const tn_step *source = step_at(l, value), *target = step_at(l, output);
+    tn_variation variation =
+        source->variation > target->variation ? source->variation : target->variation;
+    int move =
+        add_unary(l, streams ? TN_STEP_STREAM : TN_STEP_MOVE, source->dtype, variation, value);
+    step_at(l, move)->to = (uint16_t)output;
+}
+
+/* Every read of an input that is written over comes before the first store. */
+static void lower_outputs(lowering *l, const tn_program *program, const int *values) {
+    int stored[TN_MAX_PROGRAM_OUTPUTS], outputs = l->plan->outputs;
+    for (int i = 0; i < outputs; i++) {
+        int value = as_dtype(l, values[program->outputs[i]], l->operands[i]->dtype);
+        if (l->operands[i]->conj)
+            value = conjugated(l, value);
+        stored[i] = is_operand(l, value) && l->aliased >> value & 1 ? add_copy(l, value) : value;
+    }
+    for (int i = 0; i < outputs; i++)
+        store(l, stored[i], i);
+}
+
+static uint64_t stage_of(const tn_plan *plan, const tn_step *step) {
+    if (step->variation == TN_UNIFORM)
+        return TN_STAGE_LAUNCH;
+    bool spreads_uniform = step->action == TN_STEP_MOVE && step->to >= plan->operands &&
+                           plan->steps[step->from[0]].variation == TN_UNIFORM;
+    return spreads_uniform ? TN_STAGE_PART : TN_STAGE_TILE;
+}
+
+/* A value for each row is made once, as soon as the reductions under it are done. One for each
+ * element is made in every pass that needs it, and stored in the last. */
+static void schedule_passes(tn_plan *plan) {
+    uint8_t depths[TN_MAX_STEPS] = {0};
+    int last = 0;
+    for (int i = plan->operands; i < plan->step_count; i++) {
+        const tn_step *step = &plan->steps[i];
+        for (int k = 0; k < step->arity; k++)
+            if (depths[step->from[k]] > depths[i])
+                depths[i] = depths[step->from[k]];
+        depths[i] += step->action == TN_STEP_FOLD_TILES;
+        bool stores = step->to != i && step->variation == TN_PER_ELEMENT;
+        if ((stores || step->action == TN_STEP_FOLD) && depths[i] > last)
+            last = depths[i];
+    }
+    uint64_t needed[TN_MAX_STEPS] = {0};
+    for (int i = plan->step_count - 1; i >= plan->operands; i--) {
+        tn_step *step = &plan->steps[i];
+        if (step->stages != TN_STAGE_TILE)
+            continue;
+        if (step->action == TN_STEP_FOLD)
+            step->stages = TN_STAGE_PASS(depths[i]);
+        else if (step->variation == TN_PER_ROW)
+            step->stages = TN_STAGE_BEFORE_PASS(step->to != i ? last + 1 : depths[i]);
+        else
+            step->stages = needed[i] | (step->to != i ? TN_STAGE_PASS(last) : 0);
+        for (int k = 0; k < step->arity; k++)
+            needed[step->from[k]] |= step->stages;
+    }
+    plan->passes = last + 1;
+}
+
+/* Whether a step's register can serve others once its value is dead. */
+static bool is_shared(const tn_step *step, int value) {
+    return step->to == value && step->variation == TN_PER_ELEMENT &&
+           step->action != TN_STEP_OPERAND && step->action != TN_STEP_RELOAD &&
+           step->stages != TN_STAGE_PART;
+}
+
+static void free_dead_sources(lowering *l, int value, uint16_t *free_by_size, int64_t only_size) {
+    const tn_step *step = step_at(l, value);
+    for (int k = 0; k < step->arity; k++) {
+        int source = step->from[k];
+        int64_t size = tn_itemsize(step_at(l, source)->dtype);
+        if (l->forms[source].last_read != value || !is_shared(step_at(l, source), source) ||
+            (only_size && size != only_size))
+            continue;
+        l->forms[source].last_read = NONE;
+        l->forms[source].next_free = free_by_size[size];
+        free_by_size[size] = (uint16_t)source;
+    }
+}
+
+static void assign_registers(lowering *l) {
+    tn_plan *plan = l->plan;
+    uint16_t free_by_size[TN_MAX_ITEMSIZE + 1] = {NONE};
+    plan->widths[TN_UNIFORM] = plan->widths[TN_PER_ROW] = plan->widths[TN_PER_ELEMENT] = 0;
+    for (int i = plan->operands; i < plan->step_count; i++) {
+        tn_step *step = &plan->steps[i];
+        int64_t size = tn_itemsize(step->dtype);
+        if (step->action == TN_STEP_KERNEL)
+            free_dead_sources(l, i, free_by_size, size);
+        if (is_shared(step, i) && free_by_size[size] != NONE) {
+            step->column = plan->steps[free_by_size[size]].column;
+            free_by_size[size] = l->forms[free_by_size[size]].next_free;
+        } else if (step->to == i) {
+            step->column = plan->widths[step->variation];
+            plan->widths[step->variation] += step->variation == TN_UNIFORM ? TN_MAX_ITEMSIZE
+                                             : step->action == TN_STEP_FOLD
+                                                 ? size * plan->tiles_in_row
+                                                 : size;
+        }
+        free_dead_sources(l, i, free_by_size, 0);
+    }
+}
+
+/* Sets the stages, and has each step read a value from the output that it was written to. */
+static void finish_steps(lowering *l) {
+    tn_plan *plan = l->plan;
+    for (int i = plan->operands; i < plan->step_count; i++)
+        plan->steps[i].stages = stage_of(plan, &plan->steps[i]);
+    if (plan->in_passes)
+        schedule_passes(plan);
+    assign_registers(l);
+    for (int i = plan->operands; i < plan->step_count; i++)
+        for (int k = 0; k < plan->steps[i].arity; k++)
+            plan->steps[i].from[k] = plan->steps[plan->steps[i].from[k]].to;
+}
+
+tn_status tn_lower_program(tn_plan *plan, const tn_launch *launch, tn_tensor *const *operands) {
+    const tn_program *program = launch->params;
+    lowering l;
+    l.plan = plan;
+    l.operands = operands;
+    l.aliased = 0;
+    plan->step_count = 0;
+    for (int k = 0; k < plan->operands; k++) {
+        add_step(&l, TN_STEP_OPERAND, operands[k]->dtype, variation_of_operand(plan, k));
+        for (int output = 0; k >= plan->outputs && output < plan->outputs; output++)
+            l.aliased |= (uint32_t)writes_over(&l, output, k) << k;
+    }
+    int values[TN_MAX_INSTRUCTIONS];
+    for (int i = 0; i < program->count; i++) {
+        values[i] = lower_instruction(&l, &program->instructions[i], values);
+        if (values[i] == NONE) {
+            tn_dtype dtype = step_at(&l, step_at(&l, plan->step_count - 1)->from[0])->dtype;
+            return tn_fail(TN_ERROR_UNSUPPORTED_DTYPE, launch->op,
+                           "instruction %d has no kernel for %s", i, tn_dtype_name(dtype));
+        }
+    }
+    lower_outputs(&l, program, values);
+    finish_steps(&l);
+    return TN_OK;
+}

@@ -1,0 +1,265 @@
+/* Plans a program's launch: the shape of its tiles, and how many threads share them. */
+#include "backend/cpu/plan.h"
+
+#include "backend/cpu/threads.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Of a tile, in elements. Below the first, the cost of calling each step shows. */
+    MIN_TILE = 512,
+    MAX_TILE = 2048,
+    /* The most that is kept, in the second-level cache, to save computing it in every pass. */
+    MAX_WHOLE_ROWS = 65536,
+    TILE_BYTES = 32 << 10,  /* the registers and operands of a tile, to fit the first level */
+    TRANSPOSED_RUN = 64,    /* elements that a transposed tile takes along each operand's memory */
+    STREAM_BYTES = 32 << 20 /* an output of this size leaves the caches before it is read */
+};
+
+static int64_t lesser(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static int64_t divide_up(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+static int64_t tile_count(const tn_plan *plan, int first_axis, int end_axis) {
+    int64_t count = 1;
+    for (int i = first_axis; i < end_axis; i++)
+        count *= plan->extents[i];
+    return count;
+}
+
+/* Widens the tile along `axis`, to make a run of `run` elements `wanted` long. Returns the new run,
+ * or `wanted` if the axis is cut, as the run ends there. */
+static int64_t extend_run(tn_plan *plan, int axis, int64_t run, int64_t wanted) {
+    int64_t size = plan->axes[axis].size, needed = divide_up(wanted, run);
+    if (size < 2 * needed || plan->extents[axis] == size) {
+        plan->extents[axis] = size;
+        return run * size;
+    }
+    if (plan->extents[axis] < needed)
+        plan->extents[axis] = needed;
+    return wanted;
+}
+
+static void extend_in_order(tn_plan *plan, int64_t wanted) {
+    for (int64_t axis = 0, run = 1; axis < plan->rank && run < wanted; axis++)
+        run = extend_run(plan, (int)axis, run, wanted);
+}
+
+/* The axis with an operand's shortest stride above `floor`; -1 if there is none. */
+static int next_in_memory(const tn_plan *plan, int operand, int64_t floor) {
+    int best = -1;
+    for (int i = 0; i < plan->rank; i++) {
+        int64_t stride = llabs(plan->axes[i].strides[operand]);
+        if (stride > floor && (best < 0 || stride < llabs(plan->axes[best].strides[operand])))
+            best = i;
+    }
+    return best;
+}
+
+static void extend_in_memory(tn_plan *plan, int operand, int64_t wanted) {
+    int axis = next_in_memory(plan, operand, 0);
+    for (int64_t run = 1; axis >= 0 && run < wanted;) {
+        run = extend_run(plan, axis, run, wanted);
+        axis = next_in_memory(plan, operand, llabs(plan->axes[axis].strides[operand]));
+    }
+}
+
+/* An operand that steps along the first axis, but less far along another; -1 if there is none. */
+static int find_transposed(const tn_plan *plan) {
+    for (int k = 0; k < plan->operands; k++)
+        if (plan->axes[0].strides[k] && next_in_memory(plan, k, 0) > 0)
+            return k;
+    return -1;
+}
+
+/* Moves the axes that the tile spans to the front. */
+static void gather_tile_axes(tn_plan *plan) {
+    plan->tile_rank = 1;
+    for (int i = 1; i < plan->rank; i++) {
+        if (plan->extents[i] == 1)
+            continue;
+        tn_axis axis = plan->axes[i];
+        int64_t extent = plan->extents[i];
+        for (int k = i; k > plan->tile_rank; k--) {
+            plan->axes[k] = plan->axes[k - 1];
+            plan->extents[k] = plan->extents[k - 1];
+        }
+        plan->axes[plan->tile_rank] = axis;
+        plan->extents[plan->tile_rank++] = extent;
+    }
+}
+
+/* A box that is long enough in the memory of both kinds of operand to use whole cache lines. */
+static void shape_transposed_tile(tn_plan *plan, int operand, bool whole_rows) {
+    if (whole_rows)
+        plan->extents[0] = plan->axes[0].size;
+    extend_in_memory(plan, operand, whole_rows ? TRANSPOSED_RUN / 4 : TRANSPOSED_RUN);
+    for (int64_t run = TRANSPOSED_RUN; run <= MAX_TILE; run *= 2) {
+        extend_in_order(plan, run);
+        if (tile_count(plan, 0, plan->rank) >= MAX_TILE)
+            break;
+    }
+    gather_tile_axes(plan);
+}
+
+/* As many of the first axes as make a tile worth its overhead. */
+static void shape_plain_tile(tn_plan *plan) {
+    int64_t count = 1;
+    for (plan->tile_rank = 0; plan->tile_rank < plan->rank && count < MIN_TILE; plan->tile_rank++) {
+        int64_t size = plan->axes[plan->tile_rank].size;
+        plan->extents[plan->tile_rank] = size;
+        count *= size ? size : 1;
+    }
+}
+
+static void cut_long_rows(tn_plan *plan) {
+    int64_t length = plan->axes[0].size, rows = tile_count(plan, 1, plan->tile_rank);
+    if (length < MIN_TILE || length * rows <= MAX_WHOLE_ROWS)
+        return;
+    plan->in_passes = true;
+    plan->extents[0] = rows < MAX_TILE / TRANSPOSED_RUN ? MAX_TILE / rows : TRANSPOSED_RUN;
+    plan->tiles_in_row = divide_up(length, plan->extents[0]);
+}
+
+/* The elements that a tile may have if all that its steps touch is to stay in the first cache. */
+static int64_t tile_capacity(const tn_plan *plan) {
+    if (plan->step_count == plan->operands + 1)
+        return INT64_MAX;
+    int64_t bytes = plan->widths[TN_PER_ELEMENT];
+    if (plan->axes[0].size < MIN_TILE)
+        bytes += plan->widths[TN_PER_ROW] / (plan->axes[0].size ? plan->axes[0].size : 1);
+    for (int k = 0; k < plan->operands; k++)
+        if (plan->steps[k].variation == TN_PER_ELEMENT)
+            bytes += tn_itemsize(plan->steps[k].dtype);
+    return bytes * MAX_TILE <= TILE_BYTES ? MAX_TILE : TILE_BYTES / bytes;
+}
+
+/* Cuts the tile's last axis into pieces that fit the cache, and that the parts share evenly. */
+static void cut_last_axis(tn_plan *plan, int64_t elements) {
+    int axis = plan->tile_rank - 1;
+    if (plan->parts == 1 && elements <= MIN_TILE)
+        return;
+    int64_t size = plan->axes[axis].size, inner = tile_count(plan, 0, axis);
+    int64_t extent = lesser(tile_capacity(plan) / (inner ? inner : 1), size);
+    if (extent < size || plan->parts > 1) {
+        int64_t pieces = divide_up(size, extent ? extent : 1);
+        if (elements / size < 16 * plan->parts * inner)
+            pieces = divide_up(pieces, plan->parts) * plan->parts;
+        int64_t multiple = axis == 0 ? 64 : size / pieces >= 32 ? 16 : 1;
+        extent = lesser(divide_up(divide_up(size, pieces), multiple) * multiple, size);
+    }
+    plan->extents[axis] = extent;
+}
+
+double tn_instruction_cost(const tn_instruction *instruction, tn_dtype operand_dtype) {
+    double bytes = (double)tn_itemsize(tn_compute_dtype(operand_dtype));
+    switch (instruction->code) {
+    case TN_CONSTANT:
+        return 0;
+    case TN_OP_negative:
+    case TN_OP_add:
+    case TN_OP_subtract:
+    case TN_OP_multiply:
+    case TN_OP_chain:
+    case TN_OP_relu:
+    case TN_OP_maximum:
+    case TN_OP_where:
+        return 0.005 * bytes;
+    default:
+        if (instruction->code >= TN_ROW_COUNT || tn_rows[instruction->code].form == TN_FORM_TEST)
+            return 0.005 * bytes;
+        return (operand_dtype == TN_F64 || tn_isdtype(operand_dtype, TN_KIND_COMPLEX) ? 0.15
+                                                                                      : 0.05) *
+               bytes;
+    }
+}
+
+/* Roughly the nanoseconds that one element takes. */
+static double element_cost(const tn_plan *plan, const tn_program *program) {
+    double cost = 0;
+    for (int i = 0; i < program->count; i++) {
+        const tn_instruction *instruction = &program->instructions[i];
+        cost += tn_instruction_cost(instruction, instruction->dtype);
+    }
+    for (int k = 0; k < plan->operands; k++) {
+        int64_t stride = plan->axes[0].strides[k], size = tn_itemsize(plan->steps[k].dtype);
+        cost += stride == 0 || stride == size ? 0.002 * (double)size : 0.15;
+    }
+    return cost;
+}
+
+typedef struct {
+    int folds;
+    bool whole_rows; /* a row must not be shared between threads */
+    bool keep_last;
+} row_needs;
+
+static row_needs find_row_needs(const tn_launch *launch) {
+    const tn_program *program = launch->params;
+    row_needs needs = {0};
+    for (int i = 0; i < program->count; i++) {
+        int code = program->instructions[i].code;
+        needs.folds += code == TN_ROW_SUM || code == TN_ROW_MAX;
+        needs.keep_last |= code == TN_INDEX;
+    }
+    needs.whole_rows = needs.folds;
+    for (int i = 0; i < launch->outputs.count; i++) {
+        int64_t count = launch->outputs.values[i]->count;
+        for (int k = 0; count > 1 && k < launch->outputs.count; k++)
+            needs.whole_rows |= count < launch->outputs.values[k]->count;
+    }
+    needs.keep_last |= needs.whole_rows;
+    return needs;
+}
+
+static void count_tiles(tn_plan *plan) {
+    plan->tiles = 1;
+    for (int i = plan->in_passes; i < plan->rank; i++)
+        if (plan->extents[i] != plan->axes[i].size)
+            plan->tiles *= divide_up(plan->axes[i].size, plan->extents[i]);
+    plan->parts = (int)lesser(plan->parts, plan->tiles);
+}
+
+tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch) {
+    tn_tensor *operands[TN_MAX_OPERANDS];
+    plan->outputs = launch->outputs.count;
+    plan->operands = plan->outputs + launch->inputs.count;
+    for (int k = 0; k < plan->operands; k++)
+        operands[k] = k < plan->outputs ? launch->outputs.values[k]
+                                        : launch->inputs.values[k - plan->outputs];
+    row_needs needs = find_row_needs(launch);
+    plan->rank = tn_merge_axes((tn_tensors){operands, plan->operands}, needs.keep_last, plan->axes);
+
+    int64_t rows = 1;
+    for (int i = 0; i < plan->rank; i++) {
+        plan->extents[i] = 1;
+        rows *= i ? plan->axes[i].size : 1;
+    }
+    int64_t elements = rows * (plan->axes[0].size ? plan->axes[0].size : 1);
+    int transposed = elements > MIN_TILE && plan->axes[0].size ? find_transposed(plan) : -1;
+    if (transposed >= 0)
+        shape_transposed_tile(plan, transposed, needs.whole_rows);
+    else
+        shape_plain_tile(plan);
+    plan->in_passes = false;
+    plan->tiles_in_row = 1;
+    if (needs.whole_rows && needs.folds < TN_MAX_PASSES &&
+        (transposed >= 0 || plan->tile_rank == 1))
+        cut_long_rows(plan);
+    plan->streams = elements * tn_itemsize(operands[0]->dtype) >= STREAM_BYTES;
+
+    TN_TRY(tn_lower_program(plan, launch, operands));
+    plan->parts = elements <= 64
+                      ? 1
+                      : tn_parts(elements, (double)elements * element_cost(plan, launch->params));
+    if (transposed < 0 && (plan->tile_rank > 1 || !needs.whole_rows))
+        cut_last_axis(plan, elements);
+    count_tiles(plan);
+    if (rows == 0)
+        plan->tiles = 0;
+    return TN_OK;
+}

@@ -1,0 +1,91 @@
+/* How the loop engine runs a kernel program on operands of given layouts: the tiles, and the steps
+ * that each tile takes. A plan holds no addresses, so it serves every launch with the same program,
+ * layouts and aliasing. */
+#ifndef TN_BACKEND_CPU_PLAN_H
+#define TN_BACKEND_CPU_PLAN_H
+
+#include "backend/cpu/axes.h"
+#include "backend/cpu/cast.h"
+#include "backend/cpu/pointwise.h"
+#include "backend/cpu/row_fold.h"
+#include "kernel/backend.h"
+#include "kernel/program.h"
+
+/* The worst instruction is a load that is copied, conjugated, cast, widened and spread twice. */
+#define TN_MAX_STEPS (TN_MAX_OPERANDS + 6 * TN_MAX_INSTRUCTIONS + 5 * TN_MAX_PROGRAM_OUTPUTS)
+#define TN_MAX_ITEMSIZE 16
+
+/* How often a value changes. A row is a run along axes[0]. */
+typedef enum { TN_UNIFORM, TN_PER_ROW, TN_PER_ELEMENT } tn_variation;
+
+typedef enum {
+    TN_STEP_OPERAND, /* does nothing: it stands for an output or an input */
+    TN_STEP_KERNEL,
+    TN_STEP_CONSTANT,
+    TN_STEP_INDEX,
+    TN_STEP_CONVERT,
+    TN_STEP_CONJUGATE,
+    TN_STEP_MOVE,       /* between any two layouts, which includes spreading a value */
+    TN_STEP_RELOAD,     /* a move that is skipped while its source stays the same */
+    TN_STEP_STREAM,     /* a move around the caches */
+    TN_STEP_FOLD,       /* rows of the tile; with passes, into a value for each tile of a row */
+    TN_STEP_FOLD_TILES, /* those values */
+} tn_action;
+
+/* When a step runs, as bits. Rows too long for a tile take several passes, each of which computes
+ * from the inputs again what its reductions need. */
+#define TN_STAGE_LAUNCH 1ULL
+#define TN_STAGE_PART 2ULL
+#define TN_STAGE_TILE 4ULL
+#define TN_STAGE_BEFORE_PASS(pass) (4ULL << 2 * (pass))
+#define TN_STAGE_PASS(pass) (8ULL << 2 * (pass))
+#define TN_MAX_PASSES 30
+
+/* A step also names the value that it makes. Unless that is an operand it is a register: dense, in
+ * the order of the tile's axes. */
+typedef struct {
+    uint64_t stages;
+    union {
+        tn_pointwise_kernel *kernel;
+        tn_cast_kernel *conjugate;
+        tn_row_fold *fold;
+        double constant;
+    };
+    /* The register's place among those of its variation, in bytes for each element of them. */
+    int64_t column;
+    uint16_t to; /* itself, or an output */
+    uint16_t from[3];
+    uint8_t arity;
+    uint8_t action;    /* a tn_action */
+    uint8_t variation; /* a tn_variation */
+    uint8_t dtype;
+} tn_step;
+
+typedef struct {
+    int outputs, operands; /* the outputs are the first operands */
+    int rank, tile_rank;   /* a tile spans the first axes */
+    bool in_passes;        /* the rows are cut, and one thread goes along each */
+    bool streams;
+    int passes, parts, step_count;
+    int64_t tiles;        /* with passes, all the tiles along a row count as one */
+    int64_t tiles_in_row; /* with passes; else 1 */
+    int64_t widths[3];    /* by variation: the bytes of all registers, for each element of them */
+    int64_t extents[TN_MAX_RANK]; /* of a whole tile */
+    tn_axis axes[TN_MAX_RANK];
+    tn_step steps[TN_MAX_STEPS];
+} tn_plan;
+
+/* Plans a launch of TN_PRIMITIVE_PROGRAM. Of addresses it uses only which ones are equal. */
+tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch);
+
+/* Runs a plan, given the first element of each output and then of each input. */
+tn_status tn_run_plan(const tn_plan *plan, char *const *addresses);
+
+/* For tn_plan_program: sets the steps and widths, once the tile's axes are chosen. The last of them
+ * may still change its extent. */
+tn_status tn_lower_program(tn_plan *plan, const tn_launch *launch, tn_tensor *const *operands);
+
+/* Roughly the nanoseconds that an instruction takes for an element that is in cache. */
+double tn_instruction_cost(const tn_instruction *instruction, tn_dtype operand_dtype);
+
+#endif

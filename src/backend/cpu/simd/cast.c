@@ -1,0 +1,214 @@
+/* The casts that take one step. Each is a formula for one element, without branches, in a loop of
+ * fixed length, which the compiler vectorizes with the widening and packing that the two sizes
+ * need.
+ */
+#include "backend/cpu/cast.h"
+
+#include "backend/cpu/simd/vector.h"
+
+#include <math.h>
+
+enum { BLOCK = 64 };
+
+/* Each element's statement sees `x` and `y`, pointing to its parts in the source and the target. */
+#define LOOP(name, From, from_parts, To, to_parts, statement)                       \
+    INLINE void name##_one(To *restrict y, const From *restrict x) {                \
+        statement;                                                                  \
+    }                                                                               \
+    static void name(int64_t count, void *restrict to, const void *restrict from) { \
+        To *y = to;                                                                 \
+        const From *x = from;                                                       \
+        for (; count >= BLOCK; count -= BLOCK) {                                    \
+            for (int i = 0; i < BLOCK; i++)                                         \
+                name##_one(y + i * to_parts, x + i * from_parts);                   \
+            y += BLOCK * to_parts;                                                  \
+            x += BLOCK * from_parts;                                                \
+        }                                                                           \
+        SCALAR_LOOP for (int64_t i = 0; i < count; i++) {                           \
+            name##_one(y + i * to_parts, x + i * from_parts);                       \
+        }                                                                           \
+    }
+#ifdef __clang__
+#define SCALAR_LOOP _Pragma("clang loop vectorize(disable) unroll(disable)")
+#else
+#define SCALAR_LOOP
+#endif
+#define MAP(name, From, To, value) LOOP(name, From, 1, To, 1, *y = (To)(value))
+
+#define BIT_CASTS(F, U)              \
+    INLINE U bits_of_##F(F x) {      \
+        U bits;                      \
+        memcpy(&bits, &x, sizeof x); \
+        return bits;                 \
+    }                                \
+    INLINE F F##_of_bits(U bits) {   \
+        F x;                         \
+        memcpy(&x, &bits, sizeof x); \
+        return x;                    \
+    }
+BIT_CASTS(f32, u32)
+BIT_CASTS(f64, u64)
+
+/* All ones if `condition` holds. */
+#define MASK(U, condition) ((U)0 - (U)(condition))
+
+INLINE u32 pick(int condition, u32 yes, u32 no) {
+    return (MASK(u32, condition) & yes) | (~MASK(u32, condition) & no);
+}
+
+/* Integers and bool. A target's sign does not change its bits, so the unsigned kernel serves both.
+ */
+
+#define FROM_INTEGER(name, From, value)  \
+    MAP(name##_to_u8, From, u8, value)   \
+    MAP(name##_to_u16, From, u16, value) \
+    MAP(name##_to_u32, From, u32, value) \
+    MAP(name##_to_u64, From, u64, value) \
+    MAP(name##_to_f32, From, f32, value) \
+    MAP(name##_to_f64, From, f64, value) \
+    MAP(name##_to_bool, From, u8, *x != 0)
+FROM_INTEGER(bool, u8, (*x + 255) >> 8)
+FROM_INTEGER(i8, i8, *x)
+FROM_INTEGER(i16, i16, *x)
+FROM_INTEGER(i32, i32, *x)
+FROM_INTEGER(i64, i64, *x)
+FROM_INTEGER(u8, u8, *x)
+FROM_INTEGER(u16, u16, *x)
+FROM_INTEGER(u32, u32, *x)
+FROM_INTEGER(u64, u64, *x)
+
+/* Floats and complex values. */
+
+/* A value that is out of range, or NaN, is converted as 0, and the bound is merged in afterwards.
+ */
+#define SATURATE(F, U, To, least, most)                                                  \
+    INLINE To saturate_##F##_##To(F x) {                                                 \
+        F low = (F)(least), high = 2 * (F)((most) / 2 + 1);                              \
+        To inside = (To)F##_of_bits(bits_of_##F(x) & MASK(U, (x > low) & (x < high)));   \
+        return inside | (MASK(To, x <= low) & (least)) | (MASK(To, x >= high) & (most)); \
+    }                                                                                    \
+    MAP(F##_to_##To, F, To, saturate_##F##_##To(*x))
+
+#define FROM_FLOAT(F, U, C, Other, OtherC)                                                     \
+    SATURATE(F, U, i8, INT8_MIN, INT8_MAX)                                                     \
+    SATURATE(F, U, i16, INT16_MIN, INT16_MAX)                                                  \
+    SATURATE(F, U, i32, INT32_MIN, INT32_MAX)                                                  \
+    SATURATE(F, U, i64, INT64_MIN, INT64_MAX)                                                  \
+    SATURATE(F, U, u8, 0, UINT8_MAX)                                                           \
+    SATURATE(F, U, u16, 0, UINT16_MAX)                                                         \
+    SATURATE(F, U, u32, 0, UINT32_MAX)                                                         \
+    SATURATE(F, U, u64, 0, UINT64_MAX)                                                         \
+    MAP(F##_to_bool, F, u8, *x != 0)                                                           \
+    MAP(F##_to_##Other, F, Other, *x)                                                          \
+    LOOP(F##_to_##C, F, 1, F, 2, (y[0] = *x, y[1] = 0))                                        \
+    LOOP(C##_to_##F, F, 2, F, 1, *y = x[0])                                                    \
+    LOOP(C##_to_bool, F, 2, u8, 1, *y = (x[0] != 0) | (x[1] != 0))                             \
+    LOOP(conjugate_##C, U, 2, U, 2, (y[0] = x[0], y[1] = x[1] ^ bits_of_##F((F)-0.0)))         \
+    static void C##_to_##OtherC(int64_t count, void *restrict to, const void *restrict from) { \
+        F##_to_##Other(2 * count, to, from);                                                   \
+    }
+FROM_FLOAT(f32, u32, c64, f64, c128)
+FROM_FLOAT(f64, u64, c128, f32, c64)
+
+/* 16-bit floats. */
+
+INLINE u32 round_to_bf16(f32 x) {
+    u32 bits = bits_of_f32(x);
+    int is_nan = (i32)(bits & 0x7fffffff) > 0x7f800000;
+    return pick(is_nan, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+MAP(f32_to_bf16, f32, u16, round_to_bf16(*x))
+MAP(bf16_to_f32, u16, u32, (u32)*x << 16)
+
+#if defined(__F16C__)
+typedef long long halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+static void f32_to_f16(int64_t count, void *restrict to, const void *restrict from) {
+    u16 *y = to;
+    const f32 *x = from;
+    for (; count >= LANES(f32); count -= LANES(f32), x += LANES(f32), y += LANES(f32)) {
+        halves rounded = X86(cvtps_ph)(load_f32(x), _MM_FROUND_TO_NEAREST_INT);
+        memcpy(y, &rounded, sizeof rounded);
+    }
+    for (int64_t i = 0; i < count; i++)
+        y[i] = (u16)_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(x[i]), _MM_FROUND_TO_NEAREST_INT));
+}
+
+static void f16_to_f32(int64_t count, void *restrict to, const void *restrict from) {
+    f32 *y = to;
+    const u16 *x = from;
+    for (; count >= LANES(f32); count -= LANES(f32), x += LANES(f32), y += LANES(f32)) {
+        halves narrow;
+        memcpy(&narrow, x, sizeof narrow);
+        store_f32(y, X86(cvtph_ps)(narrow));
+    }
+    for (int64_t i = 0; i < count; i++)
+        y[i] = _cvtsh_ss(x[i]);
+}
+#elif defined(__aarch64__)
+MAP(f32_to_f16, f32, __fp16, *x)
+MAP(f16_to_f32, __fp16, f32, *x)
+#else
+enum { REBIAS = (127 - 15) << 23 }; /* the difference between the exponents of f32 and f16 */
+
+INLINE u32 round_to_f16(f32 x) {
+    u32 bits = bits_of_f32(x) & 0x7fffffff, sign = bits_of_f32(x) >> 16 & 0x8000;
+    u32 normal = (bits - REBIAS + 0xfff + (bits >> 13 & 1)) >> 13;
+    /* The last place of a number just above 0.5 is that of a subnormal f16. */
+    u32 subnormal = bits_of_f32(f32_of_bits(bits) + 0.5f) - bits_of_f32(0.5f);
+    u32 special = pick((i32)bits > 0x7f800000, 0x7e00 | (bits >> 13 & 0x3ff), 0x7c00);
+    u32 finite = pick((i32)bits < (i32)bits_of_f32(0x1p-14f), subnormal, normal);
+    return sign | pick((i32)bits < (i32)bits_of_f32(0x1p16f), finite, special);
+}
+
+INLINE u32 widen_f16(u32 x) {
+    i32 bits = (i32)(x & 0x7fff);
+    u32 normal = ((u32)bits << 13) + pick(bits >= 0x7c00, 2 * REBIAS, REBIAS);
+    return (x & 0x8000) << 16 | pick(bits < 0x400, bits_of_f32((f32)bits * 0x1p-24f), normal);
+}
+
+MAP(f32_to_f16, f32, u16, round_to_f16(*x))
+MAP(f16_to_f32, u16, u32, widen_f16(*x))
+#endif
+
+INLINE u32 odd_f32(f64 x) {
+    f32 nearest = (f32)x;
+    return (bits_of_f32(nearest) - (fabs((f64)nearest) > fabs(x))) | ((f64)nearest != x);
+}
+
+/* Past 53 bits, the low 11 become one sticky bit, which makes the conversion exact. */
+INLINE u64 fit_f64(u64 x, int is_long) {
+    u64 low = MASK(u64, is_long) & 2047;
+    return (x | ((x & low) + low)) & ~low;
+}
+
+MAP(f64_to_odd, f64, u32, odd_f32(*x))
+MAP(i64_to_odd, u64, f64, (i64)fit_f64(*x, (*x + (1ULL << 53)) >> 54 != 0))
+MAP(u64_to_odd, u64, f64, fit_f64(*x, *x >> 53 != 0))
+
+/* clang-format off */
+#define INTEGER_ROW(T)                                                                       \
+    {T##_to_bool, T##_to_u8, T##_to_u16, T##_to_u32, T##_to_u64, T##_to_u8, T##_to_u16,      \
+     T##_to_u32, T##_to_u64, [TN_F32] = T##_to_f32, [TN_F64] = T##_to_f64}
+#define TO_INTEGERS(F)                                                                       \
+    F##_to_bool, F##_to_i8, F##_to_i16, F##_to_i32, F##_to_i64, F##_to_u8, F##_to_u16,       \
+    F##_to_u32, F##_to_u64
+
+const tn_cast_kernels TN_SIMD(tn_cast_kernels) = {
+    .direct = {
+        [TN_BOOL] = INTEGER_ROW(bool),
+        [TN_I8] = INTEGER_ROW(i8), INTEGER_ROW(i16), INTEGER_ROW(i32), INTEGER_ROW(i64),
+        [TN_U8] = INTEGER_ROW(u8), INTEGER_ROW(u16), INTEGER_ROW(u32), INTEGER_ROW(u64),
+        [TN_F16] = {[TN_F32] = f16_to_f32},
+        [TN_BF16] = {[TN_F32] = bf16_to_f32},
+        [TN_F32] = {TO_INTEGERS(f32), [TN_F16] = f32_to_f16, [TN_BF16] = f32_to_bf16,
+                    [TN_F64] = f32_to_f64, [TN_C64] = f32_to_c64},
+        [TN_F64] = {TO_INTEGERS(f64), [TN_F32] = f64_to_f32, [TN_C128] = f64_to_c128},
+        [TN_C64] = {[TN_BOOL] = c64_to_bool, [TN_F32] = c64_to_f32, [TN_C128] = c64_to_c128},
+        [TN_C128] = {[TN_BOOL] = c128_to_bool, [TN_F64] = c128_to_f64, [TN_C64] = c128_to_c64},
+    },
+    .round_to_odd = {[TN_I64] = i64_to_odd, [TN_U64] = u64_to_odd, [TN_F64] = f64_to_odd},
+    .conjugate = {[TN_C64] = conjugate_c64, [TN_C128] = conjugate_c128},
+};
+/* clang-format on */
