@@ -1,0 +1,57 @@
+/* Working across the lanes of a vector: numbering, shuffling and finding them. */
+#ifndef TN_BACKEND_CPU_SIMD_LANES_H
+#define TN_BACKEND_CPU_SIMD_LANES_H
+
+#include "backend/cpu/simd/vector.h"
+
+#define UNROLLED _Pragma("GCC unroll 64")
+#define VECTOR_OF_NOW(T) v##T
+#define VECTOR_OF(T) VECTOR_OF_NOW(T)
+
+#define COUNT_2(n) (n), (n) + 1
+#define COUNT_4(n) COUNT_2(n), COUNT_2((n) + 2)
+#define COUNT_8(n) COUNT_4(n), COUNT_4((n) + 4)
+#define COUNT_16(n) COUNT_8(n), COUNT_8((n) + 8)
+#define COUNT_64 COUNT_16(0), COUNT_16(16), COUNT_16(32), COUNT_16(48)
+
+#ifdef __clang__
+#define SHUFFLE_INTO(result, a, b, from, lanes)             \
+    UNROLLED for (int i = 0; i < (lanes); i++)(result)[i] = \
+        (from)[i] < (lanes) ? (a)[(from)[i]] : (b)[(from)[i] - (lanes)]
+#else
+#define SHUFFLE_INTO(result, a, b, from, lanes) (result) = __builtin_shuffle(a, b, from)
+#endif
+
+/* For each signed integer type T: numbers_T() is 0, 1, 2 and so on, and lane i of shuffle_T(a, b,
+ * from) is lane from[i] of `a` followed by `b`. `from` should be a constant. */
+#define LANE_TYPE(T)                                     \
+    INLINE v##T numbers_##T(void) {                      \
+        static const T numbers[] = {COUNT_64};           \
+        return load_##T(numbers);                        \
+    }                                                    \
+    INLINE v##T shuffle_##T(v##T a, v##T b, v##T from) { \
+        v##T result = a;                                 \
+        SHUFFLE_INTO(result, a, b, from, LANES(T));      \
+        return result;                                   \
+    }
+
+LANE_TYPE(i8)
+LANE_TYPE(i32)
+LANE_TYPE(i64)
+
+/* The first byte of a comparison's result that is true; VECTOR_BYTES if none is. */
+INLINE int first_true_byte(vbytes mask) {
+#if VECTOR_BYTES == 64
+    uint64_t bits = _mm512_movepi8_mask((__m512i)mask);
+#elif VECTOR_BYTES == 32
+    uint64_t bits = (uint32_t)_mm256_movemask_epi8((__m256i)mask);
+#elif defined(__x86_64__)
+    uint64_t bits = (uint32_t)_mm_movemask_epi8((__m128i)mask);
+#else
+    uint64_t bits = (uint64_t)vshrn_n_u16((uint16x8_t)mask, 4); /* four for each byte */
+    return bits ? __builtin_ctzll(bits) / 4 : VECTOR_BYTES;
+#endif
+    return bits ? __builtin_ctzll(bits) : VECTOR_BYTES;
+}
+
+#endif

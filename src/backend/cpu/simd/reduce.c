@@ -1,0 +1,135 @@
+/* The table of reduction kernels. Other dtypes are converted to one of these as they are read. */
+#include "backend/cpu/reduce.h"
+
+#include "backend/cpu/simd/lanes.h"
+
+/* Rows that are combined among themselves before they join a column's total. */
+#define BAND 8
+
+INLINE int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+#define T f32
+#define I i32
+#define LOWEST (-__builtin_inff())
+#define HIGHEST __builtin_inff()
+#include "backend/cpu/simd/reduce_type.h"
+
+#define T f64
+#define I i64
+#define LOWEST (-__builtin_inf())
+#define HIGHEST __builtin_inf()
+#include "backend/cpu/simd/reduce_type.h"
+
+#define T u8
+#define I i8
+#define LOWEST 0
+#define HIGHEST UINT8_MAX
+#include "backend/cpu/simd/reduce_type.h"
+
+#define T i32
+#define I i32
+#define LOWEST INT32_MIN
+#define HIGHEST INT32_MAX
+#include "backend/cpu/simd/reduce_type.h"
+
+#define T i64
+#define I i64
+#define LOWEST INT64_MIN
+#define HIGHEST INT64_MAX
+#include "backend/cpu/simd/reduce_type.h"
+
+#define T u64
+#define I i64
+#define LOWEST 0
+#define HIGHEST UINT64_MAX
+#include "backend/cpu/simd/reduce_type.h"
+
+/* clang-format off */
+#define REDUCERS(X)                                                                 \
+    X(F32, f32, SUM) X(F32, f32, PROD) X(F32, f32, SQUARES)                         \
+    X(F64, f64, SUM) X(F64, f64, PROD) X(F64, f64, SQUARES)                         \
+    X(U64, u64, SUM) X(U64, u64, PROD) X(U8, u8, MAX) X(U8, u8, MIN) SEARCHERS(X)
+#define SEARCHERS(X)                                                                \
+    X(F32, f32, MAX) X(F64, f64, MAX) X(I32, i32, MAX) X(I64, i64, MAX) X(U64, u64, MAX) \
+    X(F32, f32, MIN) X(F64, f64, MIN) X(I32, i32, MIN) X(I64, i64, MIN) X(U64, u64, MIN)
+/* clang-format on */
+
+#define REDUCER(DTYPE, T, KIND)                                      \
+    static void rows_##T##_##KIND(const tn_reduce_block *block) {    \
+        reduce_rows_##T(TN_REDUCE_##KIND, *block);                   \
+    }                                                                \
+    static void columns_##T##_##KIND(const tn_reduce_block *block) { \
+        reduce_columns_##T(TN_REDUCE_##KIND, false, *block);         \
+    }
+REDUCERS(REDUCER)
+
+/* Blocks are small, so a row is still in the cache when it is read again. */
+#define SEARCHER(DTYPE, T, KIND)                                            \
+    static void search_rows_##T##_##KIND(const tn_reduce_block *block) {    \
+        rows_##T##_##KIND(block);                                           \
+        find_in_rows_##T(block);                                            \
+    }                                                                       \
+    static void search_columns_##T##_##KIND(const tn_reduce_block *block) { \
+        reduce_columns_##T(TN_REDUCE_##KIND, true, *block);                 \
+    }
+SEARCHERS(SEARCHER)
+
+/* Complex products, one at a time. Complex sums are real sums of the two parts. */
+#define COMPLEX_PRODUCT(T)                                                                         \
+    static void product_##T(T *y, const T *x, int64_t count, int64_t step, bool resume) {          \
+        T real = resume ? y[0] : 1, imag = resume ? y[1] : 0;                                      \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            T a = x[2 * i * step], b = x[2 * i * step + 1], old = real;                            \
+            real = old * a - imag * b;                                                             \
+            imag = old * b + imag * a;                                                             \
+        }                                                                                          \
+        y[0] = real;                                                                               \
+        y[1] = imag;                                                                               \
+    }                                                                                              \
+    static void complex_rows_##T(const tn_reduce_block *b) {                                       \
+        for (int64_t i = 0; i < b->rows; i++)                                                      \
+            product_##T((T *)b->y + 2 * i, (const T *)b->x + 2 * i * b->step, b->width, 1, false); \
+    }                                                                                              \
+    static void complex_columns_##T(const tn_reduce_block *b) {                                    \
+        for (int64_t batch = 0; batch < b->batches; batch++)                                       \
+            for (int64_t i = 0; i < b->width; i++)                                                 \
+                product_##T((T *)b->y + 2 * (batch * b->width + i),                                \
+                            (const T *)b->x + 2 * (batch * b->batch_step + i), b->rows, b->step,   \
+                            b->resume);                                                            \
+    }
+COMPLEX_PRODUCT(f32)
+COMPLEX_PRODUCT(f64)
+
+#define SCALE(T)                                                                                  \
+    static void scale_##T(void *y, int64_t count, int64_t factor, double divisor) {               \
+        /* A mean divides alone, so that it cannot overflow on the way. */                        \
+        bool divides = divisor >= (double)factor;                                                 \
+        T up = divides ? 1 : (T)factor, down = (T)(divides ? divisor / (double)factor : divisor); \
+        for (int64_t i = 0; i < count; i += LANES(T)) {                                           \
+            int64_t lanes = smaller(count - i, LANES(T));                                         \
+            put_##T((T *)y + i, get_##T((T *)y + i, lanes) * up / down, lanes);                   \
+        }                                                                                         \
+    }
+SCALE(f32)
+SCALE(f64)
+
+static void scale_u64(void *y, int64_t count, int64_t factor, double divisor) {
+    (void)divisor;
+    for (int64_t i = 0; i < count; i++)
+        ((u64 *)y)[i] *= (u64)factor;
+}
+
+#define REDUCER_ENTRY(DTYPE, T, KIND) \
+    [TN_##DTYPE][TN_REDUCE_##KIND] = {rows_##T##_##KIND, columns_##T##_##KIND},
+#define SEARCHER_ENTRY(DTYPE, T, KIND) \
+    [TN_##DTYPE][TN_REDUCE_##KIND] = {search_rows_##T##_##KIND, search_columns_##T##_##KIND},
+
+const tn_reduce_kernels TN_SIMD(tn_reduce_kernels) = {
+    .reduce = {[TN_C64][TN_REDUCE_PROD] = {complex_rows_f32, complex_columns_f32},
+               [TN_C128][TN_REDUCE_PROD] = {complex_rows_f64, complex_columns_f64},
+               REDUCERS(REDUCER_ENTRY)},
+    .search = {SEARCHERS(SEARCHER_ENTRY)},
+    .scale = {[TN_F32] = scale_f32, [TN_F64] = scale_f64, [TN_U64] = scale_u64},
+};

@@ -1,0 +1,197 @@
+/* The reduction kernels for one element type. The includer defines T; I, the signed integer type of
+ * its size; and LOWEST and HIGHEST. `kind` is a constant wherever these are inlined. */
+#define F(name) TN_PASTE(name, T)
+#define FI(name) TN_PASTE(name, I)
+#define V VECTOR_OF(T)
+#define VI VECTOR_OF(I)
+
+INLINE VI F(is_nan)(V x) {
+    V same = x;
+    return x != same;
+}
+
+INLINE V F(identity)(tn_reduce_kind kind) {
+    return F(splat)(kind == TN_REDUCE_MAX   ? LOWEST
+                    : kind == TN_REDUCE_MIN ? HIGHEST
+                                            : (T)(kind == TN_REDUCE_PROD));
+}
+
+INLINE V F(combine)(tn_reduce_kind kind, V a, V b) {
+    if (kind == TN_REDUCE_MAX || kind == TN_REDUCE_MIN)
+        return F(select)((kind == TN_REDUCE_MAX ? a > b : a < b) | F(is_nan)(a), a, b);
+    return kind == TN_REDUCE_PROD ? a * b : a + b;
+}
+
+INLINE V F(get)(const T *from, int64_t count) {
+    return count == LANES(T) ? F(load)(from) : F(load_part)(from, count);
+}
+
+INLINE void F(put)(T *to, V v, int64_t count) {
+    if (count == LANES(T))
+        F(store)(to, v);
+    else
+        F(store_part)(to, v, count);
+}
+
+/* What `count` elements add to a result. */
+INLINE V F(term)(tn_reduce_kind kind, const T *x, int64_t count, V center) {
+    V v = F(get)(x, count);
+    return kind == TN_REDUCE_SQUARES ? (v - center) * (v - center) : v;
+}
+
+/* A row reduced to one vector. */
+INLINE V F(row_to_vector)(tn_reduce_kind kind, const T *x, int64_t width, V center) {
+    const int64_t lanes = LANES(T);
+    V identity = F(identity)(kind), total = identity;
+    int64_t i = 0;
+    if (width >= 4 * lanes) {
+        V totals[4] = {identity, identity, identity, identity};
+        for (; i + 4 * lanes <= width; i += 4 * lanes)
+            UNROLLED for (int k = 0; k < 4; k++) {
+                V term = F(term)(kind, x + i + k * lanes, lanes, center);
+                totals[k] = F(combine)(kind, totals[k], term);
+            }
+        total = F(combine)(kind, F(combine)(kind, totals[0], totals[1]),
+                           F(combine)(kind, totals[2], totals[3]));
+    }
+    for (; i + lanes <= width; i += lanes)
+        total = F(combine)(kind, total, F(term)(kind, x + i, lanes, center));
+    if (i < width) {
+        V term = F(term)(kind, x + i, width % lanes, center);
+        total = F(combine)(kind, total, F(select)(FI(numbers)() < (I)(width - i), term, identity));
+    }
+    return total;
+}
+
+/* Combines neighbouring lanes: those of `a` fill the lower half, and those of `b` the upper. */
+INLINE V F(fold)(tn_reduce_kind kind, V a, V b) {
+    VI even = FI(numbers)() * 2;
+    return F(combine)(kind, (V)FI(shuffle)((VI)a, (VI)b, even),
+                      (V)FI(shuffle)((VI)a, (VI)b, even + 1));
+}
+
+/* Lane i of the result is all of vectors[i]. Folding many at once makes short rows cheap. */
+INLINE V F(fold_all)(tn_reduce_kind kind, V *vectors, int count) {
+    int lanes = LANES(T);
+    for (; count > 1; count = (count + 1) / 2, lanes /= 2) {
+        vectors[count] = vectors[0];
+        for (int i = 0; i < count; i += 2)
+            vectors[i / 2] = F(fold)(kind, vectors[i], vectors[i + 1]);
+    }
+    V v = vectors[0];
+    for (; lanes > 1; lanes /= 2)
+        v = F(fold)(kind, v, v);
+    return v;
+}
+
+INLINE void F(reduce_rows)(tn_reduce_kind kind, tn_reduce_block block) {
+    const T *x = block.x, *centers = block.center;
+    for (int64_t row = 0; row < block.rows; row += LANES(T)) {
+        V vectors[LANES(T) + 1];
+        int count = (int)smaller(block.rows - row, LANES(T)), i = 0;
+        do {
+            T center = kind == TN_REDUCE_SQUARES ? centers[(row + i) * block.center_step] : 0;
+            vectors[i] =
+                F(row_to_vector)(kind, x + (row + i) * block.step, block.width, F(splat)(center));
+        } while (++i < count);
+        F(put)((T *)block.y + row, F(fold_all)(kind, vectors, count), count);
+    }
+}
+
+/* Reduces `count` columns, from `column` on, of the rows from `row` to before `end`. */
+INLINE void F(reduce_strip)(tn_reduce_kind kind, const tn_reduce_block *block, int64_t row,
+                            int64_t end, int64_t column, int64_t count) {
+    const T *x = (const T *)block->x + column;
+    T *y = (T *)block->y + column;
+    V identity = F(identity)(kind);
+    V center =
+        kind == TN_REDUCE_SQUARES ? F(get)((const T *)block->center + column, count) : identity;
+    V total = row > 0 || block->resume ? F(get)(y, count) : identity;
+    for (; row + BAND <= end; row += BAND) {
+        V band = F(term)(kind, x + row * block->step, count, center);
+        UNROLLED for (int k = 1; k < BAND; k++) {
+            band =
+                F(combine)(kind, band, F(term)(kind, x + (row + k) * block->step, count, center));
+        }
+        total = F(combine)(kind, total, band);
+    }
+    for (; row < end; row++)
+        total = F(combine)(kind, total, F(term)(kind, x + row * block->step, count, center));
+    F(put)(y, total, count);
+}
+
+/* The same, keeping the row of each result. Only a better value replaces an earlier one. */
+INLINE void F(search_strip)(tn_reduce_kind kind, const tn_reduce_block *block, int64_t row,
+                            int64_t end, int64_t column, int64_t count) {
+    const T *x = (const T *)block->x + column;
+    T *y = (T *)block->y + column;
+    bool resume = row > 0 || block->resume;
+    V best = F(get)(resume ? y : x, count);
+    VI found = FI(splat)(resume ? -1 : 0);
+    for (; row < end; row++) {
+        V v = F(get)(x + row * block->step, count);
+        VI keep = (kind == TN_REDUCE_MAX ? v <= best : v >= best) | F(is_nan)(best);
+        best = F(select)(keep, best, v);
+        found = FI(select)(keep, found, FI(splat)((I)row));
+    }
+    if (first_true_byte((vbytes)(found >= 0)) == VECTOR_BYTES)
+        return;
+    F(put)(y, best, count);
+    int64_t *indices = block->indices + column;
+    for (int i = 0; i < count; i++) {
+        int64_t old = -(int64_t)(found[i] < 0); /* a branch here would be unpredictable */
+        indices[i] = (indices[i] & old) | ((block->first + found[i]) & ~old);
+    }
+}
+
+/* Whole vectors go a band of rows at a time, which reads memory in a few long streams. */
+INLINE void F(reduce_columns)(tn_reduce_kind kind, bool search, tn_reduce_block block) {
+    int64_t tail = block.width % LANES(T), whole = block.width - tail;
+    for (int64_t batch = 0;;) {
+        for (int64_t row = 0; whole && row < block.rows; row += BAND) {
+            int64_t end = smaller(row + BAND, block.rows);
+            for (int64_t column = 0; column < whole; column += LANES(T))
+                if (search)
+                    F(search_strip)(kind, &block, row, end, column, LANES(T));
+                else
+                    F(reduce_strip)(kind, &block, row, end, column, LANES(T));
+        }
+        if (tail && search)
+            F(search_strip)(kind, &block, 0, block.rows, whole, tail);
+        else if (tail)
+            F(reduce_strip)(kind, &block, 0, block.rows, whole, tail);
+        if (++batch == block.batches)
+            return;
+        block.x = (const T *)block.x + block.batch_step;
+        block.y = (T *)block.y + block.width;
+        if (search)
+            block.indices += block.width;
+        if (kind == TN_REDUCE_SQUARES)
+            block.center = (const T *)block.center + block.center_step;
+    }
+}
+
+/* Finds the first place in each row of the value that `y` holds, which is there. */
+static inline __attribute__((unused)) void F(find_in_rows)(const tn_reduce_block *block) {
+    for (int64_t row = 0; row < block->rows; row++) {
+        const T *x = (const T *)block->x + row * block->step;
+        V best = F(splat)(((const T *)block->y)[row]);
+        int byte = VECTOR_BYTES;
+        int64_t i = -LANES(T);
+        while (byte == VECTOR_BYTES && (i += LANES(T)) < block->width) {
+            V v = F(get)(x + i, smaller(block->width - i, LANES(T)));
+            byte = first_true_byte((vbytes)((v == best) | F(is_nan)(v)));
+        }
+        /* The row may have lost its value to a write by another thread. */
+        block->indices[row] = block->first + smaller(i + byte / (int)sizeof(T), block->width - 1);
+    }
+}
+
+#undef F
+#undef FI
+#undef V
+#undef VI
+#undef T
+#undef I
+#undef LOWEST
+#undef HIGHEST
