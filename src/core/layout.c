@@ -1,8 +1,6 @@
 /* Questions about where a tensor's elements lie. */
 #include "core/tensor.h"
 
-#include <stdlib.h>
-
 bool tn_is_contiguous(const tn_tensor *t, tn_order order) {
     if (!t || t->count == 0)
         return true;
@@ -23,19 +21,8 @@ static void reach(const tn_tensor *t, int64_t *lowest, int64_t *highest) {
         *(t->strides[i] < 0 ? lowest : highest) += (t->shape[i] - 1) * t->strides[i];
 }
 
-/* It is enough that each axis steps over all that the faster ones reach. */
 bool tn_overlaps_itself(const tn_tensor *t) {
-    if (tn_is_contiguous(t, TN_ROW_MAJOR))
-        return false;
-    int64_t order[TN_MAX_RANK], reached = 0;
-    tn_stride_order(tn_shape_of(t), t->strides, order);
-    for (int i = t->rank - 1; i >= 0; i--) {
-        int64_t size = t->shape[order[i]], stride = llabs(t->strides[order[i]]);
-        if (size > 1 && stride <= reached)
-            return true;
-        reached += (size - 1) * stride;
-    }
-    return false;
+    return !tn_is_contiguous(t, TN_ROW_MAJOR) && tn_strides_overlap(tn_shape_of(t), t->strides);
 }
 
 bool tn_is_dense(const tn_tensor *t) {

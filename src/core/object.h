@@ -32,6 +32,10 @@ void *tn_object_new(size_t bytes, void (*finalize)(void *object));
  * passes through. If the scope cannot grow, this releases the object, raises and returns NULL. */
 void *tn_give(void *object);
 
+/* Zeroed memory that lasts until the innermost scope, which must exist, ends. NULL after raising.
+ */
+void *tn_scope_alloc(size_t count, size_t size);
+
 /* Ends a scope inside the library: returns its error and leaves that pending outside. */
 static inline tn_status tn_scope_end_status(void) {
     return tn_scope_end_with_all(NULL, 0);

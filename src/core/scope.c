@@ -129,6 +129,16 @@ void *tn_give(void *object) {
     return object;
 }
 
+void *tn_scope_alloc(size_t count, size_t size) {
+    typedef struct {
+        tn_object object;
+        max_align_t items[];
+    } array;
+    bool fits = count <= PTRDIFF_MAX / size;
+    array *memory = tn_give(tn_object_new(fits ? sizeof(array) + count * size : SIZE_MAX, NULL));
+    return memory ? memory->items : NULL;
+}
+
 void *tn_take(void *handle) {
     tn_thread *thread = &tn_this_thread;
     tn_scope *scope = tn_innermost_scope(thread);

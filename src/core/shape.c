@@ -122,3 +122,16 @@ void tn_stride_order(tn_ints shape, const int64_t *strides, int64_t *order) {
         order[places[i]] = axis;
     }
 }
+
+/* It is enough that each axis steps over all that the faster ones reach. */
+bool tn_strides_overlap(tn_ints shape, const int64_t *strides) {
+    int64_t order[TN_MAX_RANK], reached = 0;
+    tn_stride_order(shape, strides, order);
+    for (int i = shape.count - 1; i >= 0; i--) {
+        int64_t size = shape.values[order[i]], stride = llabs(strides[order[i]]);
+        if (size > 1 && stride <= reached)
+            return true;
+        reached += (size - 1) * stride;
+    }
+    return false;
+}

@@ -64,4 +64,7 @@ void tn_dense_strides(tn_ints shape, const int64_t *order, int64_t *strides);
 /* The axes from the longest stride to the shortest. Axes that never step stay where they are. */
 void tn_stride_order(tn_ints shape, const int64_t *strides, int64_t *order);
 
+/* Whether two indices of a shape with elements may have one address. */
+bool tn_strides_overlap(tn_ints shape, const int64_t *strides);
+
 #endif

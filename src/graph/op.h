@@ -54,6 +54,9 @@ struct tn_op {
     /* Instead of running: `infer` makes the output with tn_tensor_view of input 0. */
     bool is_view;
 
+    /* The attrs are one pointer to a counted object, which a node keeps alive. */
+    bool holds_handle;
+
     /* For tn_apply_into: a mask of the inputs whose very elements may be an output's. */
     unsigned in_place;
 
@@ -64,6 +67,9 @@ struct tn_op {
      * that its input was broadcast to, and any dtype: the walk sums and casts it. Outputs that are
      * not floating-point or complex are never differentiated, and need no rules. */
     void (*vjp)(const tn_rule *rule, tn_tensor **grads);
+
+    /* Optional, for an op whose gradient touches little of input 0: adds it in place to `total`. */
+    tn_status (*vjp_add)(const tn_rule *rule, tn_tensor *total);
 
     /* Sets each output's tangent, which is then broadcast and cast to fit; NULL is zero. */
     void (*jvp)(const tn_rule *rule, tn_tensor **tangents);

@@ -24,6 +24,10 @@ tn_status tn_infer_program(const char *name, const tn_program *program, tn_tenso
 tn_status tn_run_program(const char *name, const tn_program *program, tn_tensors inputs,
                          tn_tensor *const *outputs);
 
+/* For `infer` functions: a meta tensor in the broadcast shape of `inputs`, with its axes in the
+ * memory order of the first input that fills that shape. NULL after raising. */
+tn_tensor *tn_infer_broadcast(const char *name, tn_tensors inputs, tn_dtype dtype);
+
 /* For `run` functions: copies `source` into `target`, broadcasting and casting. */
 tn_status tn_run_copy(const char *name, tn_tensor *target, tn_tensor *source);
 

@@ -40,4 +40,7 @@ tn_status tn_map_select(const char *op, tn_map *map, int axis, int64_t index);
 /* The view of `x` through a map that stays inside it. */
 tn_tensor *tn_apply_map(const char *name, tn_tensor *x, const tn_map *map);
 
+/* `x` with the elements that the map names, each at most once, replaced by those of `part`. */
+tn_tensor *tn_apply_update(tn_tensor *x, tn_tensor *part, const tn_map *map);
+
 #endif

@@ -1,0 +1,205 @@
+/* Recording nodes, and giving back what they saved. */
+#include "graph/node.h"
+
+#include "core/memory.h"
+
+#include <string.h>
+
+static int value_count(const tn_node *node) {
+    return node->call.inputs.count + node->call.output_count;
+}
+
+static void release_values(tn_node *node) {
+    for (int i = 0; i < value_count(node); i++) {
+        tn_release(node->values[i]);
+        node->values[i] = NULL;
+    }
+}
+
+static void finalize_node(void *object) {
+    tn_node *node = object;
+    release_values(node);
+    for (int i = 0; i < node->call.inputs.count; i++)
+        tn_release(node->edges[i].node);
+    if (node->call.op && node->call.op->holds_handle)
+        tn_release(*(void *const *)node->call.attrs);
+    tn_release(node->hooks);
+    tn_release(node->checkpoint);
+}
+
+tn_node *tn_leaf_node_new(size_t bytes) {
+    tn_node *node = tn_object_new(bytes, finalize_node);
+    if (node)
+        node->id = tn_new_id();
+    return node;
+}
+
+/* A node of the innermost scope, with its arrays and attrs behind it in one allocation. */
+static tn_node *node_new(const tn_call *call) {
+    size_t inputs = (size_t)call->inputs.count, values = inputs + (size_t)call->output_count;
+    tn_node *node =
+        tn_give(tn_leaf_node_new(sizeof *node + inputs * sizeof(tn_edge) +
+                                 values * (sizeof(tn_tensor *) + sizeof(long)) + call->attrs_size));
+    if (!node)
+        return NULL;
+    node->edges = (tn_edge *)(node + 1);
+    node->values = (tn_tensor **)(node->edges + inputs);
+    node->versions = (unsigned long *)(node->values + values);
+    node->call = tn_call_on(call, node->values);
+    if (call->attrs_size)
+        node->call.attrs = memcpy(node->versions + values, call->attrs, call->attrs_size);
+    if (call->op->holds_handle)
+        tn_retain(*(void *const *)call->attrs);
+    return node;
+}
+
+static bool is_saved(const tn_node *node, int value) {
+    return node->saved & (value < node->call.inputs.count ? TN_SAVE_INPUT(value) : TN_SAVE_OUTPUTS);
+}
+
+static tn_status choose_saved(tn_node *node, const tn_call *call) {
+    if (!call->op->saves)
+        return TN_OK;
+    bool few[8], *wanted = call->inputs.count <= 8
+                               ? few
+                               : tn_scope_alloc((size_t)call->inputs.count, sizeof(bool));
+    if (!wanted)
+        return TN_ERROR_OUT_OF_MEMORY;
+    bool tangents = false;
+    for (int i = 0; i < call->inputs.count; i++) {
+        wanted[i] = node->edges[i].node != NULL;
+        tangents |= call->inputs.values[i]->tangent && !call->inputs.values[i]->level;
+    }
+    node->saved = call->op->saves(call, wanted);
+    /* An output's own tangent has this node in its history, so keeping it would close a cycle. */
+    node->recompute = tangents && (node->saved & TN_SAVE_OUTPUTS);
+    if (node->recompute)
+        node->saved = ~TN_SAVE_OUTPUTS;
+    return TN_OK;
+}
+
+/* In a checkpointed function's first run a node keeps nothing, and in a replay it is a twin. */
+static tn_status join_checkpoint(tn_node *node, tn_checkpoint_state *checkpoint) {
+    node->ordinal = checkpoint->count++;
+    if (!checkpoint->replaying) {
+        node->checkpoint = tn_retain(checkpoint);
+        return TN_OK;
+    }
+    TN_TRY(tn_reserve(&checkpoint->twins, &checkpoint->twin_capacity, checkpoint->twin_count + 1,
+                      sizeof(tn_node *)));
+    checkpoint->twins[checkpoint->twin_count++] = tn_retain(node);
+    return TN_OK;
+}
+
+tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs) {
+    tn_node *node = node_new(call);
+    if (!node)
+        return TN_ERROR_OUT_OF_MEMORY;
+    int input_count = call->inputs.count;
+    for (int i = 0; i < input_count; i++) {
+        const tn_tensor *input = call->inputs.values[i];
+        if (input->level == level)
+            node->edges[i] = (tn_edge){tn_retain(input->node), input->output};
+    }
+    TN_TRY(choose_saved(node, call));
+    if (node->saved && tn_this_thread.checkpoint)
+        TN_TRY(join_checkpoint(node, tn_this_thread.checkpoint));
+    for (int i = 0; i < value_count(node); i++) {
+        const tn_tensor *value =
+            i < input_count ? call->inputs.values[i] : outputs[i - input_count];
+        bool keep = is_saved(node, i) && !node->checkpoint;
+        if (!(node->values[i] = keep ? tn_snapshot(value, true) : tn_tensor_meta(value)))
+            return TN_ERROR_OUT_OF_MEMORY;
+        node->versions[i] = value->storage ? value->storage->version : 0;
+    }
+    for (int i = 0; i < call->output_count; i++)
+        if (tn_is_differentiable(outputs[i])) {
+            outputs[i]->node = tn_retain(node);
+            outputs[i]->output = i;
+        }
+    return TN_OK;
+}
+
+static tn_status fail_changed(const tn_node *node, int value) {
+    const tn_call *call = &node->call;
+    if (value >= call->inputs.count)
+        return tn_fail(
+            TN_ERROR_NO_DERIVATIVE, call->name,
+            "its result, of shape %s, was changed in place before backward; change a copy",
+            TN_SHAPE_TEXT(node->values[value]));
+    return tn_fail(TN_ERROR_NO_DERIVATIVE, call->name,
+                   "its input %d, of shape %s, was changed in place before backward; change a copy",
+                   value, TN_SHAPE_TEXT(node->values[value]));
+}
+
+/* The node of a replay that stands where this one did, owned by the innermost scope. */
+static tn_node *take_twin(const tn_node *node) {
+    tn_checkpoint_state *checkpoint = node->checkpoint;
+    size_t place = node->ordinal;
+    if ((place >= checkpoint->twin_count || !checkpoint->twins[place]) &&
+        checkpoint->replay(checkpoint))
+        return NULL;
+    tn_node *twin = place < checkpoint->twin_count ? checkpoint->twins[place] : NULL;
+    bool same = twin && twin->call.op == node->call.op && value_count(twin) == value_count(node) &&
+                twin->saved == node->saved;
+    for (int i = 0; same && i < value_count(node); i++)
+        same = tn_ints_equal(tn_shape(twin->values[i]), tn_shape(node->values[i]));
+    if (!same) {
+        tn_fail(TN_ERROR_NO_DERIVATIVE, "checkpoint",
+                "the function did not repeat its %s when it ran again", node->call.name);
+        return NULL;
+    }
+    checkpoint->twins[place] = NULL;
+    /* A tensor from outside the function is the same in both runs, and must be unchanged. */
+    for (int i = 0; i < value_count(node); i++)
+        if (is_saved(node, i) && twin->values[i]->storage &&
+            twin->values[i]->storage->id < node->id)
+            twin->versions[i] = node->versions[i];
+    return tn_give(twin);
+}
+
+/* Outputs are saved without their history, which a recorded backward pass needs. */
+static tn_status restore_outputs(tn_node *node, tn_tensor **outputs) {
+    if (node->recompute)
+        return tn_apply_all(&node->call, outputs);
+    for (int i = 0; i < node->call.output_count; i++) {
+        if (!tn_is_differentiable(outputs[i]))
+            continue;
+        if (!(outputs[i] = tn_give(tn_snapshot(outputs[i], false))))
+            return TN_ERROR_OUT_OF_MEMORY;
+        outputs[i]->node = tn_retain(node);
+        outputs[i]->output = i;
+    }
+    return TN_OK;
+}
+
+tn_tensor *const *tn_node_values(tn_node *node) {
+    if (node->freed) {
+        tn_fail(TN_ERROR_NO_DERIVATIVE, node->call.name,
+                "an earlier backward freed what it saved; give that one retain_graph");
+        return NULL;
+    }
+    if (node->checkpoint && !(node = take_twin(node)))
+        return NULL;
+    for (int i = 0; i < value_count(node); i++) {
+        const tn_storage *storage = node->values[i]->storage;
+        if (storage && storage->version != node->versions[i] && fail_changed(node, i))
+            return NULL;
+    }
+    if (!node->recompute && (!(node->saved & TN_SAVE_OUTPUTS) || tn_this_thread.modes.no_grad))
+        return node->values;
+    tn_tensor **values = tn_scope_alloc((size_t)value_count(node), sizeof(tn_tensor *));
+    if (!values)
+        return NULL;
+    memcpy(values, node->values, (size_t)value_count(node) * sizeof(tn_tensor *));
+    return restore_outputs(node, values + node->call.inputs.count) ? NULL : values;
+}
+
+void tn_node_free_values(tn_node *node) {
+    if (!node->saved)
+        return;
+    release_values(node);
+    tn_release(node->checkpoint);
+    node->checkpoint = NULL;
+    node->freed = true;
+}

@@ -1,0 +1,65 @@
+/* The graph that backward walks. Edges lead only to older nodes, and a node keeps snapshots in
+ * place of its operands, so there are no cycles. */
+#ifndef TN_GRAPH_NODE_H
+#define TN_GRAPH_NODE_H
+
+#include "graph/level.h"
+#include "graph/op.h"
+
+typedef struct tn_node tn_node;
+
+typedef struct {
+    tn_node *node; /* NULL where no gradient is needed */
+    int output;
+} tn_edge;
+
+/* Makes again the values that the nodes of a checkpointed function did not keep. */
+typedef struct tn_checkpoint {
+    tn_object object;
+    bool replaying;
+    size_t count; /* of the nodes that save something, so far in this run */
+    /* While replaying: the new run's nodes, in order. */
+    tn_node **twins;
+    size_t twin_count, twin_capacity;
+    tn_status (*replay)(struct tn_checkpoint *checkpoint);
+} tn_checkpoint_state;
+
+struct tn_node {
+    tn_object object;
+    uint64_t id;  /* above that of every node it leads to */
+    tn_call call; /* with no op in a leaf. Its inputs are `values` */
+    tn_edge *edges;
+    tn_tensor **values;      /* the inputs and then the outputs; meta tensors where not saved */
+    unsigned long *versions; /* of their storages when they were saved */
+    unsigned saved;          /* the op's `saves` mask */
+    bool recompute;          /* its outputs are made again from its inputs */
+    bool freed;
+    void *hooks; /* a counted object of autograd's */
+    tn_checkpoint_state *checkpoint;
+    size_t ordinal; /* in that checkpoint */
+};
+
+static inline bool tn_is_leaf_node(const tn_node *node) {
+    return !node->call.op;
+}
+
+/* Whether values of the dtype have derivatives. */
+static inline bool tn_is_differentiable(const tn_tensor *t) {
+    return tn_isdtype(t->dtype, TN_KIND_INEXACT);
+}
+
+/* A node with no op, in a zeroed struct of `bytes` that starts with a tn_node. NULL after raising.
+ */
+tn_node *tn_leaf_node_new(size_t bytes);
+
+/* Gives new `outputs` of `level` a history: the call on its current inputs. Needs a scope. */
+tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs);
+
+/* The node's inputs and then outputs, for its `vjp`, lent until the innermost scope ends. NULL
+ * after raising, as it does if one was changed or freed. */
+tn_tensor *const *tn_node_values(tn_node *node);
+
+/* Lets go of the saved data, after which tn_node_values is an error if there was any. */
+void tn_node_free_values(tn_node *node);
+
+#endif

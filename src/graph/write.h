@@ -1,0 +1,31 @@
+/* Writes. The data changes in place. To derivatives, the base of the written view gets the new
+ * value update(old, window, source), and its views are derived from that when next used. */
+#ifndef TN_GRAPH_WRITE_H
+#define TN_GRAPH_WRITE_H
+
+#include "core/tensor.h"
+
+static inline tn_tensor *tn_base_of(tn_tensor *t) {
+    return t->base ? t->base : t;
+}
+
+/* Raises unless the data of `t` may be written. */
+tn_status tn_check_writable(const char *op, const tn_tensor *t);
+
+/* Whether a write into a current tensor concerns any derivative or transform. */
+bool tn_write_is_tracked(tn_tensor *t);
+
+/* Replaces the tangent under a current view in its base's tangent; NULL is zero. Needs a scope. */
+tn_status tn_write_tangent(tn_tensor *view, tn_tensor *tangent);
+
+/* Derives a stale view's history and tangent again from its base's. */
+tn_status tn_refresh(tn_tensor *view);
+
+/* Two composites of ops/window.c, which need a scope. `whole` has the shape of `base`, and `part`
+ * that of `view`, in any layout. They give the elements of `whole` that stand where the view lies
+ * in its base, and `whole` with those replaced by `part`. */
+tn_tensor *tn_window_read(tn_tensor *whole, const tn_tensor *base, const tn_tensor *view);
+tn_tensor *tn_window_update(tn_tensor *whole, tn_tensor *part, const tn_tensor *base,
+                            const tn_tensor *view);
+
+#endif

@@ -1,0 +1,115 @@
+/* Conjugates, and complex tensors as pairs of real numbers. */
+#include "ops/program.h"
+#include "ops/rules.h"
+
+/* These ops leave the first axes alone, so a batch is the same call. */
+static void batch(const tn_call *call, const bool *batched, int64_t size, tn_tensor **outputs) {
+    (void)batched;
+    (void)size;
+    outputs[0] = tn_apply(call);
+}
+
+static tn_status infer_conj(const tn_call *call, tn_tensor **outputs) {
+    if ((outputs[0] = tn_tensor_alias(call->inputs.values[0])))
+        outputs[0]->conj ^= tn_isdtype(outputs[0]->dtype, TN_KIND_COMPLEX);
+    return TN_OK;
+}
+
+static void conj_seed(const tn_rule *rule, tn_tensor **results) {
+    results[0] = tn_conj(rule->seeds[0]);
+}
+
+static const tn_op conj_op = {
+    .infer = infer_conj, .is_view = true, .vjp = conj_seed, .jvp = conj_seed, .batch = batch};
+
+tn_tensor *tn_conj(tn_tensor *x) {
+    return tn_apply(TN_PLAIN_CALL(&conj_op, "conj", x));
+}
+
+/* The (real, imaginary) pairs in the storage of a complex tensor, as a new reference. */
+static tn_tensor *pairs_of(const char *op, const tn_tensor *x) {
+    if (tn_check_rank(op, x->rank + 1))
+        return NULL;
+    int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
+    for (int i = 0; i <= x->rank; i++) {
+        shape[i] = i < x->rank ? x->shape[i] : 2;
+        strides[i] = i < x->rank ? 2 * x->strides[i] : 1;
+    }
+    tn_tensor *pairs = tn_tensor_view(x, (tn_ints){shape, x->rank + 1}, strides, 2 * x->offset);
+    if (pairs)
+        pairs->dtype = tn_real_dtype(x->dtype);
+    return pairs;
+}
+
+static tn_status infer_as_real(const tn_call *call, tn_tensor **outputs) {
+    outputs[0] = pairs_of(call->name, call->inputs.values[0]);
+    return TN_OK;
+}
+
+static void seed_as_real(const tn_rule *rule, tn_tensor **results) {
+    results[0] = tn_view_as_real(rule->seeds[0]);
+}
+
+static void seed_as_complex(const tn_rule *rule, tn_tensor **results) {
+    results[0] = tn_complex_from_pairs(rule->seeds[0]);
+}
+
+static const tn_op as_real_op = {.infer = infer_as_real,
+                                 .is_view = true,
+                                 .vjp = seed_as_complex,
+                                 .jvp = seed_as_real,
+                                 .batch = batch};
+
+static tn_tensor *as_real(const char *op, tn_tensor *x) {
+    TN_REQUIRE(op, x);
+    if (tn_check_dtype(op, x->dtype, TN_KIND_COMPLEX))
+        return tn_failure();
+    tn_scope_begin();
+    return tn_scope_end_with(tn_apply(TN_PLAIN_CALL(&as_real_op, op, x->conj ? tn_copy(x) : x)));
+}
+
+tn_tensor *tn_view_as_real(tn_tensor *x) {
+    return as_real("view_as_real", x);
+}
+
+tn_tensor *tn_real(tn_tensor *x) {
+    TN_REQUIRE("real", x);
+    if (!tn_isdtype(x->dtype, TN_KIND_COMPLEX))
+        return tn_apply(TN_PLAIN_CALL(&conj_op, "real", x));
+    tn_scope_begin();
+    return tn_scope_end_with(tn_select(as_real("real", x->conj ? tn_conj(x) : x), -1, 0));
+}
+
+tn_tensor *tn_imag(tn_tensor *x) {
+    tn_scope_begin();
+    return tn_scope_end_with(tn_select(as_real("imag", x), -1, 1));
+}
+
+static tn_status infer_from_pairs(const tn_call *call, tn_tensor **outputs) {
+    const tn_tensor *x = call->inputs.values[0];
+    TN_TRY(tn_check_dtype(call->name, x->dtype, 1 << TN_F32 | 1 << TN_F64));
+    if (x->rank == 0 || x->shape[x->rank - 1] != 2)
+        return tn_fail(TN_ERROR_SHAPE_MISMATCH, call->name,
+                       "the last axis of shape %s does not have size 2", TN_SHAPE_TEXT(x));
+    outputs[0] = tn_tensor_new(call->name, (tn_ints){x->shape, x->rank - 1},
+                               tn_complex_dtype(x->dtype), NULL);
+    return TN_OK;
+}
+
+static tn_status run_from_pairs(const tn_call *call, tn_tensor *const *outputs) {
+    tn_tensor *pairs = pairs_of(call->name, outputs[0]);
+    tn_status status =
+        pairs ? tn_run_copy(call->name, pairs, call->inputs.values[0]) : TN_ERROR_OUT_OF_MEMORY;
+    tn_release(pairs);
+    return status;
+}
+
+static const tn_op from_pairs_op = {.infer = infer_from_pairs,
+                                    .run = run_from_pairs,
+                                    .vjp = seed_as_real,
+                                    .jvp = seed_as_complex,
+                                    .batch = batch};
+
+tn_tensor *tn_complex_from_pairs(tn_tensor *x) {
+    return tn_apply(TN_PLAIN_CALL(&from_pairs_op, "complex_from_pairs", x));
+}

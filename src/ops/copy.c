@@ -1,0 +1,97 @@
+/* Copies and casts, into a new tensor or an old one. */
+#include "ops/program.h"
+#include "ops/rules.h"
+
+typedef struct {
+    tn_dtype dtype;
+    enum { ROW_MAJOR = TN_ROW_MAJOR, COLUMN_MAJOR = TN_COLUMN_MAJOR, SAME_ORDER } order;
+} copy_attrs;
+
+static tn_status infer(const tn_call *call, tn_tensor **outputs) {
+    const copy_attrs *attrs = call->attrs;
+    const tn_tensor *x = call->inputs.values[0];
+    int64_t order[TN_MAX_RANK];
+    if (attrs->order == SAME_ORDER)
+        tn_stride_order(tn_shape_of(x), x->strides, order);
+    for (int i = 0; attrs->order == COLUMN_MAJOR && i < x->rank; i++)
+        order[i] = x->rank - 1 - i;
+    outputs[0] = tn_tensor_new(call->name, tn_shape_of(x), attrs->dtype,
+                               attrs->order == ROW_MAJOR ? NULL : order);
+    return TN_OK;
+}
+
+static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
+    return tn_run_copy(call->name, outputs[0], call->inputs.values[0]);
+}
+
+/* Both derivatives pass the seed on, and the path casts it. */
+static void pass_seed(const tn_rule *rule, tn_tensor **results) {
+    results[0] = rule->seeds[0];
+}
+
+static const tn_op copy_op = {.infer = infer,
+                              .run = run,
+                              .in_place = 1,
+                              .vjp = pass_seed,
+                              .jvp = pass_seed,
+                              .batch = tn_batch_broadcast};
+
+static tn_tensor *copy(const char *name, tn_tensor *x, copy_attrs attrs) {
+    return tn_apply(TN_CALL(&copy_op, name, &attrs, x));
+}
+
+tn_tensor *tn_copy(tn_tensor *x) {
+    return copy("copy", x, (copy_attrs){tn_dtype_of(x), SAME_ORDER});
+}
+
+tn_tensor *tn_copy_in_order(tn_tensor *x, tn_order order) {
+    return copy("copy", x,
+                (copy_attrs){tn_dtype_of(x), order == TN_COLUMN_MAJOR ? COLUMN_MAJOR : ROW_MAJOR});
+}
+
+tn_tensor *tn_contiguous(tn_tensor *x) {
+    TN_REQUIRE("contiguous", x);
+    if (tn_is_contiguous(x, TN_ROW_MAJOR) && !x->conj)
+        return tn_result(tn_retain(x));
+    return copy("contiguous", x, (copy_attrs){x->dtype, ROW_MAJOR});
+}
+
+tn_tensor *tn_astype(tn_tensor *x, tn_dtype dtype) {
+    TN_REQUIRE("astype", x);
+    return x->dtype == dtype ? tn_result(tn_retain(x))
+                             : copy("astype", x, (copy_attrs){dtype, SAME_ORDER});
+}
+
+tn_tensor *tn_to(tn_tensor *x, tn_device device) {
+    TN_REQUIRE("to", x);
+    if (tn_device_of(x) == device)
+        return tn_result(tn_retain(x));
+    if (device == TN_CPU && tn_check_readable("to", x))
+        return tn_failure();
+    /* An op's result is a meta tensor if any input is. */
+    tn_scope_begin();
+    tn_tensor *place = tn_empty_on(device, TN_NO_AXES, x->dtype, TN_ROW_MAJOR);
+    copy_attrs attrs = {x->dtype, SAME_ORDER};
+    return tn_scope_end_with(tn_apply(TN_CALL(&copy_op, "to", &attrs, x, place)));
+}
+
+tn_status tn_copy_from(tn_tensor *target, tn_tensor *source) {
+    copy_attrs attrs = {tn_dtype_of(source), ROW_MAJOR};
+    return tn_apply_into(TN_CALL(&copy_op, "copy_from", &attrs, source), &target);
+}
+
+tn_status tn_set_value(tn_tensor *variable, tn_tensor *value) {
+    TN_TRY(tn_check_tensors("set_value", TN_TENSORS(variable, value)));
+    if (!tn_is_leaf(variable))
+        return tn_fail(TN_ERROR_CANNOT_SET_VARIABLE, "set_value",
+                       "the tensor is a result of %s, not a variable; use tn_copy_from",
+                       tn_grad_fn(variable));
+    TN_TRY(tn_check_same_dtype("set_value", variable->dtype, value->dtype));
+    if (!tn_ints_equal(tn_shape(variable), tn_shape(value)))
+        return tn_fail(TN_ERROR_SHAPE_MISMATCH, "set_value",
+                       "the variable has shape %s, and the value %s", TN_SHAPE_TEXT(variable),
+                       TN_SHAPE_TEXT(value));
+    tn_scope_begin();
+    tn_copy_from(tn_detach(variable), tn_detach(value));
+    return tn_scope_end_status();
+}

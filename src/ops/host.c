@@ -1,0 +1,95 @@
+/* The host's access to a tensor's values. */
+#include "backend/cpu/cpu.h"
+#include "core/storage.h"
+#include "graph/level.h"
+#include "graph/op.h"
+#include "graph/write.h"
+
+#include <math.h>
+#include <string.h>
+
+tn_status tn_item_number(tn_tensor *t, tn_number *value) {
+    TN_TRY(tn_check_readable("item", t));
+    TN_TRY(tn_check_pointer("item", "value", value));
+    if (t->count != 1)
+        return tn_fail(TN_ERROR_NOT_A_SCALAR, "item", "shape %s does not have exactly one element",
+                       TN_SHAPE_TEXT(t));
+    *value = tn_load_number(tn_address(t), t->dtype);
+    value->imag = t->conj ? -value->imag : value->imag;
+    return TN_OK;
+}
+
+double tn_item(tn_tensor *t) {
+    tn_number value = {0};
+    if (tn_item_number(t, &value))
+        return NAN;
+    if (value.kind != TN_NUMBER_COMPLEX)
+        return tn_number_to_double(value);
+    tn_fail(TN_ERROR_UNEXPECTED_DTYPE, "item", "a double cannot hold %s; use tn_item_number",
+            tn_dtype_name(t->dtype));
+    return NAN;
+}
+
+tn_status tn_to_data(tn_tensor *t, void *data, size_t bytes) {
+    TN_TRY(tn_check_readable("to_data", t));
+    TN_TRY(tn_check_buffer("to_data", data, bytes, tn_shape_of(t), t->dtype));
+    if (bytes == 0)
+        return TN_OK;
+    tn_tensor *dense = tn_cpu_dense(t, t->dtype, NULL);
+    if (!dense)
+        return tn_last_error()->code;
+    memmove(data, tn_address(dense), bytes);
+    tn_release(dense);
+    return TN_OK;
+}
+
+static char *storage_data(const char *op, tn_tensor *t, size_t *bytes) {
+    if (tn_check_readable(op, t))
+        return NULL;
+    if (bytes)
+        *bytes = t->storage->bytes;
+    return t->storage->data;
+}
+
+static char *elements(const char *op, tn_tensor *t) {
+    if (tn_check_readable(op, t))
+        return NULL;
+    if (tn_is_contiguous(t, TN_ROW_MAJOR) && !t->conj)
+        return t->count ? tn_address(t) : t->storage->data;
+    tn_fail(TN_ERROR_NOT_CONTIGUOUS, op, "shape %s with strides %s is %s; use tn_contiguous",
+            TN_SHAPE_TEXT(t), tn_ints_text(tn_strides(t)).text,
+            t->conj ? "conjugated" : "not row-major");
+    return NULL;
+}
+
+const void *tn_data(tn_tensor *t) {
+    return elements("data", t);
+}
+
+const void *tn_storage_data(tn_tensor *t, size_t *bytes) {
+    return storage_data("storage_data", t, bytes);
+}
+
+static void *begin_write(tn_tensor *t, void *data) {
+    if (!data || tn_check_writable("write_begin", t))
+        return NULL;
+    if (tn_write_is_tracked(tn_current("write_begin", t))) {
+        tn_fail(TN_ERROR_CANNOT_SET_VARIABLE, "write_begin",
+                "a raw write cannot be differentiated; use tn_no_grad, tn_detach or tn_copy_from");
+        return NULL;
+    }
+    tn_storage_touch(t->storage);
+    return data;
+}
+
+void *tn_write_begin(tn_tensor *t) {
+    return begin_write(t, elements("write_begin", t));
+}
+
+void *tn_storage_write_begin(tn_tensor *t, size_t *bytes) {
+    return begin_write(t, storage_data("write_begin", t, bytes));
+}
+
+void tn_write_end(tn_tensor *t) {
+    tn_storage_touch(t ? t->storage : NULL);
+}

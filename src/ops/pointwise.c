@@ -1,0 +1,172 @@
+/* Reads ops.def as ops: one descriptor serves every row, and takes its derivatives from the row. */
+#include "kernel/emit.h"
+#include "ops/program.h"
+#include "ops/rules.h"
+
+static tn_opcode code_of(const tn_call *call) {
+    return *(const tn_opcode *)call->attrs;
+}
+
+static tn_dtype operand_dtype(const tn_call *call) {
+    return call->inputs.values[call->inputs.count - 1]->dtype;
+}
+
+static tn_status infer(const tn_call *call, tn_tensor **outputs) {
+    const tn_row *row = &tn_rows[code_of(call)];
+    tn_tensor *const *inputs = call->inputs.values;
+    tn_dtype dtype = operand_dtype(call);
+    int first = row->form == TN_FORM_SELECT;
+    if (first && inputs[0]->dtype != TN_BOOL)
+        return tn_fail(TN_ERROR_UNEXPECTED_DTYPE, call->name, "the condition must be bool, not %s",
+                       tn_dtype_name(inputs[0]->dtype));
+    for (int i = first; i < row->arity - 1; i++)
+        if (inputs[i]->dtype != dtype)
+            return tn_check_same_dtype(call->name, inputs[i]->dtype, dtype);
+    if (!tn_isdtype(dtype, row->kinds))
+        return tn_check_dtype(call->name, dtype, row->kinds);
+    outputs[0] = tn_infer_broadcast(call->name, call->inputs, tn_row_dtype(code_of(call), dtype));
+    return TN_OK;
+}
+
+static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
+    tn_program program;
+    tn_program_begin(&program, outputs[0]->dtype);
+    tn_instruction instruction = {code_of(call), outputs[0]->dtype, {0}, 0};
+    for (int i = 0; i < call->inputs.count; i++)
+        instruction.args[i] = (uint8_t)tn_emit_load(&program, i, call->inputs.values[i]->dtype);
+    tn_emit_store(&program, tn_emit_instruction(&program, instruction));
+    return tn_run_program(call->name, &program, call->inputs, outputs);
+}
+
+/* A partial's program loads the row's inputs, then its result, then the seed. */
+enum { RESULT = 3, SEED };
+
+static tn_register emit_partial(tn_program *program, const tn_call *call, int input) {
+    tn_dtype dtype = operand_dtype(call);
+    tn_register operands[4] = {0};
+    tn_program_begin(program, dtype);
+    for (int i = 0; i < call->inputs.count; i++)
+        operands[i] = tn_emit_load(program, i, call->inputs.values[i]->dtype);
+    operands[RESULT] = tn_emit_load(program, RESULT, tn_row_dtype(code_of(call), dtype));
+    return tn_emit_partial(program, code_of(call), input, operands);
+}
+
+static unsigned saves(const tn_call *call, const bool *wanted) {
+    unsigned read = 0;
+    for (int i = 0; i < call->inputs.count; i++) {
+        if (!wanted[i])
+            continue;
+        tn_program program;
+        tn_emit_store(&program, emit_partial(&program, call, i));
+        read |= tn_program_prune(&program);
+    }
+    return (read & ~(1U << RESULT)) | (read >> RESULT & 1 ? TN_SAVE_OUTPUTS : 0);
+}
+
+/* `seed` times the partial by one input, or its conjugate, in one pass. NULL if that is zero. */
+static tn_tensor *chain(const tn_rule *rule, int input, tn_tensor *seed, bool conjugate) {
+    tn_program body, *program = &body;
+    tn_register partial = emit_partial(program, rule->call, input);
+    const tn_instruction *last = &program->instructions[partial];
+    if (last->code == TN_CONSTANT && (last->constant == 0 || last->constant == 1))
+        return last->constant == 0 ? NULL : seed;
+    tn_register upstream = tn_emit_load(program, SEED, seed->dtype);
+    tn_emit_store(program, CHAIN(upstream, conjugate ? CONJ(partial) : partial));
+    tn_program_prune(program);
+
+    /* Pass only what is read, since the rest was not saved. */
+    tn_tensor *operands[SEED + 1];
+    int count = 0;
+    for (int i = 0; i < program->count; i++) {
+        uint8_t *slot = &program->instructions[i].args[0];
+        if (program->instructions[i].code != TN_LOAD)
+            continue;
+        operands[count] = *slot == SEED     ? seed
+                          : *slot == RESULT ? rule->outputs[0]
+                                            : rule->inputs[*slot];
+        *slot = (uint8_t)count++;
+    }
+    return tn_apply_program(rule->call->name, program, (tn_tensors){operands, count});
+}
+
+static void vjp(const tn_rule *rule, tn_tensor **grads) {
+    for (int i = 0; i < rule->call->inputs.count; i++)
+        if (rule->wanted[i])
+            grads[i] = chain(rule, i, rule->seeds[0], true);
+}
+
+static void jvp(const tn_rule *rule, tn_tensor **tangents) {
+    for (int i = 0; i < rule->call->inputs.count; i++)
+        if (rule->seeds[i])
+            tangents[0] = tn_add_terms(tangents[0], chain(rule, i, rule->seeds[i], false));
+}
+
+static const tn_op row_op = {.infer = infer,
+                             .run = run,
+                             .in_place = ~0U,
+                             .saves = saves,
+                             .vjp = vjp,
+                             .jvp = jvp,
+                             .batch = tn_batch_broadcast};
+
+static tn_call row_call(const tn_opcode *code, tn_tensor *const *operands) {
+    return (tn_call){&row_op, tn_rows[*code].name, {operands, tn_rows[*code].arity},
+                     code,    sizeof *code,        1};
+}
+
+/* The place of a real operand beside a complex one of the same precision; -1 if there is none. */
+static int real_beside_complex(const tn_call *call) {
+    int count = call->inputs.count;
+    tn_tensor *const *pair = call->inputs.values + count - (count > 1 ? 2 : 1);
+    if (count < 2 || !pair[0] || !pair[1] || pair[0]->dtype == pair[1]->dtype ||
+        tn_real_dtype(pair[0]->dtype) != tn_real_dtype(pair[1]->dtype))
+        return -1;
+    return count - 2 + tn_isdtype(pair[0]->dtype, TN_KIND_COMPLEX);
+}
+
+/* `operands` with the one at `place` made complex. Needs a scope. */
+static void complexify(tn_call *call, int place, tn_tensor **operands) {
+    for (int i = 0; i < call->inputs.count; i++) {
+        tn_tensor *x = call->inputs.values[i];
+        operands[i] = i == place ? tn_astype(x, tn_complex_dtype(x->dtype)) : x;
+    }
+    call->inputs.values = operands;
+}
+
+tn_tensor *tn_apply_row(tn_opcode code, tn_tensor *const *operands) {
+    tn_call call = row_call(&code, operands);
+    int real = real_beside_complex(&call);
+    if (real < 0)
+        return tn_apply(&call);
+    tn_tensor *converted[3];
+    tn_scope_begin();
+    complexify(&call, real, converted);
+    return tn_scope_end_with(tn_apply(&call));
+}
+
+tn_status tn_apply_row_in_place(tn_opcode code, tn_tensor *const *operands) {
+    tn_call call = row_call(&code, operands);
+    tn_tensor *converted[3];
+    tn_scope_begin();
+    complexify(&call, real_beside_complex(&call), converted);
+    tn_apply_into(&call, operands);
+    return tn_scope_end_status();
+}
+
+#define UNARY(name, ...)                       \
+    tn_tensor *tn_##name(tn_tensor *x) {       \
+        return tn_apply_row(TN_OP_##name, &x); \
+    }
+#define BINARY(name, ...)                                         \
+    tn_tensor *tn_##name(tn_tensor *x, tn_tensor *z) {            \
+        return tn_apply_row(TN_OP_##name, (tn_tensor *[]){x, z}); \
+    }
+#define TERNARY(name, ...)                                           \
+    tn_tensor *tn_##name(tn_tensor *x, tn_tensor *z, tn_tensor *w) { \
+        return tn_apply_row(TN_OP_##name, (tn_tensor *[]){x, z, w}); \
+    }
+#define TEST UNARY
+#define MEASURE UNARY
+#define COMPARE BINARY
+#define SELECT TERNARY
+#include "kernel/ops.def"
