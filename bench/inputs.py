@@ -1,0 +1,78 @@
+"""The inputs of a workload. They are drawn once into a safetensors file that every library reads.
+
+Positional inputs are named by their place, and parameters start with "p.". The format has no
+complex128, so such an input is stored as pairs, under a name that ends in ".pairs".
+"""
+
+import json
+import struct
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+STORED_DTYPES = {"float32": "F32", "float64": "F64", "int64": "I64", "complex128": "F64"}
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float = 1
+    mean: float = 0
+
+    @property
+    def count(self):
+        return prod(self.shape)
+
+    @property
+    def bytes(self):
+        return self.count * np.dtype(self.dtype).itemsize
+
+    def draw(self, rng):
+        if self.dtype == "int64":
+            return rng.integers(self.scale, size=self.shape)
+        if self.dtype == "complex128":
+            return rng.standard_normal((*self.shape, 2))
+        return rng.standard_normal(self.shape, self.dtype) * self.scale + self.mean
+
+
+def normal(*shape, dtype="float32", scale=1, mean=0):
+    return Input(shape, dtype, scale, mean)
+
+
+def integers(*shape, below):
+    return Input(shape, "int64", below)
+
+
+def in_file_order(case):
+    yield from ((str(place), value) for place, value in enumerate(case.inputs))
+    yield from ((f"p.{name}", value) for name, value in case.parameters.items())
+
+
+def write(path, case, metadata):
+    header, offset = {"__metadata__": {key: str(value) for key, value in metadata.items()}}, 0
+    for name, value in in_file_order(case):
+        pairs = value.dtype == "complex128"
+        header[name + ".pairs" * pairs] = {
+            "dtype": STORED_DTYPES[value.dtype],
+            "shape": value.shape + (2,) * pairs,
+            "data_offsets": [offset, offset + value.bytes],
+        }
+        offset += value.bytes
+    text, rng = json.dumps(header).encode(), np.random.default_rng(0)
+    with open(path, "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for _, value in in_file_order(case):
+            value.draw(rng).tofile(file)
+
+
+def read(path, case, convert):
+    """The inputs and the parameters, each as `convert` makes it from a NumPy array."""
+    with open(path, "rb") as file:
+        file.seek(8 + struct.unpack("<Q", file.read(8))[0])
+        values = [
+            convert(np.fromfile(file, value.dtype, value.count).reshape(value.shape))
+            for _, value in in_file_order(case)
+        ]
+    return values[: len(case.inputs)], dict(zip(case.parameters, values[len(case.inputs) :]))

@@ -1,0 +1,205 @@
+/* timer eager|compiled SECONDS FILE...: times workloads on the C API. It is worker.py's twin, with
+ * the same input files, method, constants and output. */
+#include "clock.h"
+#include "workloads.h"
+
+#include <malloc.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHECKED_STEPS = 4, DIGEST_SIZE = 1021, MOST_WARM_UP_SAMPLES = 100, MOST_SAMPLES = 500 };
+enum { MOST_INPUTS = 8 };
+static const double SAMPLE_SECONDS = 1e-3;
+
+typedef struct {
+    workload *run;
+    model model;
+    tn_tensor *inputs[MOST_INPUTS];
+    tn_optimizer *optimizer; /* NULL unless it is a training step */
+} job;
+
+typedef struct {
+    double seconds, first, peak;
+    tn_tensor *result; /* of a training workload, its first losses */
+} measurement;
+
+static int setting(const tn_dict *file, const char *key) {
+    const char *text = tn_dict_metadata(file, key);
+    return text ? atoi(text) : 0;
+}
+
+static tn_tensor *input(const tn_dict *file, int place) {
+    char name[32];
+    snprintf(name, sizeof name, "%d.pairs", place);
+    if (tn_dict_find(file, name))
+        return tn_complex_from_pairs(tn_dict_find(file, name));
+    snprintf(name, sizeof name, "%d", place);
+    return tn_dict_find(file, name);
+}
+
+static job prepare(workload *run, const tn_dict *file) {
+    job j = {.run = run,
+             .model = {tn_dict_under(file, "p."), setting(file, "layers"), setting(file, "heads")}};
+    for (int i = 0; i < MOST_INPUTS; i++)
+        j.inputs[i] = input(file, i);
+    tn_tensors parameters = tn_dict_values(j.model.parameters);
+    for (int i = 0; i < parameters.count; i++)
+        tn_set_requires_grad(parameters.values[i], true);
+    if (parameters.count)
+        j.optimizer = tn_adamw(parameters, NULL);
+    return j;
+}
+
+/* One call of the workload, whose result goes to the caller's scope. */
+static tn_tensor *call(const job *j) {
+    if (!j->optimizer)
+        return j->run(&j->model, j->inputs);
+    tn_optimizer_zero_grad(j->optimizer);
+    tn_scope_begin();
+    tn_tensor *loss = tn_scope_end_with(j->run(&j->model, j->inputs));
+    tn_backward(loss);
+    tn_optimizer_step(j->optimizer);
+    return tn_detach(loss);
+}
+
+/* The mean time of `calls` calls; NaN if one fails. */
+static double sample(const job *j, long calls) {
+    double start = seconds_now();
+    for (long i = 0; i < calls; i++) {
+        tn_scope_begin();
+        call(j);
+        if (tn_scope_end())
+            return NAN;
+    }
+    return (seconds_now() - start) / (double)calls;
+}
+
+static int compare_times(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+/* Fills `times` in rising order, and returns how many there are. */
+static int samples(const job *j, long calls, double seconds, int least, int most, double *times) {
+    int count = 0;
+    for (double end = seconds_now() + seconds;
+         count < least || (count < most && seconds_now() < end);)
+        times[count++] = sample(j, calls);
+    qsort(times, count, sizeof *times, compare_times);
+    return count;
+}
+
+static double median_time(const job *j, double seconds) {
+    double times[MOST_SAMPLES];
+    samples(j, 1, seconds / 4, 1, MOST_WARM_UP_SAMPLES, times);
+    long calls = j->optimizer ? 1 : (long)fmax(1, SAMPLE_SECONDS / times[0]);
+    int count = samples(j, calls, seconds, 3, MOST_SAMPLES, times);
+    return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
+static double resident_bytes(const char *field) {
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status)
+        return 0;
+    char line[256];
+    double kibibytes = 0;
+    while (fgets(line, sizeof line, status))
+        if (strncmp(line, field, strlen(field)) == 0)
+            kibibytes = strtod(line + strlen(field), NULL);
+    fclose(status);
+    return 1024 * kibibytes;
+}
+
+static void reset_resident_peak(void) {
+    FILE *control = fopen("/proc/self/clear_refs", "w");
+    if (control) {
+        fputs("5", control);
+        fclose(control);
+    }
+}
+
+static measurement measure(const job *j, double seconds, double resident_before) {
+    measurement m = {0};
+    tn_tensor *losses[CHECKED_STEPS];
+    reset_resident_peak();
+    if (j->optimizer) {
+        for (int i = 0; i < CHECKED_STEPS; i++) {
+            double start = seconds_now();
+            losses[i] = call(j);
+            if (i == 0)
+                m.first = seconds_now() - start;
+        }
+        m.result = tn_stack((tn_tensors){losses, CHECKED_STEPS}, 0);
+    } else {
+        m.first = sample(j, 1);
+    }
+    m.seconds = median_time(j, seconds);
+    m.peak = resident_bytes("VmHWM:") - resident_before;
+    if (!j->optimizer)
+        m.result = call(j);
+    return m;
+}
+
+static void print_measurement(measurement m) {
+    tn_tensor *values = m.result;
+    if (tn_isdtype(tn_dtype_of(values), TN_KIND_COMPLEX))
+        values = tn_view_as_real(values);
+    values = tn_contiguous(tn_astype(values, TN_F64));
+    const double *data = tn_data(values);
+    if (tn_pending_error() || isnan(m.seconds)) {
+        fprintf(stderr, "%s\n", tn_last_error()->message);
+        printf("\"failed\": \"%s\"", tn_status_name(tn_last_error()->code));
+        return;
+    }
+    int64_t count = tn_count(values);
+    double digest[DIGEST_SIZE] = {0};
+    for (int64_t i = 0; i < count; i++)
+        digest[i % DIGEST_SIZE] += data[i];
+    printf("\"seconds\": %g, \"first\": %g, \"peak\": %.0f, \"bytes\": %zu, \"digest\": [",
+           m.seconds, m.first, m.peak, tn_count(m.result) * tn_dtype_size(tn_dtype_of(m.result)));
+    for (int i = 0; i < DIGEST_SIZE && i < count; i++) {
+        fputs(i ? ", " : "", stdout);
+        printf(isfinite(digest[i]) ? "%.17g" : "NaN", digest[i]);
+    }
+    printf("]");
+}
+
+static bool time_file(const char *path, bool compiled, double seconds) {
+    tn_empty_cache();
+    malloc_trim(0);
+    double resident_before = resident_bytes("VmRSS:");
+    tn_dict *file = tn_load(path);
+    const char *name = file ? tn_dict_metadata(file, "workload") : NULL;
+    if (!name) {
+        fprintf(stderr, "timer: %s\n",
+                file ? "a file names no workload" : tn_last_error()->message);
+        return false;
+    }
+    workload *run = find_workload(name);
+    printf("{\"workload\": \"%s\", \"version\": \"Tenon %s\", ", name, tn_version());
+    if (!run || compiled) {
+        printf("\"unavailable\": \"no tn_%s\"", compiled ? "compile" : name);
+    } else {
+        job j = prepare(run, file);
+        print_measurement(measure(&j, seconds, resident_before));
+    }
+    printf("}\n");
+    fflush(stdout);
+    return true;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 4) {
+        fprintf(stderr, "usage: timer eager|compiled SECONDS FILE...\n");
+        return 2;
+    }
+    bool failed = false;
+    for (int i = 3; i < argc; i++) {
+        tn_scope_begin();
+        failed |= !time_file(argv[i], strcmp(argv[1], "compiled") == 0, strtod(argv[2], NULL));
+        failed |= tn_scope_end() != TN_OK;
+    }
+    return failed;
+}

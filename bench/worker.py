@@ -1,0 +1,111 @@
+"""worker.py ADAPTER SECONDS SEED FILE...: times workloads in one library.
+
+It prints a line of JSON for each input file, which is named after its workload. timer.c does the
+same for the C API, by the same method.
+"""
+
+import ctypes
+import gc
+import json
+import re
+import statistics
+import sys
+import time
+import timeit
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+import inputs
+from adapters import ADAPTERS, UnavailableError
+from workloads import FAMILY_OF, make_case
+
+CHECKED_STEPS = 4
+DIGEST_SIZE = 1021
+# A sample of a short op repeats it for this long, so that reading the clock does not count.
+SAMPLE_SECONDS = 1e-3
+# Long training on one batch would end in subnormal moments, which real training does not have.
+MOST_WARM_UP_SAMPLES, MOST_SAMPLES = 100, 500
+
+
+def resident_bytes(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def digest(arrays):
+    """The sums of the elements by their place modulo a prime: every element counts."""
+    values = np.concatenate([np.ravel(array) for array in arrays])
+    if values.dtype.kind == "c":
+        values = values.view(values.real.dtype)
+    rows = np.pad(values, (0, -values.size % DIGEST_SIZE)).reshape(-1, DIGEST_SIZE)
+    return rows.sum(axis=0, dtype=np.float64)[: values.size].tolist()
+
+
+def samples(timer, calls, seconds, least, most):
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < least or (len(times) < most and time.perf_counter() < end):
+        times.append(timer.timeit(calls) / calls)
+    return times
+
+
+def median_time(function, arguments, seconds, repeat_short_calls):
+    names = {f"a{place}": value for place, value in enumerate(arguments)}
+    timer = timeit.Timer(f"f({', '.join(names)})", globals={"f": function, **names})
+    fastest = min(samples(timer, 1, seconds / 4, 1, MOST_WARM_UP_SAMPLES))
+    calls = max(1, int(SAMPLE_SECONDS / fastest)) if repeat_short_calls else 1
+    return statistics.median(samples(timer, calls, seconds, 3, MOST_SAMPLES))
+
+
+def measure(lib, path, seconds, seed):
+    case, training = make_case(path.stem, seed), FAMILY_OF[path.stem] == "train"
+    function = case.build(lib)
+    gc.collect()
+    lib.empty_cache()
+    ctypes.CDLL(None).malloc_trim(0)
+    before = resident_bytes("VmRSS")
+    arguments, parameters = inputs.read(path, case, lib.from_numpy)
+    Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM, the peak
+    if training:
+        function = lib.training_step(function, parameters)
+    else:
+        function = lib.function(function)
+        arguments = [parameters, *arguments] if parameters else arguments
+
+    start = time.perf_counter()
+    result = function(*arguments)
+    first = time.perf_counter() - start
+    results = (
+        [result, *(function(*arguments) for _ in range(CHECKED_STEPS - 1))] if training else []
+    )
+    del result
+    median = median_time(function, arguments, seconds, repeat_short_calls=not training)
+    peak = resident_bytes("VmHWM") - before
+    if not training:
+        result = function(*arguments)
+        results = [result[key] for key in sorted(result)] if isinstance(result, dict) else [result]
+    arrays = [lib.to_numpy(result) for result in results]
+    return {
+        "seconds": median,
+        "first": first,
+        "peak": peak,
+        "bytes": sum(array.nbytes for array in arrays),
+        "digest": digest(arrays),
+    }
+
+
+def main(adapter, seconds, seed, *files):
+    lib = ADAPTERS[adapter]()
+    for path in map(Path, files):
+        try:
+            report = measure(lib, path, float(seconds), json.loads(seed))
+        except UnavailableError as error:
+            report = {"unavailable": str(error)}
+        except Exception as error:
+            traceback.print_exc(limit=-3)
+            report = {"failed": f"{type(error).__name__}: {error}".splitlines()[0]}
+        print(json.dumps({"workload": path.stem, "version": lib.version, **report}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

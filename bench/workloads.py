@@ -1,0 +1,301 @@
+"""The benchmark's workloads: their sizes, inputs, arithmetic, and what they compute.
+
+Each is a function from `n` to a Case, where `n(size)` is that size, or one redrawn within 40%.
+"""
+
+import operator
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from math import prod
+
+import models
+from inputs import Input, integers, normal
+
+
+@dataclass
+class Case:
+    # From an adapter to the function to time, which takes the parameters, if any, and the inputs.
+    build: Callable
+    inputs: list[Input]
+    parameters: dict[str, Input] = field(default_factory=dict)
+    # The least arithmetic, in f32 operations: one in f64 counts twice.
+    flops: int = 0
+    # The least memory traffic; by default, that of reading the inputs and writing the result once.
+    traffic: int | None = None
+    # Sizes that the C program cannot tell from the shapes.
+    settings: dict[str, int] = field(default_factory=dict)
+
+
+def over(function, **settings):
+    """The `build` of a function whose first argument is the adapter."""
+    return lambda lib: partial(function, lib, **settings)
+
+
+def call(name, **options):
+    """The `build` of one function of the library, with nothing between it and the timer."""
+    return lambda lib: partial(getattr(lib, name), **options) if options else getattr(lib, name)
+
+
+def infix(function):
+    return lambda lib: function
+
+
+# Training steps
+
+
+def layer(name, outputs, *inputs):
+    weight = normal(outputs, *inputs, scale=prod(inputs) ** -0.5)
+    return {f"{name}.weight": weight, f"{name}.bias": normal(outputs, scale=0.01)}
+
+
+def stack(*sizes):
+    layers = (layer(i, outputs, inputs) for i, (inputs, outputs) in enumerate(pairwise(sizes)))
+    return {name: value for parameters in layers for name, value in parameters.items()}
+
+
+def weights(parameters):
+    return sum(value.count for name, value in parameters.items() if name.endswith("weight"))
+
+
+def step(loss, inputs, parameters, flops, **settings):
+    """AdamW reads and writes each weight and its two moments."""
+    traffic = 6 * sum(value.bytes for value in parameters.values())
+    return Case(over(loss, **settings), inputs, parameters, flops, traffic, settings)
+
+
+def mlp(n):
+    batch, pixels, classes = n(64), n(784), n(10)
+    p = stack(pixels, n(256), n(128), classes)
+    flops = batch * (6 * weights(p) - 2 * p["0.weight"].count)
+    return step(models.mlp_loss, [normal(batch, pixels), integers(batch, below=classes)], p, flops)
+
+
+def cnn(n):
+    batch, side, first, second, classes = n(64), n(28), n(32), n(64), n(10)
+    head = stack(second * (side // 4) ** 2, n(128), classes)
+    p = layer("conv0", first, 1, 3, 3) | layer("conv1", second, first, 3, 3) | head
+    convolutions = 4 * side**2 * 9 * first + 6 * (side // 2) ** 2 * 9 * first * second
+    inputs = [normal(batch, 1, side, side), integers(batch, below=classes)]
+    return step(models.cnn_loss, inputs, p, batch * (convolutions + 6 * weights(head)))
+
+
+def gpt(layers, heads, head_size, vocabulary, batch, tokens, context):
+    width = heads * head_size
+
+    def norm(name):
+        return {f"{name}.weight": normal(width, scale=0.01, mean=1), f"{name}.bias": small(width)}
+
+    small = partial(normal, scale=0.02)
+    p = {"tokens": small(vocabulary, width), "positions": small(context, width)} | norm("norm")
+    for i in range(layers):
+        p |= norm(f"{i}.norm0") | layer(f"{i}.qkv", 3 * width, width)
+        p |= layer(f"{i}.mix", width, width) | norm(f"{i}.norm1")
+        p |= layer(f"{i}.up", 4 * width, width) | layer(f"{i}.down", width, 4 * width)
+    inputs = [integers(batch, tokens, below=vocabulary), integers(batch * tokens, below=vocabulary)]
+    flops = 6 * batch * tokens * width * (layers * (12 * width + tokens) + vocabulary)
+    return step(models.gpt_loss, inputs, p, flops, layers=layers, heads=heads)
+
+
+def chargpt(n):
+    tokens = n(64)
+    return gpt(n(4), n(4), n(32), n(65), n(12), tokens, context=tokens)
+
+
+def gpt2(n):
+    return gpt(n(12), n(12), n(64), n(50257), n(4), n(64), context=n(1024))
+
+
+def lstm(n):
+    steps, batch, features, hidden = n(32), n(32), n(16), n(64)
+    p = layer("input", 4 * hidden, features) | layer("state", 4 * hidden, hidden)
+    p |= layer("output", 1, hidden)
+    state = normal(batch, hidden, scale=0.1)
+    inputs = [normal(steps, batch, features), state, state, normal(batch, 1)]
+    return step(
+        models.lstm_loss, inputs, p, steps * batch * 4 * hidden * (4 * features + 6 * hidden)
+    )
+
+
+def pinn(n):
+    points, p = n(1024), stack(1, n(32), n(32), n(32), 1)
+    # A value and two derivatives go through each layer.
+    return step(models.pinn_loss, [normal(points, 1)] * 2, p, 3 * 6 * points * weights(p))
+
+
+# Transforms of the mlp model
+
+
+def per_sample_gradients(n):
+    def gradients(lib, p, x, labels):
+        def loss(p, x, label):
+            return models.mlp_loss(lib, p, x[None], label[None])
+
+        return lib.vmap(lib.grad(loss), (None, 0, 0))(p, x, labels)
+
+    model = mlp(n)
+    return Case(over(gradients), model.inputs, model.parameters, model.flops)
+
+
+def hessian_vector_product(n):
+    def product(lib, p, x, labels, *vector):
+        gradient = lib.grad(lambda p: models.mlp_loss(lib, p, x, labels))
+        return lib.jvp(gradient, (p,), (dict(zip(model.parameters, vector)),))[1]
+
+    model = mlp(n)
+    inputs = [*model.inputs, *model.parameters.values()]
+    return Case(over(product), inputs, model.parameters, 2 * model.flops)
+
+
+def jacobian(n):
+    """Of each sample's logits, by its pixels."""
+
+    def jacobians(lib, p, x):
+        return lib.vmap(lib.jacrev(partial(models.mlp, lib, p)))(x)
+
+    model = mlp(n)
+    x, p = model.inputs[0], model.parameters
+    return Case(over(jacobians), [x], p, 2 * x.shape[0] * weights(p) * (1 + p["2.bias"].count))
+
+
+# Single ops
+
+
+def op(build, *shapes):
+    """An op on f32 inputs. Sizes that are equal in `shapes` stay equal when they are redrawn."""
+
+    def case(n):
+        drawn = {size: n(size) for size in sorted({size for shape in shapes for size in shape})}
+        return Case(build, [normal(*(drawn[size] for size in shape)) for shape in shapes])
+
+    return case
+
+
+def ten_ops(lib, x, y):
+    t = lib.relu((x * y + x) * 0.5 - y)
+    return lib.sqrt(t * t + 1.0) * x - y
+
+
+def permute(lib, x):
+    return lib.contiguous(lib.permute_dims(x, (2, 0, 3, 1)))
+
+
+def take_rows(n):
+    rows, width, taken = n(50000), n(256), n(16384)
+    inputs = [normal(rows, width), integers(taken, below=rows)]
+    return Case(call("take", axis=0), inputs, traffic=2 * 4 * taken * width)
+
+
+def layer_norm(lib, x, weight, bias):
+    return lib.layer_norm(x, (x.shape[-1],), weight, bias)
+
+
+def attention(n):
+    x = normal(1, n(12), n(1024), n(64))
+    build = call("scaled_dot_product_attention", is_causal=True)
+    return Case(build, [x] * 3, flops=2 * x.count * x.shape[2])
+
+
+def conv(n):
+    x = normal(n(8), n(64), n(56), n(56))
+    weight = normal(n(64), x.shape[1], 3, 3)
+    return Case(call("conv2d", padding=1), [x, weight], flops=18 * x.count * weight.shape[0])
+
+
+def depthwise_conv(n):
+    x = normal(n(8), n(96), n(56), n(56))
+    build = call("conv2d", padding=1, groups=x.shape[1])
+    return Case(build, [x, normal(x.shape[1], 1, 3, 3)], flops=18 * x.count)
+
+
+def matmul(size, *batch, dtype="float32"):
+    def case(n):
+        outer, rows, inner, columns = [n(b) for b in batch], n(size), n(size), n(size)
+        a, b = normal(*outer, rows, inner, dtype=dtype), normal(*outer, inner, columns, dtype=dtype)
+        cost = {"float32": 2, "float64": 4, "complex128": 16}[dtype]
+        return Case(infix(operator.matmul), [a, b], flops=cost * a.count * columns)
+
+    return case
+
+
+def einsum(n):
+    a, b, c, d, w, v, s, t = map(n, [128, 128, 128, 128, 5, 5, 2, 2])
+    shapes = [(a, w, b), (b, s, c), (w, v, t, s), (d, v, c)]
+    return Case(
+        lambda lib: partial(lib.einsum, "awb,bsc,wvts,dvc->atd"),
+        [normal(*shape, dtype="float64") for shape in shapes],
+        flops=4 * a * c * (w * b * s + w * s * v * t + v * t * d),
+    )
+
+
+G = (4096, 4096)
+M = (1 << 20,)
+ADD = infix(operator.add)
+
+FAMILIES = {
+    "train": {case.__name__: case for case in [mlp, cnn, chargpt, gpt2, lstm, pinn]},
+    "transforms": {
+        case.__name__: case for case in [per_sample_gradients, hessian_vector_product, jacobian]
+    },
+    "pointwise": {
+        "add_16": op(ADD, (16,), (16,)),
+        "add_64k": op(ADD, (65536,), (65536,)),
+        "add_16m": op(ADD, G, G),
+        "add_transposed": op(infix(lambda x, y: x + y.T), G, G),
+        "add_broadcast": op(ADD, (*M, 3), (3,)),
+        "exp": op(call("exp"), M),
+        "tanh": op(call("tanh"), M),
+        "ten_ops": op(over(ten_ops), G, G),
+    },
+    "reduce": {
+        "row_sums": op(call("sum", axis=1), G),
+        "column_sums": op(call("sum", axis=0), G),
+        "column_variance": op(call("var", axis=0, correction=0), G),
+        "row_argmax": op(call("argmax", axis=1), G),
+        "row_cumulative_sum": op(call("cumulative_sum", axis=1), G),
+        "row_sort": op(call("sort", axis=1), (256, 4096)),
+    },
+    "move": {
+        "permute": lambda n: Case(over(permute), [normal(n(64), n(64), n(64), n(64))]),
+        "take_rows": take_rows,
+    },
+    "nn": {
+        "softmax": op(call("softmax", axis=-1), (1024, 1024)),
+        "layer_norm": op(over(layer_norm), (2048, 768), (768,), (768,)),
+        "attention": attention,
+        "conv": conv,
+        "depthwise_conv": depthwise_conv,
+    },
+    "matmul": {
+        "matmul_8": matmul(8),
+        "matmul_1024": matmul(1024),
+        "matmul_f64": matmul(1024, dtype="float64"),
+        "matmul_c128": matmul(512, dtype="complex128"),
+        "matmul_batched": matmul(16, 4096),
+        "matmul_row": op(infix(lambda x, w: x @ w.T), (1, 768), (50257, 768)),
+        "einsum": einsum,
+    },
+    "tiny": {
+        "tiny_add": op(ADD, (4, 4), (4, 4)),
+        "tiny_broadcast": op(infix(operator.mul), (4, 3), (3,)),
+        "tiny_scale": op(infix(lambda x: x * 2.0), (16,)),
+        "tiny_compare": op(infix(operator.lt), (16,), (16,)),
+        "tiny_exp": op(call("exp"), (16,)),
+        "tiny_sum": op(lambda lib: type(lib.zeros((2,))).sum, (16,)),
+        "tiny_matmul": matmul(4),
+        "tiny_slice": op(infix(lambda x: x[1:3]), (16,)),
+    },
+}
+FAMILY_OF = {name: family for family, cases in FAMILIES.items() for name in cases}
+
+
+def make_case(name, seed):
+    """The workload at its stated sizes, or with a seed at sizes redrawn from it."""
+    draws = random.Random(f"{name} {seed}")
+
+    def n(size):
+        return size if seed is None else round(size * (0.6 + 0.8 * draws.random()))
+
+    return FAMILIES[FAMILY_OF[name]][name](n)
