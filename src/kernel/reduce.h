@@ -32,7 +32,8 @@ typedef enum {
     TN_SCAN_AFFINE /* of inputs x and z: y[0] = x[0], and y[i] = x[i] + z[i] * y[i - 1] */
 } tn_scan_kind;
 
-/* TN_PRIMITIVE_SCAN has inputs and one output of one shape. It accumulates in 64 bits. */
+/* TN_PRIMITIVE_SCAN has inputs and one output of one shape, and accumulates in 64 bits. The output
+ * is not conjugated. */
 typedef struct {
     tn_scan_kind kind;
     int axis;

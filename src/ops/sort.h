@@ -1,4 +1,4 @@
-/* Partial sorting, for other ops. */
+/* What the ops that are built on sorting share. */
 #ifndef TN_OPS_SORT_H
 #define TN_OPS_SORT_H
 
@@ -6,5 +6,8 @@
 
 /* The `count` values from place `first` on of each row of `x` in rising order. They must exist. */
 tn_tensor *tn_sorted_window(const char *op, tn_tensor *x, int64_t first, int64_t count);
+
+/* Ends a scope, and hands each result outward through its place, unless that place is NULL. */
+tn_status tn_end_with_results(tn_tensor **results, tn_tensor **const *places, int count);
 
 #endif

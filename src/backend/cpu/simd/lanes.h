@@ -39,6 +39,25 @@ LANE_TYPE(i8)
 LANE_TYPE(i32)
 LANE_TYPE(i64)
 
+/* load_some_T and store_some_T move `count` lanes, or a whole vector if that is more. */
+#define SOME_LANES(T)                                                           \
+    INLINE v##T load_some_##T(const void *from, int64_t count) {                \
+        return count >= LANES(T) ? load_##T(from) : load_part_##T(from, count); \
+    }                                                                           \
+    INLINE void store_some_##T(void *to, v##T v, int64_t count) {               \
+        if (count >= LANES(T))                                                  \
+            store_##T(to, v);                                                   \
+        else                                                                    \
+            store_part_##T(to, v, count);                                       \
+    }
+
+SOME_LANES(u8)
+SOME_LANES(i32)
+SOME_LANES(i64)
+SOME_LANES(u64)
+SOME_LANES(f32)
+SOME_LANES(f64)
+
 /* The first byte of a comparison's result that is true; VECTOR_BYTES if none is. */
 INLINE int first_true_byte(vbytes mask) {
 #if VECTOR_BYTES == 64

@@ -108,8 +108,8 @@ COMPLEX_PRODUCT(f64)
         bool divides = divisor >= (double)factor;                                                 \
         T up = divides ? 1 : (T)factor, down = (T)(divides ? divisor / (double)factor : divisor); \
         for (int64_t i = 0; i < count; i += LANES(T)) {                                           \
-            int64_t lanes = smaller(count - i, LANES(T));                                         \
-            put_##T((T *)y + i, get_##T((T *)y + i, lanes) * up / down, lanes);                   \
+            store_some_##T((T *)y + i, load_some_##T((T *)y + i, count - i) * up / down,          \
+                           count - i);                                                            \
         }                                                                                         \
     }
 SCALE(f32)

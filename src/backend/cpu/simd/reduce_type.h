@@ -22,20 +22,9 @@ INLINE V F(combine)(tn_reduce_kind kind, V a, V b) {
     return kind == TN_REDUCE_PROD ? a * b : a + b;
 }
 
-INLINE V F(get)(const T *from, int64_t count) {
-    return count == LANES(T) ? F(load)(from) : F(load_part)(from, count);
-}
-
-INLINE void F(put)(T *to, V v, int64_t count) {
-    if (count == LANES(T))
-        F(store)(to, v);
-    else
-        F(store_part)(to, v, count);
-}
-
 /* What `count` elements add to a result. */
 INLINE V F(term)(tn_reduce_kind kind, const T *x, int64_t count, V center) {
-    V v = F(get)(x, count);
+    V v = F(load_some)(x, count);
     return kind == TN_REDUCE_SQUARES ? (v - center) * (v - center) : v;
 }
 
@@ -94,7 +83,7 @@ INLINE void F(reduce_rows)(tn_reduce_kind kind, tn_reduce_block block) {
             vectors[i] =
                 F(row_to_vector)(kind, x + (row + i) * block.step, block.width, F(splat)(center));
         } while (++i < count);
-        F(put)((T *)block.y + row, F(fold_all)(kind, vectors, count), count);
+        F(store_some)((T *)block.y + row, F(fold_all)(kind, vectors, count), count);
     }
 }
 
@@ -104,9 +93,9 @@ INLINE void F(reduce_strip)(tn_reduce_kind kind, const tn_reduce_block *block, i
     const T *x = (const T *)block->x + column;
     T *y = (T *)block->y + column;
     V identity = F(identity)(kind);
-    V center =
-        kind == TN_REDUCE_SQUARES ? F(get)((const T *)block->center + column, count) : identity;
-    V total = row > 0 || block->resume ? F(get)(y, count) : identity;
+    V center = kind == TN_REDUCE_SQUARES ? F(load_some)((const T *)block->center + column, count)
+                                         : identity;
+    V total = row > 0 || block->resume ? F(load_some)(y, count) : identity;
     for (; row + BAND <= end; row += BAND) {
         V band = F(term)(kind, x + row * block->step, count, center);
         UNROLLED for (int k = 1; k < BAND; k++) {
@@ -117,7 +106,7 @@ INLINE void F(reduce_strip)(tn_reduce_kind kind, const tn_reduce_block *block, i
     }
     for (; row < end; row++)
         total = F(combine)(kind, total, F(term)(kind, x + row * block->step, count, center));
-    F(put)(y, total, count);
+    F(store_some)(y, total, count);
 }
 
 /* The same, keeping the row of each result. Only a better value replaces an earlier one. */
@@ -126,17 +115,17 @@ INLINE void F(search_strip)(tn_reduce_kind kind, const tn_reduce_block *block, i
     const T *x = (const T *)block->x + column;
     T *y = (T *)block->y + column;
     bool resume = row > 0 || block->resume;
-    V best = F(get)(resume ? y : x, count);
+    V best = F(load_some)(resume ? y : x, count);
     VI found = FI(splat)(resume ? -1 : 0);
     for (; row < end; row++) {
-        V v = F(get)(x + row * block->step, count);
+        V v = F(load_some)(x + row * block->step, count);
         VI keep = (kind == TN_REDUCE_MAX ? v <= best : v >= best) | F(is_nan)(best);
         best = F(select)(keep, best, v);
         found = FI(select)(keep, found, FI(splat)((I)row));
     }
     if (first_true_byte((vbytes)(found >= 0)) == VECTOR_BYTES)
         return;
-    F(put)(y, best, count);
+    F(store_some)(y, best, count);
     int64_t *indices = block->indices + column;
     for (int i = 0; i < count; i++) {
         int64_t old = -(int64_t)(found[i] < 0); /* a branch here would be unpredictable */
@@ -179,7 +168,7 @@ static inline __attribute__((unused)) void F(find_in_rows)(const tn_reduce_block
         int byte = VECTOR_BYTES;
         int64_t i = -LANES(T);
         while (byte == VECTOR_BYTES && (i += LANES(T)) < block->width) {
-            V v = F(get)(x + i, smaller(block->width - i, LANES(T)));
+            V v = F(load_some)(x + i, block->width - i);
             byte = first_true_byte((vbytes)((v == best) | F(is_nan)(v)));
         }
         /* The row may have lost its value to a write by another thread. */
