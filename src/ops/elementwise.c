@@ -9,7 +9,7 @@
 static tn_tensor *open_bound(tn_tensor *x, bool upper) {
     if (tn_isdtype(x->dtype, TN_KIND_FLOAT))
         return tn_scalar_like(x, upper ? INFINITY : -INFINITY);
-    uint64_t all_bits = UINT64_MAX >> (64 - 8 * tn_itemsize(x->dtype));
+    uint64_t all_bits = UINT64_MAX >> (64 - 8 * tn_dtype_size(x->dtype));
     if (tn_isdtype(x->dtype, TN_KIND_UNSIGNED))
         return tn_scalar_like(x, upper ? all_bits : 0);
     int64_t most = (int64_t)(all_bits >> 1);

@@ -24,12 +24,18 @@ INLINE V OP(atan2)(V x, V z) {
     return SLEEF(atan2)(x * scale, z * scale);
 }
 
+/* SLEEF's overflows a little early. */
+OUTLINE V OP(general_pow)(V x, V z) {
+    V y = SLEEF_NAME(pow, u10)(x, z);
+    return OP(mend)(y, OP(isinf)(y), pow, x, z);
+}
+
 /* The powers that programs mostly ask for are products, and cost far less. */
 INLINE V OP(pow)(V x, V z) {
     V square = x * x;
     MASK simple = (z == 0) | (z == 1) | (z == 2) | (z == 3);
     V y = IF(z == 2, square, IF(z == 3, square * x, IF(z == 1, x, SPLAT(1))));
-    return ANY_LANE(~simple) ? IF(simple, y, SLEEF_NAME(pow, u10)(x, z)) : y;
+    return ANY_LANE(~simple) ? IF(simple, y, OP(general_pow)(x, z)) : y;
 }
 
 /* What division toward zero leaves. SLEEF's is undefined where the quotient nears overflow. */
