@@ -18,6 +18,15 @@ static inline tn_storage *tn_storage_retain(tn_storage *storage) {
 
 void tn_storage_release(tn_storage *storage);
 
+/* Adds one to `mine`, unless `theirs` is not 0. Of two threads that race, at most one succeeds. */
+static inline bool tn_storage_claim(atomic_int *mine, atomic_int *theirs) {
+    atomic_fetch_add(mine, 1);
+    if (atomic_load(theirs) == 0)
+        return true;
+    atomic_fetch_sub(mine, 1);
+    return false;
+}
+
 /* Marks the values as changed. */
 static inline void tn_storage_touch(tn_storage *storage) {
     if (storage)

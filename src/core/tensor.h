@@ -11,6 +11,8 @@
 typedef struct tn_storage {
     atomic_long references;
     atomic_ulong version; /* moves with every write */
+    atomic_int savers;    /* nodes' saved values, and */
+    atomic_int borrowers; /* writable loans, which exclude each other: see io/loan.h */
     char *data;
     size_t bytes;
     uint64_t id; /* of the tensor that it was made for */
@@ -47,6 +49,8 @@ struct tn_tensor {
     tn_tensor *inner;       /* with a level: the tensor that the levels below see */
     tn_tensor *base;        /* in a view: the tensor whose value a write changes */
     atomic_ulong epoch;     /* moves when a base gets a new history; a view holds the one it saw */
+
+    void *wrapper; /* a language binding's object for this tensor; the library never reads it */
 };
 
 static inline tn_ints tn_shape_of(const tn_tensor *t) {

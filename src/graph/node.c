@@ -2,8 +2,10 @@
 #include "graph/node.h"
 
 #include "core/memory.h"
+#include "core/storage.h"
 
 #include <string.h>
+#include <tenon/view.h>
 
 static int value_count(const tn_node *node) {
     return node->call.inputs.count + node->call.output_count;
@@ -11,6 +13,8 @@ static int value_count(const tn_node *node) {
 
 static void release_values(tn_node *node) {
     for (int i = 0; i < value_count(node); i++) {
+        if (node->values[i] && node->values[i]->storage)
+            atomic_fetch_sub(&node->values[i]->storage->savers, 1);
         tn_release(node->values[i]);
         node->values[i] = NULL;
     }
@@ -91,6 +95,19 @@ static tn_status join_checkpoint(tn_node *node, tn_checkpoint_state *checkpoint)
     return TN_OK;
 }
 
+/* A write to memory that is on loan moves no version, so such a value is saved as a copy. */
+static tn_tensor *save(tn_tensor *value) {
+    tn_storage *storage = value->storage;
+    if (storage && !tn_storage_claim(&storage->savers, &storage->borrowers)) {
+        tn_tensor *copy = tn_copy(value);
+        return copy->error ? NULL : save(copy);
+    }
+    tn_tensor *snapshot = tn_snapshot(value, true);
+    if (storage && !snapshot)
+        atomic_fetch_sub(&storage->savers, 1);
+    return snapshot;
+}
+
 tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs) {
     tn_node *node = node_new(call);
     if (!node)
@@ -105,11 +122,11 @@ tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const
     if (node->saved && tn_this_thread.checkpoint)
         TN_TRY(join_checkpoint(node, tn_this_thread.checkpoint));
     for (int i = 0; i < value_count(node); i++) {
-        const tn_tensor *value =
-            i < input_count ? call->inputs.values[i] : outputs[i - input_count];
+        tn_tensor *value = i < input_count ? call->inputs.values[i] : outputs[i - input_count];
         bool keep = is_saved(node, i) && !node->checkpoint;
-        if (!(node->values[i] = keep ? tn_snapshot(value, true) : tn_tensor_meta(value)))
+        if (!(node->values[i] = keep ? save(value) : tn_tensor_meta(value)))
             return TN_ERROR_OUT_OF_MEMORY;
+        value = keep ? node->values[i] : value;
         node->versions[i] = value->storage ? value->storage->version : 0;
     }
     for (int i = 0; i < call->output_count; i++)
