@@ -1,0 +1,198 @@
+/* Arguments that Python's functions take and C's do not: dtype=, device=, axis=None and so on. */
+#include "adapters.h"
+
+tn_tensor *tn_py_created(tn_tensor *t, tn_device device, bool requires_grad) {
+    if (device != TN_PY_NO_DEVICE)
+        t = tn_to(t, device);
+    return requires_grad && tn_set_requires_grad(t, true) ? tn_failure() : t;
+}
+
+tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_device device,
+                      tn_order order) {
+    if (device == TN_META)
+        return tn_empty_on(device, shape, dtype, order);
+    tn_tensor *t = tn_full_number(shape, value, dtype);
+    return order == TN_ROW_MAJOR ? t : tn_copy_in_order(t, order);
+}
+
+tn_tensor *tn_py_full_like(tn_tensor *x, tn_number value, tn_dtype dtype, tn_device device) {
+    dtype = tn_py_dtype_or(dtype, x->dtype);
+    if (device == TN_PY_NO_DEVICE || device == tn_device_of(x))
+        return tn_full_like_number(x, value, dtype);
+    return tn_py_full(tn_shape(x), value, dtype, device, TN_ROW_MAJOR);
+}
+
+static tn_dtype higher_kind(tn_dtype a, tn_dtype b) {
+    return tn_py_kind_rank(b) > tn_py_kind_rank(a) ? b : a;
+}
+
+tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype) {
+    tn_dtype usual =
+        higher_kind(higher_kind(TN_I64, start.dtype), higher_kind(stop.dtype, step.dtype));
+    dtype = tn_py_dtype_or(dtype, usual);
+    if (stop.dtype == TN_PY_NO_DTYPE)
+        return tn_arange_numbers(tn_int(0), start.number, step.number, dtype);
+    return tn_arange_numbers(start.number, stop.number, step.number, dtype);
+}
+
+tn_tensor *tn_py_linspace(tn_py_scalar start, tn_py_scalar stop, int64_t count, bool endpoint,
+                          tn_dtype dtype) {
+    tn_dtype usual = higher_kind(tn_get_default_dtype(), higher_kind(start.dtype, stop.dtype));
+    return tn_linspace_numbers(start.number, stop.number, count, endpoint,
+                               tn_py_dtype_or(dtype, usual));
+}
+
+/* (high), (high, size), (low, high) or (low, high, size). */
+tn_tensor *tn_py_randint(int64_t low, const tn_py_value *high, const tn_py_value *size,
+                         tn_dtype dtype, tn_generator *generator) {
+    tn_ints shape = size ? size->ints : TN_NO_AXES;
+    if (high && high->single)
+        return tn_randint(shape, low, high->buffer[0], dtype, generator);
+    if (high && size)
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "randint", "high must be one integer");
+    return tn_randint(high ? high->ints : shape, 0, low, dtype, generator);
+}
+
+tn_tensor *tn_py_one_hot(tn_tensor *labels, int64_t classes, tn_dtype dtype) {
+    if (classes == -1) {
+        tn_number top;
+        if (tn_item_number(tn_astype(tn_max(labels, TN_ALL_AXES, false), TN_I64), &top))
+            return tn_failure();
+        classes = top.i < INT64_MAX ? top.i + 1 : top.i;
+    }
+    return tn_one_hot(labels, classes, dtype);
+}
+
+tn_tensor *tn_py_convert(tn_tensor *x, tn_dtype dtype, tn_device device, bool copy) {
+    tn_tensor *result = device == TN_PY_NO_DEVICE ? x : tn_to(x, device);
+    if (dtype != TN_PY_NO_DTYPE)
+        result = tn_astype(result, dtype);
+    return copy && result == x ? tn_copy(x) : result;
+}
+
+tn_tensor *tn_py_reshape(tn_tensor *x, tn_ints shape, tn_copy_policy copy) {
+    tn_tensor *result = tn_reshape(x, shape);
+    if (copy == TN_COPY_IF_NEEDED || result->error || tn_is_meta(result))
+        return result;
+    if (tn_shares_storage(result, x))
+        return copy == TN_COPY_ALWAYS ? tn_copy(result) : result;
+    if (copy == TN_COPY_ALWAYS)
+        return result;
+    return tn_error_tensor(TN_ERROR_BAD_RESHAPE, "reshape",
+                           "shape %s with strides %s has no view of shape %s; reshape can copy",
+                           TN_SHAPE_TEXT(x), tn_ints_text(tn_strides(x)).text,
+                           tn_ints_text(shape).text);
+}
+
+tn_tensor *tn_py_expand(tn_tensor *x, tn_ints shape) {
+    if (tn_check_ints("expand", shape))
+        return tn_failure();
+    tn_dims sizes;
+    tn_dims_set(&sizes, shape);
+    for (int i = 1; i <= x->rank && i <= sizes.rank; i++)
+        if (sizes.sizes[sizes.rank - i] == -1)
+            sizes.sizes[sizes.rank - i] = x->shape[x->rank - i];
+    return tn_broadcast_to(x, tn_dims_ints(&sizes));
+}
+
+tn_tensor *tn_py_windows(tn_tensor *x, tn_ints sizes, tn_ints axes, int64_t step) {
+    const char *op = "sliding_window_view";
+    int rank = x->rank, count = axes.count < 0 ? rank : axes.count;
+    if (sizes.count != count)
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, op, "there are %d window sizes for %d axes",
+                               sizes.count, count);
+    for (int i = 0; i < count; i++) {
+        int axis = axes.count < 0 ? i : (int)Py_MAX(-INT_MAX, Py_MIN(axes.values[i], INT_MAX));
+        if (tn_check_axis(op, &axis, rank))
+            return tn_failure();
+        x = tn_sliding_window_view(x, axis, sizes.values[i], step);
+    }
+    return x;
+}
+
+tn_tensor *tn_py_reverse_axes(tn_tensor *x) {
+    int64_t axes[TN_MAX_RANK];
+    for (int i = 0; i < x->rank; i++)
+        axes[i] = x->rank - 1 - i;
+    return tn_permute_dims(x, (tn_ints){axes, x->rank});
+}
+
+static tn_tensor *flat(tn_tensor *x) {
+    return tn_reshape(x, TN_SHAPE(x->count));
+}
+
+tn_tensor *tn_py_concat(tn_tensors tensors, int axis) {
+    if (axis != TN_PY_NO_AXIS || tensors.count == 0)
+        return tn_concat(tensors, axis);
+    tn_tensor **vectors = PyMem_RawMalloc((size_t)tensors.count * sizeof(void *));
+    if (!vectors)
+        return tn_fail_no_memory(), tn_failure();
+    for (int i = 0; i < tensors.count; i++)
+        vectors[i] = flat(tensors.values[i]);
+    tn_tensor *result = tn_concat((tn_tensors){vectors, tensors.count}, 0);
+    PyMem_RawFree(vectors);
+    return result;
+}
+
+tn_tensor *tn_py_take(tn_tensor *x, tn_tensor *indices, int axis) {
+    return axis == TN_PY_NO_AXIS ? tn_index_select(flat(x), indices, 0)
+                                 : tn_index_select(x, indices, axis);
+}
+
+tn_tensor *tn_py_repeat(tn_tensor *x, const tn_py_value *repeats, int axis) {
+    if (axis == TN_PY_NO_AXIS)
+        return tn_py_repeat(flat(x), repeats, 0);
+    return repeats->single ? tn_repeat(x, repeats->buffer[0], axis)
+                           : tn_repeat_each(x, repeats->tensor, axis);
+}
+
+int64_t tn_py_extent(const tn_tensor *x, int axis) {
+    return axis < -x->rank || axis >= x->rank ? 0 : x->shape[axis < 0 ? axis + x->rank : axis];
+}
+
+tn_status tn_py_split(tn_tensor *x, const tn_py_value *cuts, int axis, tn_tensor **parts) {
+    return cuts->single ? tn_split(x, (int)Py_MAX(cuts->buffer[0], INT_MIN), axis, parts)
+                        : tn_split_at(x, cuts->ints, axis, parts);
+}
+
+/* Integers wrap, so a sum in 64 bits has the low bits of one in `dtype`. */
+tn_tensor *tn_py_reduce_as(tn_tensor *reduce(tn_tensor *, tn_ints, bool), tn_tensor *x,
+                           tn_ints axes, bool keepdims, tn_dtype dtype) {
+    if (dtype == TN_PY_NO_DTYPE)
+        return reduce(x, axes, keepdims);
+    return tn_astype(reduce(tn_astype(x, dtype), axes, keepdims), dtype);
+}
+
+tn_tensor *tn_py_scan_as(tn_tensor *scan(tn_tensor *, int, bool), const char *op, tn_tensor *x,
+                         int axis, bool include_initial, tn_dtype dtype) {
+    if (axis == TN_PY_NO_AXIS && x->rank > 1)
+        return tn_error_tensor(
+            TN_ERROR_ONE_AXIS_ONLY, op,
+            "shape %s has several axes; choose one with axis=", TN_SHAPE_TEXT(x));
+    if (axis == TN_PY_NO_AXIS)
+        return tn_py_scan_as(scan, op, flat(x), 0, include_initial, dtype);
+    if (dtype == TN_PY_NO_DTYPE)
+        return scan(x, axis, include_initial);
+    return tn_astype(scan(tn_astype(x, dtype), axis, include_initial), dtype);
+}
+
+tn_tensor *tn_py_scaled(tn_tensor *x, tn_py_scalar alpha) {
+    return alpha.dtype == TN_PY_NO_DTYPE ? x : tn_multiply(x, tn_number_like(x, alpha.number));
+}
+
+tn_tensor *tn_py_old_values(tn_tensor *x) {
+    return tn_is_grad_enabled() && tn_requires_grad(x) ? tn_copy(x) : x;
+}
+
+tn_status tn_py_overwrite(tn_tensor *x, tn_tensor *result) {
+    return tn_copy_from(x, tn_astype(result, x->dtype));
+}
+
+tn_status tn_py_update(tn_status in_place(tn_tensor *, tn_tensor *),
+                       tn_tensor *op(tn_tensor *, tn_tensor *), tn_tensor *x, tn_tensor *other) {
+    if (in_place && x->dtype == other->dtype)
+        return in_place(x, other);
+    bool is_copied = tn_is_grad_enabled() && (tn_requires_grad(x) || tn_requires_grad(other));
+    return tn_py_overwrite(x,
+                           op(tn_py_convert(x, other->dtype, TN_PY_NO_DEVICE, is_copied), other));
+}

@@ -1,0 +1,165 @@
+/* From Python's arguments to a binding's C values. */
+#include "call.h"
+
+static int refuse(const tn_py_binding *binding, const char *format, PyObject *subject) {
+    PyObject *problem = PyUnicode_FromFormat(format, subject);
+    if (problem)
+        PyErr_Format(PyExc_TypeError, "%s: %U%s%s", binding->name, problem,
+                     binding->hint ? ". " : "", binding->hint ? binding->hint : "");
+    Py_XDECREF(problem);
+    return -1;
+}
+
+static int find_parameter(const tn_py_binding *binding, PyObject *keyword) {
+    const tn_py_parameter *parameters = binding->parameters;
+    for (int i = 0; i < binding->count; i++)
+        if (parameters[i].key == keyword || parameters[i].alias_key == keyword)
+            return i;
+    for (int i = 0; i < binding->count; i++) /* a keyword made at run time is not interned */
+        if (PyUnicode_Compare(parameters[i].key, keyword) == 0 ||
+            (parameters[i].alias && PyUnicode_Compare(parameters[i].alias_key, keyword) == 0))
+            return i;
+    return -1;
+}
+
+static int match_keywords(tn_py_call *call, PyObject *keywords, PyObject *const *arguments) {
+    const tn_py_binding *binding = call->binding;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(keywords); k++) {
+        PyObject *keyword = PyTuple_GET_ITEM(keywords, k);
+        int i = find_parameter(binding, keyword);
+        if (i < 0 && arguments[k] == Py_None && !PyUnicode_CompareWithASCIIString(keyword, "out"))
+            continue; /* numpy.sum(t) calls t.sum(axis=None, out=None) */
+        if (i < 0)
+            return refuse(binding, "there is no argument named '%U'", keyword);
+        if (call->values[i].object)
+            return refuse(binding, "got two values for '%U'", binding->parameters[i].key);
+        call->values[i].object = arguments[k];
+    }
+    return 0;
+}
+
+static int convert(tn_py_call *call, const tn_py_parameter *parameter, tn_py_value *value) {
+    if (!value->object && !(value->object = parameter->fallback))
+        return refuse(call->binding, "the argument '%U' is missing", parameter->key);
+    if (value->object == Py_None && parameter->optional)
+        return 0;
+    int status = parameter->convert(call, parameter, value);
+    if (status == TN_PY_WRONG_TYPE)
+        PyErr_Format(PyExc_TypeError, "%s: %s must be %s, not %.100s", call->binding->name,
+                     parameter->name, parameter->expected, Py_TYPE(value->object)->tp_name);
+    return status;
+}
+
+static bool is_operand(const tn_py_call *call, int i) {
+    return call->binding->parameters[i].role != TN_PY_PLAIN && call->values[i].object != Py_None;
+}
+
+/* A Tensor or a Python scalar. */
+static PyObject *operand_of(const tn_py_value *value) {
+    return value->owner ? value->owner : value->object;
+}
+
+static int cast_operand(tn_py_call *call, tn_py_role role, tn_py_value *value, tn_dtype dtype) {
+    const char *op = call->binding->name;
+    if (role == TN_PY_TARGET) {
+        if (tn_py_kind_rank(dtype) == tn_py_kind_rank(value->tensor->dtype))
+            return 0;
+        TN_PY_FAIL(TN_ERROR_DTYPE_MISMATCH, op,
+                   "the result is %s, which cannot be written into %s; convert with astype",
+                   tn_py_dtype_name(dtype), tn_py_dtype_name(value->tensor->dtype));
+        return -1;
+    }
+    /* A list is read again, since the default dtype may have rounded its floats. */
+    PyObject *cast = PyList_Check(value->object) || PyTuple_Check(value->object)
+                         ? tn_py_asarray(value->object, dtype, TN_COPY_IF_NEEDED)
+                         : tn_py_cast(op, operand_of(value), dtype);
+    if (!cast)
+        return -1;
+    Py_XSETREF(value->owner, cast);
+    value->tensor = tn_py_unwrap(cast);
+    return 0;
+}
+
+/* The elements that two operands span when they are lined up from their last axes. */
+static int64_t joint_work(const tn_tensor *a, const tn_tensor *b) {
+    int64_t work = 1;
+    for (int i = a->rank - 1, j = b->rank - 1; (i >= 0 || j >= 0) && work < TN_PY_LONG_WORK;
+         i--, j--) {
+        int64_t size = Py_MAX(i >= 0 ? a->shape[i] : 1, j >= 0 ? b->shape[j] : 1);
+        work *= Py_MIN(size, TN_PY_LONG_WORK);
+    }
+    return work;
+}
+
+static int promote(tn_py_call *call) {
+    const tn_py_binding *binding = call->binding;
+    tn_py_promotion promotion = TN_PY_NO_OPERANDS;
+    const tn_tensor *first = NULL;
+    for (int i = 0; i < binding->count; i++) {
+        const tn_tensor *t = is_operand(call, i) ? call->values[i].tensor : NULL;
+        if (t && !first) {
+            first = t;
+            promotion.dtype = t->dtype;
+        } else if (is_operand(call, i)) {
+            if (t && t->count * (double)first->count >= TN_PY_LONG_WORK)
+                tn_py_expect_work(call, joint_work(first, t));
+            if ((!t || t->dtype != promotion.dtype) &&
+                tn_py_promote(binding->name, &promotion, operand_of(&call->values[i])))
+                return -1;
+        }
+    }
+    tn_dtype dtype = tn_py_promoted(promotion);
+    if (binding->flags & TN_PY_INEXACT && !tn_isdtype(dtype, TN_KIND_INEXACT))
+        dtype = tn_get_default_dtype();
+    for (int i = 0; i < binding->count; i++) {
+        tn_py_value *value = &call->values[i];
+        if (is_operand(call, i) && (!value->tensor || value->tensor->dtype != dtype) &&
+            cast_operand(call, binding->parameters[i].role, value, dtype))
+            return -1;
+    }
+    return 0;
+}
+
+static PyObject *convert_and_run(tn_py_call *call) {
+    const tn_py_binding *binding = call->binding;
+    for (int i = 0; i < binding->count; i++)
+        if (convert(call, &binding->parameters[i], &call->values[i]))
+            return NULL;
+    if (binding->flags & TN_PY_PROMOTES && promote(call))
+        return NULL;
+    return binding->invoke(call);
+}
+
+/* Packs the surplus arguments with the last positional one. */
+static int spread(tn_py_call *call, PyObject *const *arguments, Py_ssize_t count,
+                  PyObject **packed) {
+    int last = call->binding->positional - 1;
+    if (!(call->binding->flags & TN_PY_SPREAD))
+        return refuse(call->binding, "there are too many positional arguments", NULL);
+    if (!(call->values[last].object = *packed = PyTuple_New(count - last)))
+        return -1;
+    for (Py_ssize_t i = last; i < count; i++)
+        PyTuple_SET_ITEM(*packed, i - last, Py_NewRef(arguments[i]));
+    return 0;
+}
+
+PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
+                       PyObject *keywords) {
+    if (!binding->invoke)
+        return PyErr_Format(PyExc_TypeError, "%s: %s", binding->name, binding->hint);
+    tn_py_call call;
+    call.binding = binding;
+    call.work = 0;
+    for (int i = 0; i < binding->count; i++) {
+        call.values[i].object = i < count && i < binding->positional ? arguments[i] : NULL;
+        call.values[i].owner = NULL;
+    }
+    PyObject *packed = NULL, *result = NULL;
+    if ((count <= binding->positional || spread(&call, arguments, count, &packed) == 0) &&
+        (!keywords || match_keywords(&call, keywords, arguments + count) == 0))
+        result = convert_and_run(&call);
+    for (int i = 0; i < binding->count; i++)
+        Py_XDECREF(call.values[i].owner);
+    Py_XDECREF(packed);
+    return result;
+}

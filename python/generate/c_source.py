@@ -1,0 +1,141 @@
+"""Writes the tables that call.h declares, and a function around each row's expression."""
+
+import json
+import re
+
+from .table import Parameter, Row, Table
+
+PRELUDE = """\
+/* Generated from python/bindings.def. */
+#include "adapters.h"
+
+#define OBJECT(name) (name##_value->object)
+#define GIVEN(name) (OBJECT(name) != Py_None)
+#define PAIR(name) {name[0], name[1]}
+"""
+
+
+def quoted(text: str | None) -> str:
+    return "NULL" if text is None else json.dumps(text)
+
+
+def needs_scope(row: Row) -> bool:
+    """One call that gives a tensor, and an accessor, leave nothing behind and need none."""
+    if row.result.returner == "object" or "unscoped" in row.marks:
+        return False
+    if row.result.stub != "Tensor":
+        return "property" not in row.marks or row.result.returner == "tensor"
+    return len(re.findall(r"\btn_\w+\(", row.expression)) > 1 or "tn_py_" in row.expression
+
+
+def flags(row: Row) -> str:
+    applies = {
+        "SCOPED": needs_scope(row),
+        "QUICK": row.marks & {"quick", "property", "setter"},
+        "LONG": "long" in row.marks,
+        "SPREAD": "spread" in row.marks,
+        "PROMOTES": any(p.kind.role != "TN_PY_PLAIN" for p in row.parameters),
+        "INEXACT": "inexact" in row.marks,
+    }
+    return " | ".join(f"TN_PY_{flag}" for flag, on in applies.items() if on) or "0"
+
+
+def declare(place: int, parameter: Parameter) -> str:
+    name, kind = parameter.name, parameter.kind
+    value = f"{name}_value->{kind.member}" if kind.member else f"{name}_value"
+    if kind.optional:
+        value = f"GIVEN({name}) ? {value} : {kind.none}"
+    return (
+        f"    const tn_py_value *{name}_value = &call->values[{place}];\n"
+        f"    {kind.c_type} {name} = {value};\n"
+    )
+
+
+def finish(row: Row) -> str:
+    result, expression = row.result, row.expression
+    if result.returner == "object":
+        return f"    return {expression};\n"
+    text = "    tn_py_begin(call);\n"
+    if result.returner == "outputs":
+        room = f"    tn_tensor **out = tn_py_outputs(call, {result.count});\n"
+        text = f"{room}    if (!out)\n        return NULL;\n{text}"
+        extra = f", &record_{result.stub}" if result.fields else ", NULL"
+    else:
+        extra = f", &class_{result.stub}" if result.returner == "handle" else ""
+    if result.returner in ("none", "self", "outputs"):
+        text += f"    (void)({expression});\n"
+    else:
+        extra = f", {expression}{extra}"
+    return f"{text}    return tn_py_return_{result.returner}(call{extra});\n"
+
+
+def invoker(row: Row) -> str:
+    used = set(re.findall(r"\w+", row.expression + " " + row.result.count))
+    locals_ = [declare(i, p) for i, p in enumerate(row.parameters) if p.name in used]
+    unused = ["call"] + [p.name for p in row.parameters if p.name in used]
+    silence = "".join(f"(void){name}; " for name in unused)
+    return (
+        f"static PyObject *invoke_{row.symbol}(tn_py_call *call) {{\n"
+        f"{''.join(locals_)}    {silence}\n{finish(row)}}}\n"
+    )
+
+
+def parameter_entry(parameter: Parameter) -> str:
+    kind = parameter.kind
+    listed = "".join(f"{quoted(choice)}, " for choice in kind.choices)
+    detail = f"(const char *const[]){{{listed}NULL}}" if listed else kind.detail
+    return (
+        f"    {{{quoted(parameter.name)}, {quoted(parameter.alias)}, tn_py_to_{kind.converter}, "
+        f"{quoted(kind.expected)}, {detail}, {kind.role}, {int(kind.optional)}, NULL, NULL, NULL}},\n"
+    )
+
+
+def binding(row: Row) -> str:
+    spelled = [p.name + f"={p.default}" * (p.default is not None) for p in row.parameters]
+    signature = ", ".join(row.arrange(spelled)) if row.expression else "*args, **kwargs"
+    defaults = ", ".join(f"{p.name!r}: {p.default}" for p in row.parameters if p.default)
+    entries = "".join(map(parameter_entry, row.parameters))
+    fields = [
+        quoted(row.name),
+        f"invoke_{row.symbol}" if row.expression else "NULL",
+        f"(tn_py_parameter[]){{\n{entries}}}" if entries else "NULL",
+        f"{len(row.parameters)}, {row.positional}, {flags(row)}",
+        quoted(f"({signature})"),
+        quoted(row.doc),
+        quoted(f"{{{defaults}}}" if defaults else None),
+        quoted(row.hint or None),
+    ]
+    return (
+        (invoker(row) if row.expression else "")
+        + f'_Static_assert({len(row.parameters)} <= TN_PY_MAX_PARAMETERS, "{row.name}");\n'
+        + f"tn_py_binding tn_py_bound_{row.symbol} = {{{', '.join(fields)}}};\n"
+    )
+
+
+def place(home: str, name: str, row: Row) -> str:
+    if row.marks & {"property", "setter"}:
+        form = "SETTER" if "setter" in row.marks else "GETTER"
+    else:
+        form = "FUNCTION" if home.startswith("tenon") or name == "__new__" else "METHOD"
+    return f"    {{{quoted(home)}, {quoted(name)}, &tn_py_bound_{row.symbol}, TN_PY_{form}}},\n"
+
+
+def write(table: Table) -> str:
+    parts = [PRELUDE]
+    for name, kind in table.classes.items():
+        qualified = quoted(f"{kind.module}.{name}")
+        parts.append(
+            f"static tn_py_class class_{name} = {{{qualified}, {quoted(kind.doc)}, NULL}};"
+        )
+    for record in table.records():
+        fields = f"{quoted(record.stub)}, {quoted(' '.join(record.fields))}, NULL"
+        parts.append(f"static tn_py_record record_{record.stub} = {{{fields}}};")
+    parts += map(binding, table.rows())
+    classes = "".join(f"&class_{name}, " for name in table.classes)
+    records = "".join(f"&record_{record.stub}, " for record in table.records())
+    homes = [*table.homes.items(), ("Tensor", table.setters)]
+    places = "".join(place(home, *entry) for home, rows in homes for entry in rows.items())
+    parts.append(f"tn_py_class *const tn_py_classes[] = {{{classes}NULL}};")
+    parts.append(f"tn_py_record *const tn_py_records[] = {{{records}NULL}};")
+    parts.append(f"const tn_py_place tn_py_places[] = {{\n{places}    {{0}}}};\n")
+    return "\n".join(parts)

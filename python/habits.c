@@ -1,0 +1,162 @@
+/* The rows that take or give Python's own objects. */
+#include "adapters.h"
+
+#include "graph/op.h"
+
+PyObject *tn_py_moved(PyObject *tensor, tn_device device) {
+    if (tensor && device != TN_PY_NO_DEVICE)
+        Py_SETREF(tensor, tn_py_result(tn_to(tn_py_unwrap(tensor), device)));
+    return tensor;
+}
+
+PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, tn_copy_policy copy,
+                           bool requires_grad) {
+    PyObject *array = tn_py_moved(tn_py_asarray(object, dtype, copy), device);
+    if (!array || !requires_grad || tn_requires_grad(tn_py_unwrap(array)))
+        return array;
+    /* A new leaf, so that the argument stays as it was, and in memory that only Tenon writes. */
+    tn_scope_begin();
+    tn_tensor *leaf = tn_detach(tn_py_unwrap(array));
+    if (leaf->storage && leaf->storage->foreign && copy != TN_COPY_NEVER)
+        leaf = tn_copy(leaf);
+    Py_SETREF(array, tn_py_result(tn_scope_end_with(tn_py_created(leaf, TN_PY_NO_DEVICE, true))));
+    return array;
+}
+
+static int read_target(PyObject *target, tn_dtype *dtype, tn_device *device) {
+    if (target == Py_None)
+        return 0;
+    if (tn_py_is_tensor(target)) {
+        *dtype = tn_py_unwrap(target)->dtype;
+        *device = tn_device_of(tn_py_unwrap(target));
+        return 0;
+    }
+    if (PyUnicode_Check(target))
+        return tn_py_as_device("to", target, device);
+    *dtype = tn_py_as_dtype(target);
+    if (*dtype != TN_PY_NO_DTYPE)
+        return 0;
+    PyErr_Format(PyExc_TypeError, "to: expected a dtype, a device or a tensor, not %R", target);
+    return -1;
+}
+
+PyObject *tn_py_to(tn_tensor *x, PyObject *first, PyObject *second, tn_dtype dtype,
+                   tn_device device, bool copy) {
+    if (read_target(first, &dtype, &device) || read_target(second, &dtype, &device))
+        return NULL;
+    PyThreadState *paused = tn_py_pause(x->count);
+    tn_scope_begin();
+    tn_tensor *result = tn_scope_end_with(tn_py_convert(x, dtype, device, copy));
+    tn_py_resume(paused);
+    return tn_py_result(result);
+}
+
+PyObject *tn_py_result_type(PyObject *operands) {
+    tn_py_promotion promotion = TN_PY_NO_OPERANDS;
+    if (!PyTuple_Check(operands) || PyTuple_GET_SIZE(operands) == 0)
+        return TN_PY_FAIL(TN_ERROR_TOO_FEW_TENSORS, "result_type", "there are no operands");
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(operands); i++)
+        if (tn_py_promote("result_type", &promotion, PyTuple_GET_ITEM(operands, i)))
+            return NULL;
+    return Py_NewRef(tn_py_dtype(tn_py_promoted(promotion)));
+}
+
+PyObject *tn_py_broadcast_shapes(tn_ints a, tn_ints b) {
+    tn_dims shape;
+    if (tn_broadcast_shapes((const tn_ints[]){a, b}, 2, shape.sizes, &shape.rank))
+        return tn_py_raise();
+    return tn_py_int_tuple(tn_dims_ints(&shape));
+}
+
+PyObject *tn_py_item(tn_tensor *x) {
+    tn_number number;
+    return tn_item_number(x, &number) ? tn_py_raise() : tn_py_number(number, x->dtype);
+}
+
+PyObject *tn_py_item_as(tn_tensor *x, PyTypeObject *type) {
+    PyObject *item = tn_py_item(x);
+    if (item && !Py_IS_TYPE(item, type))
+        Py_SETREF(item, PyObject_CallOneArg((PyObject *)type, item));
+    return item;
+}
+
+PyObject *tn_py_as_index(tn_tensor *x) {
+    if (x->rank == 0 && tn_isdtype(x->dtype, TN_KIND_INTEGER))
+        return tn_py_item(x);
+    return TN_PY_FAIL(TN_ERROR_UNEXPECTED_DTYPE, "index",
+                      "only a 0-d tensor of integers is an integer, not %s of shape %s",
+                      tn_py_dtype_name(x->dtype), TN_SHAPE_TEXT(x));
+}
+
+PyObject *tn_py_tobytes(tn_tensor *x) {
+    if (tn_check_readable("tobytes", x))
+        return tn_py_raise();
+    Py_ssize_t size = x->count * tn_itemsize(x->dtype);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
+    if (!bytes)
+        return NULL;
+    PyThreadState *paused = tn_py_pause(x->count);
+    tn_status status = tn_to_data(x, PyBytes_AS_STRING(bytes), (size_t)size);
+    tn_py_resume(paused);
+    if (status)
+        Py_SETREF(bytes, tn_py_raise());
+    return bytes;
+}
+
+PyObject *tn_py_from_bytes(PyObject *bytes, tn_ints shape, tn_dtype dtype) {
+    char *data;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(bytes, &data, &size))
+        return NULL;
+    return tn_py_result(tn_from_data(data, (size_t)size, shape, dtype));
+}
+
+static PyObject *nested_list(const tn_tensor *x, int axis, const char **next) {
+    if (axis == x->rank) {
+        tn_number number = tn_load_number(*next, x->dtype);
+        *next += tn_itemsize(x->dtype);
+        return tn_py_number(number, x->dtype);
+    }
+    PyObject *list = PyList_New(x->shape[axis]);
+    for (Py_ssize_t i = 0; list && i < x->shape[axis]; i++) {
+        PyObject *item = nested_list(x, axis + 1, next);
+        if (item)
+            PyList_SET_ITEM(list, i, item);
+        else
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+PyObject *tn_py_tolist(tn_tensor *x) {
+    PyObject *values = tn_check_readable("tolist", x) ? tn_py_raise() : tn_py_tobytes(x);
+    if (values) {
+        const char *next = PyBytes_AS_STRING(values);
+        Py_SETREF(values, nested_list(x, 0, &next));
+    }
+    return values;
+}
+
+PyObject *tn_py_memory_stats(void) {
+    tn_memory_info info = tn_memory_stats();
+#define FIELD(name) #name, (unsigned long long)info.name
+    return Py_BuildValue("{sKsKsKsKsKsK}", FIELD(live_bytes), FIELD(peak_bytes),
+                         FIELD(cached_bytes), FIELD(cache_limit), FIELD(cache_hits),
+                         FIELD(cache_misses));
+#undef FIELD
+}
+
+PyObject *tn_py_habit(const char *name, const char *format, ...) {
+    static PyObject *module;
+    if (!module && !(module = PyImport_ImportModule("tenon._habits")))
+        return NULL;
+    va_list values;
+    va_start(values, format);
+    PyObject *arguments = Py_VaBuildValue(format, values);
+    va_end(values);
+    PyObject *function = arguments ? PyObject_GetAttrString(module, name) : NULL;
+    PyObject *result = function ? PyObject_CallObject(function, arguments) : NULL;
+    Py_XDECREF(function);
+    Py_XDECREF(arguments);
+    return result;
+}

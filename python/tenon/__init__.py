@@ -1,0 +1,36 @@
+"""Tensors with automatic differentiation.
+
+This module is a namespace of the Python Array API standard. Autograd, `nn` and `optim` have
+PyTorch's names.
+"""
+
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
+from . import _tenon
+from . import autograd as autograd
+from . import data as data
+from . import nn as nn
+from . import optim as optim
+from ._array_api import __array_api_version__ as __array_api_version__
+from ._array_api import __array_namespace_info__ as __array_namespace_info__
+from ._array_api import broadcast_arrays as broadcast_arrays
+from ._array_api import broadcast_shapes as broadcast_shapes
+from ._array_api import can_cast as can_cast
+from ._array_api import finfo as finfo
+from ._array_api import iinfo as iinfo
+from ._array_api import isdtype as isdtype
+from ._array_api import meshgrid as meshgrid
+from ._array_api import result_type as result_type
+from ._files import load as load
+from ._files import save as save
+from ._status import Status as Status
+from ._tenon import *  # noqa: F403
+from .autograd import enable_grad as enable_grad
+from .autograd import no_grad as no_grad
+from .autograd import set_grad_enabled as set_grad_enabled
+
+__version__ = _tenon.version()
+newaxis = None

@@ -1,0 +1,207 @@
+"""Optimizers, with PyTorch's arguments, defaults and arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, TypeAlias, TypeVar
+
+from . import _private
+from ._tenon import Tensor
+from .autograd import enable_grad, no_grad
+
+__all__ = ["SGD", "AdamW", "Optimizer", "ParamGroup"]
+
+Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Loss = TypeVar("Loss")
+
+
+def _c_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    flat = dict(options)
+    if "betas" in flat:
+        flat["beta1"], flat["beta2"] = flat.pop("betas")
+    return flat
+
+
+class ParamGroup(MutableMapping[str, Any]):
+    """A group's "params" and options. The options are the C optimizer's own, so a change takes
+    effect at the next step. Any other key is the caller's."""
+
+    def __init__(self, optimizer: Optimizer, index: int, params: list[Tensor]) -> None:
+        self._handle = optimizer._handle
+        self._defaults = optimizer.defaults
+        self._index = index
+        self._others: dict[str, Any] = {"params": params}
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._defaults:
+            return self._others[key]
+        if key == "betas":
+            return tuple(self._handle.option(self._index, name) for name in ("beta1", "beta2"))
+        value = self._handle.option(self._index, key)
+        return bool(value) if isinstance(self._defaults[key], bool) else value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key == "params":
+            raise TypeError("a group's parameters cannot be replaced; use add_param_group")
+        if key not in self._defaults:
+            self._others[key] = value
+            return
+        for name, number in _c_options({key: value}).items():
+            self._handle.set_option(self._index, name, number)
+
+    def __delitem__(self, key: str) -> None:
+        if key == "params" or key in self._defaults:
+            raise TypeError(f"a group cannot do without {key!r}")
+        del self._others[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._others, *self._defaults])
+
+    def __len__(self) -> int:
+        return len(self._others) + len(self._defaults)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+class Optimizer:
+    """What SGD and AdamW share. `params` holds leaves, or dictionaries of "params" and options."""
+
+    def __init__(
+        self, make: Callable[..., _private.Optimizer], params: Params, defaults: dict[str, Any]
+    ) -> None:
+        if isinstance(params, Tensor | set):
+            kind = type(params).__name__
+            raise TypeError(f"{make.__name__}: params must be a list of tensors, not a {kind}")
+        groups: list[Any] = list(params)
+        if not groups or not isinstance(groups[0], Mapping):
+            groups = [{"params": groups}]
+        first = self._tensors(groups[0])
+        self._make = make
+        self._handle = make(first, **_c_options(defaults))
+        self.defaults = defaults
+        self.param_groups: list[ParamGroup] = []
+        self._describe_group(first, groups[0])
+        for group in groups[1:]:
+            self.add_param_group(group)
+
+    @staticmethod
+    def _tensors(group: Mapping[str, Any]) -> list[Tensor]:
+        params = group["params"]
+        return [params] if isinstance(params, Tensor) else list(params)
+
+    def _describe_group(self, params: list[Tensor], options: Mapping[str, Any]) -> None:
+        group = ParamGroup(self, len(self.param_groups), params)
+        self.param_groups.append(group)
+        # Nesterov's method is valid only with certain other options, so it is set after them.
+        if "nesterov" in options:
+            group["nesterov"] = False
+        for key in sorted(options.keys() - {"params"}, key=lambda key: key == "nesterov"):
+            group[key] = options[key]
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Adds "params" that are in no group yet, with the options that differ from the defaults."""
+        params = self._tensors(param_group)
+        self._handle.add_group(params)
+        self._describe_group(params, param_group)
+
+    def step(self, closure: Callable[[], Loss] | None = None) -> Loss | None:
+        """Updates each parameter that has a gradient, after `closure`, whose result it returns."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        self._handle.step()
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradient of every parameter, or else fills it with zeros."""
+        if set_to_none:
+            self._handle.zero_grad()
+            return
+        for group in self.param_groups:
+            zero_gradients(group["params"])
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that a run needs to resume, as flat named tensors that `tenon.save` takes.
+
+        The names are "param_groups.0.lr", "state.0.exp_avg" and so on. The state is not copied.
+        """
+        return self._handle.state_dict()[0]
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
+        """Copies in the state of an optimizer of the same kind, groups and shapes."""
+        self._handle.load_state_dict(state_dict.items())
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        groups = [dict(group) for group in self.param_groups]
+        others = {k: v for k, v in vars(self).items() if k not in ("_handle", "param_groups")}
+        return others, groups, self.state_dict()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        others, groups, tensors = state
+        vars(self).update(others)
+        Optimizer.__init__(self, self._make, groups, self.defaults)
+        self.load_state_dict(tensors)
+
+    def __repr__(self) -> str:
+        groups = [{**group, "params": len(group["params"])} for group in self.param_groups]
+        return f"{type(self).__name__}({', '.join(map(repr, groups))})"
+
+
+def zero_gradients(parameters: Iterable[Tensor]) -> None:
+    with no_grad():
+        for parameter in parameters:
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, with momentum if that is not 0."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": bool(nesterov),
+            "maximize": bool(maximize),
+        }
+        super().__init__(_private.sgd, params, defaults)
+
+
+class AdamW(Optimizer):
+    """Adam with decoupled weight decay. The update is always fused, whatever `fused` says."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": bool(amsgrad),
+            "maximize": bool(maximize),
+        }
+        super().__init__(_private.adamw, params, defaults)
