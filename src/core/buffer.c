@@ -46,13 +46,17 @@ tn_tensor *tn_from_data(const void *data, size_t bytes, tn_ints shape, tn_dtype 
     return tn_result(t);
 }
 
-tn_tensor *tn_from_number(tn_number value, tn_dtype dtype) {
-    tn_tensor *t = tn_tensor_alloc("scalar", TN_NO_AXES, dtype, NULL);
-    if (t && tn_store_number("scalar", t->storage->data, dtype, value)) {
+tn_tensor *tn_number_for(const char *op, tn_number value, tn_dtype dtype) {
+    tn_tensor *t = tn_tensor_alloc(op, TN_NO_AXES, dtype, NULL);
+    if (t && tn_store_number(op, t->storage->data, dtype, value)) {
         tn_release(t);
         t = NULL;
     }
     return tn_result(t);
+}
+
+tn_tensor *tn_from_number(tn_number value, tn_dtype dtype) {
+    return tn_number_for("scalar", value, dtype);
 }
 
 tn_tensor *tn_number_like(tn_tensor *like, tn_number value) {

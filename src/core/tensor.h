@@ -88,6 +88,9 @@ uint64_t tn_new_id(void);
 /* Gives the caller's reference to the scope. NULL, after an error was raised, gives that error. */
 tn_tensor *tn_result(tn_tensor *owned);
 
+/* tn_from_number, with errors that name `op`. */
+tn_tensor *tn_number_for(const char *op, tn_number value, tn_dtype dtype);
+
 /* Whether the elements fill a block of memory, with the axes in any order and no reversal. */
 bool tn_is_dense(const tn_tensor *t);
 

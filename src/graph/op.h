@@ -108,4 +108,7 @@ tn_status tn_run(const tn_launch *launch);
  * none if it is a meta tensor, inside a vmap or in a trace. */
 tn_status tn_check_readable(const char *op, tn_tensor *t);
 
+/* Whether tn_check_readable would pass, for ops that can do without the values. */
+bool tn_is_readable(tn_tensor *t);
+
 #endif

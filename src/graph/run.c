@@ -108,3 +108,8 @@ tn_status tn_check_readable(const char *op, tn_tensor *t) {
             "inside vmap a tensor has many values, so they cannot be read or decide a shape");
     return TN_OK;
 }
+
+bool tn_is_readable(tn_tensor *t) {
+    t = tn_current("is_readable", t);
+    return t && t->storage && !t->batched && !tn_this_thread.trace;
+}

@@ -84,8 +84,7 @@ tn_tensor *tn_with_batch(tn_tensor *x, bool batched, int64_t size) {
     return tn_apply_map("vmap", x, &map);
 }
 
-/* A batched tensor with axes of size 1 behind its first, to make `rank`. */
-static tn_tensor *pad_behind_batch(tn_tensor *x, int rank) {
+tn_tensor *tn_pad_behind_batch(tn_tensor *x, int rank) {
     tn_map map;
     tn_map_begin(&map, tn_shape_of(x));
     tn_map_keep(&map, 0);
@@ -110,7 +109,7 @@ void tn_batch_broadcast(const tn_call *call, const bool *batched, int64_t size,
     }
     for (int i = 0; i < call->inputs.count; i++)
         if (batched[i] && inputs[i]->rank < rank)
-            inputs[i] = pad_behind_batch(inputs[i], rank);
+            inputs[i] = tn_pad_behind_batch(inputs[i], rank);
     tn_call aligned = tn_call_on(call, inputs);
     tn_apply_all(&aligned, outputs);
 }

@@ -28,6 +28,9 @@ void tn_batch_broadcast(const tn_call *call, const bool *batched, int64_t size,
 /* `x` if it is batched, else `x` broadcast along a new first axis of `size`. */
 tn_tensor *tn_with_batch(tn_tensor *x, bool batched, int64_t size);
 
+/* A batched tensor with axes of size 1 behind its first, to make `rank`. */
+tn_tensor *tn_pad_behind_batch(tn_tensor *x, int rank);
+
 /* Zeros in `shape`, as a broadcast of one element. */
 tn_tensor *tn_broadcast_zeros(tn_ints shape, tn_dtype dtype);
 
