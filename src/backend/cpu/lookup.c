@@ -1,0 +1,328 @@
+/* GATHER and SCATTER: checks the indices, reduces them to one, and shares a nest of loops between
+ * the threads. */
+#include "backend/cpu/lookup.h"
+
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/threads.h"
+#include "kernel/emit.h"
+#include "kernel/index.h"
+
+/* Threads share a row in pieces of this many bytes, a multiple of every element's size. */
+enum { ROW_PIECE = 256, WORTHWHILE_ROW = 8 };
+
+/* The step along an axis counted from the end, which is 0 where `t` is broadcast. */
+static int64_t stride_from_end(const tn_tensor *t, int axis) {
+    return tn_size_from_end(tn_shape_of(t), axis) == 1 ? 0 : t->strides[t->rank - axis];
+}
+
+/* A view of `t` in which the axes that only repeat have size 1. */
+static tn_tensor *without_repeats(tn_tensor *t) {
+    int64_t shape[TN_MAX_RANK];
+    bool repeats = false;
+    for (int axis = 0; axis < t->rank; axis++) {
+        shape[axis] = t->strides[axis] == 0 && t->shape[axis] > 1 ? 1 : t->shape[axis];
+        repeats |= shape[axis] != t->shape[axis];
+    }
+    return repeats ? tn_tensor_view(t, (tn_ints){shape, t->rank}, t->strides, t->offset)
+                   : tn_retain(t);
+}
+
+/* tn_cpu_dense of a tensor, or NULL, whose reference it takes over. */
+static tn_tensor *into_dense(tn_tensor *owned, tn_dtype dtype) {
+    tn_tensor *dense = owned ? tn_cpu_dense(owned, dtype, NULL) : NULL;
+    tn_release(owned);
+    return dense;
+}
+
+typedef struct {
+    const int64_t *index;
+    int64_t low, high;
+    atomic_bool failed;
+} range_check;
+
+static void check_part(void *context, int64_t begin, int64_t end, int part) {
+    (void)part;
+    range_check *check = context;
+    if (!TN_SIMD_PICK(tn_lookup_kernels)
+             ->in_range(check->index + begin, end - begin, check->low, check->high))
+        atomic_store_explicit(&check->failed, true, memory_order_relaxed);
+}
+
+static void fail_range(const char *op, const range_check *check, bool is_unsigned, int axis) {
+    const int64_t *index = check->index;
+    while (*index >= check->low && *index < check->high)
+        index++;
+    bool negative = *index < 0 && !is_unsigned;
+    unsigned long long magnitude = negative ? -(uint64_t)*index : (uint64_t)*index;
+    tn_fail(TN_ERROR_INDEX_OUT_OF_RANGE, op,
+            "index %s%llu is out of range for axis %d of size %lld", negative ? "-" : "", magnitude,
+            axis, (long long)check->high);
+}
+
+/* Index tensor `i` as dense i64 values, all in range. NULL after raising. */
+static tn_tensor *checked_index(const tn_launch *launch, int i) {
+    const tn_lookup *lookup = launch->params;
+    tn_tensor *table = launch->inputs.values[0], *given = launch->inputs.values[1 + i];
+    tn_tensor *index = into_dense(without_repeats(given), TN_I64);
+    if (!index)
+        return NULL;
+    int64_t size = tn_size_from_end(tn_shape_of(table), lookup->indexed[i].table);
+    bool is_unsigned = tn_isdtype(given->dtype, TN_KIND_UNSIGNED);
+    range_check check = {(const int64_t *)tn_address(index), is_unsigned ? 0 : -size, size, false};
+    tn_parallel(tn_parts(index->count, 0.1 * (double)index->count), index->count, check_part,
+                &check);
+    if (!check.failed)
+        return index;
+    fail_range(launch->op, &check, is_unsigned, lookup->indexed[i].named);
+    tn_release(index);
+    return NULL;
+}
+
+/* The offset in the table that an index, which is the program's input `input`, stands for. */
+static tn_register emit_offset(tn_program *program, int input, int64_t wrap, int64_t stride) {
+    tn_register index = tn_emit_load(program, input, TN_I64);
+    if (wrap)
+        index = WHERE(LT(index, K(0)), ADD(index, K((double)wrap)), index);
+    return stride == 1 ? index : MUL(index, K((double)stride));
+}
+
+/* A dense i64 index, and what turns it into an offset in the table. */
+typedef struct {
+    tn_tensor *index;
+    int64_t wrap, stride;
+} locator;
+
+static tn_status locate_axis(const tn_launch *launch, int i, locator *place) {
+    const tn_tensor *table = launch->inputs.values[0];
+    int axis = table->rank - ((const tn_lookup *)launch->params)->indexed[i].table;
+    *place = (locator){checked_index(launch, i), table->shape[axis], table->strides[axis]};
+    return place->index ? TN_OK : tn_last_error()->code;
+}
+
+/* The sum of the two locators' offsets. NULL after raising. */
+static tn_tensor *add_offsets(const char *op, locator a, locator b) {
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape_of(a.index));
+    if (tn_broadcast_into(op, &shape, tn_shape_of(b.index)))
+        return NULL;
+    tn_tensor *sum = tn_tensor_alloc(op, tn_dims_ints(&shape), TN_I64, NULL);
+    tn_program code, *program = &code;
+    tn_program_begin(program, TN_I64);
+    tn_register first = emit_offset(program, 0, a.wrap, a.stride);
+    tn_emit_store(program, ADD(first, emit_offset(program, 1, b.wrap, b.stride)));
+    if (sum && sum->count &&
+        tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM,
+                                    op,
+                                    program,
+                                    tn_program_size(program),
+                                    TN_TENSORS(a.index, b.index),
+                                    {&sum, 1}})) {
+        tn_release(sum);
+        return NULL;
+    }
+    return sum;
+}
+
+/* Checks all the indices and makes one locator of them, whose index the caller releases. */
+static tn_status locate(const tn_launch *launch, locator *place) {
+    const tn_lookup *lookup = launch->params;
+    TN_TRY(locate_axis(launch, 0, place));
+    for (int i = 1; i < lookup->index_count; i++) {
+        locator next;
+        tn_tensor *sum =
+            locate_axis(launch, i, &next) ? NULL : add_offsets(launch->op, *place, next);
+        tn_release(next.index);
+        tn_release(place->index);
+        *place = (locator){sum, 0, 1};
+        if (!sum)
+            return tn_last_error()->code;
+    }
+    return TN_OK;
+}
+
+typedef struct {
+    tn_lookup_kernel *kernel;
+    tn_lookup_block block; /* without its loops */
+    int depth;
+    int shared; /* the loop that threads share, or -1 for the pieces of a row */
+    tn_lookup_loop loops[TN_MAX_RANK + 2];
+} loop_nest;
+
+/* Appends a loop, or lengthens the last one if the two step as one. */
+static void add_loop(loop_nest *nest, tn_lookup_loop loop) {
+    tn_lookup_loop *last = &nest->loops[nest->depth - 1];
+    if (loop.size == 1)
+        return;
+    if (nest->depth > 2 && last->table == loop.table * loop.size &&
+        last->index == loop.index * loop.size && last->values == loop.values * loop.size) {
+        loop.size *= last->size;
+        nest->depth--;
+    }
+    nest->loops[nest->depth++] = loop;
+}
+
+static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *shape,
+                       const tn_tensor *table, locator place, const tn_tensor *values) {
+    int64_t item = tn_itemsize(table->dtype);
+    nest->block = (tn_lookup_block){.table = tn_address(table),
+                                    .values = tn_address(values),
+                                    .index = (const int64_t *)tn_address(place.index),
+                                    .wrap = place.wrap,
+                                    .step = place.stride * item,
+                                    .width = item};
+    nest->depth = 2; /* a kernel always runs two loops */
+    nest->loops[0] = nest->loops[1] = (tn_lookup_loop){1, 0, 0, 0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        add_loop(nest, (tn_lookup_loop){shape->sizes[axis],
+                                        stride_from_end(table, lookup->along[axis].table) * item,
+                                        stride_from_end(place.index, lookup->along[axis].index),
+                                        stride_from_end(values, shape->rank - axis) * item});
+    tn_lookup_loop last = nest->loops[nest->depth - 1];
+    if (last.index == 0 && last.table == item && last.values == item) {
+        nest->block.width *= last.size;
+        nest->depth--;
+    }
+}
+
+static tn_lookup_block advanced(tn_lookup_block block, tn_lookup_loop loop, int64_t turns) {
+    block.table += turns * loop.table;
+    block.index += turns * loop.index;
+    block.values += turns * loop.values;
+    return block;
+}
+
+static void run_loops(const loop_nest *nest, int level, tn_lookup_block block, int64_t share) {
+    tn_lookup_loop loop = nest->loops[level];
+    if (level == nest->shared)
+        loop.size = share;
+    if (level < nest->depth - 2) {
+        for (int64_t i = 0; i < loop.size; i++)
+            run_loops(nest, level + 1, advanced(block, loop, i), share);
+        return;
+    }
+    block.outer = loop;
+    block.inner = nest->loops[level + 1];
+    if (level + 1 == nest->shared)
+        block.inner.size = share;
+    nest->kernel(&block);
+}
+
+static void run_part(void *context, int64_t begin, int64_t end, int part) {
+    (void)part;
+    const loop_nest *nest = context;
+    tn_lookup_block block = nest->block;
+    if (nest->shared >= 0) {
+        block = advanced(block, nest->loops[nest->shared], begin);
+    } else {
+        int64_t stop = end == block.width / ROW_PIECE ? block.width : end * ROW_PIECE;
+        block = advanced(block, (tn_lookup_loop){0, ROW_PIECE, 0, ROW_PIECE}, begin);
+        block.width = stop - begin * ROW_PIECE;
+    }
+    run_loops(nest, nest->depth > 3 ? 2 : nest->depth - 2, block, end - begin);
+}
+
+/* Shares the outermost loop that divides well, else the longest. Where writes may collide, only a
+ * loop that steps through the table will do, so that each element is one thread's, in order. */
+static void run_nest(loop_nest *nest, bool may_collide) {
+    int64_t items = 1, width = nest->block.width;
+    for (int level = 0; level < nest->depth; level++)
+        items *= nest->loops[level].size;
+    double nanoseconds = (double)items * (0.7 + 0.04 * (double)width);
+    int64_t plenty = 8 * (int64_t)tn_parts(INT64_MAX, nanoseconds), length = 1;
+    nest->shared = 0; /* which has one turn */
+    for (int level = 2; level < nest->depth && length < plenty; level++) {
+        tn_lookup_loop loop = nest->loops[level];
+        if (loop.size > length && (loop.table != 0 || !may_collide)) {
+            nest->shared = level;
+            length = loop.size;
+        }
+    }
+    if (length < plenty && width / ROW_PIECE > length) {
+        nest->shared = -1;
+        length = width / ROW_PIECE;
+    }
+    tn_parallel(tn_parts(length, nanoseconds), length, run_part, nest);
+}
+
+static bool has_elements(const tn_dims *shape) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->sizes[axis] == 0)
+            return false;
+    return true;
+}
+
+static tn_status run_lookup(const tn_launch *launch, const tn_dims *shape, tn_tensor *values,
+                            tn_lookup_kernel *kernel, bool may_collide) {
+    locator place;
+    TN_TRY(locate(launch, &place));
+    if (has_elements(shape)) {
+        loop_nest nest;
+        nest.kernel = kernel;
+        plan_loops(&nest, launch->params, shape, launch->inputs.values[0], place, values);
+        run_nest(&nest, may_collide);
+    }
+    tn_release(place.index);
+    return TN_OK;
+}
+
+static tn_status conjugate_in_place(tn_tensor *t) {
+    tn_tensor *conjugates = tn_tensor_alias(t);
+    if (!conjugates)
+        return tn_last_error()->code;
+    conjugates->conj = !t->conj;
+    tn_status status = tn_cpu_copy(t, conjugates);
+    tn_release(conjugates);
+    return status;
+}
+
+tn_status tn_cpu_gather(const tn_launch *launch) {
+    tn_tensor *table = launch->inputs.values[0], *selection = launch->outputs.values[0];
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape_of(selection));
+    TN_TRY(run_lookup(launch, &shape, selection, TN_SIMD_PICK(tn_lookup_kernels)->get, false));
+    return table->conj == selection->conj ? TN_OK : conjugate_in_place(selection);
+}
+
+/* The length of the selection's last axis if it is a dense row of the table, else 0. */
+static int64_t row_length(const tn_lookup *lookup, const tn_dims *shape, const tn_tensor *table) {
+    int last = shape->rank - 1;
+    return last >= 0 && stride_from_end(table, lookup->along[last].table) == 1 ? shape->sizes[last]
+                                                                               : 0;
+}
+
+/* The values as the table stores them, and in dense rows where it has such. NULL after raising. */
+static tn_tensor *storable(tn_tensor *values, const tn_tensor *table, int64_t row) {
+    bool spread = row >= WORTHWHILE_ROW && stride_from_end(values, 1) != 1;
+    if (values->conj == table->conj && !spread)
+        return tn_retain(values);
+    int rank = values->rank + (values->rank == 0 && spread);
+    int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
+        strides[axis] = stride_from_end(values, rank - axis);
+        shape[axis] = spread && axis == rank - 1 ? row : strides[axis] ? values->shape[axis] : 1;
+    }
+    tn_tensor *view = tn_tensor_view(values, (tn_ints){shape, rank}, strides, values->offset);
+    if (view)
+        view->conj = values->conj != table->conj;
+    return into_dense(view, values->dtype);
+}
+
+tn_status tn_cpu_scatter(const tn_launch *launch) {
+    const tn_lookup *lookup = launch->params;
+    const tn_lookup_kernels *kernels = TN_SIMD_PICK(tn_lookup_kernels);
+    tn_tensor *table = launch->inputs.values[0],
+              *given = launch->inputs.values[1 + lookup->index_count];
+    tn_dims shape;
+    TN_TRY(tn_selection_shape(launch->op, lookup, launch->inputs.values, &shape));
+    tn_tensor *values = has_elements(&shape)
+                            ? storable(given, table, row_length(lookup, &shape, table))
+                            : tn_retain(given);
+    if (!values)
+        return tn_last_error()->code;
+    tn_lookup_kernel *kernel = lookup->combine == TN_COMBINE_SET   ? kernels->set
+                               : lookup->combine == TN_COMBINE_ADD ? kernels->add[table->dtype]
+                                                                   : kernels->max[table->dtype];
+    tn_status status = run_lookup(launch, &shape, values, kernel, !lookup->distinct);
+    tn_release(values);
+    return status;
+}

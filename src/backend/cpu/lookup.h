@@ -1,0 +1,35 @@
+/* The kernels under GATHER, SCATTER and NONZERO. */
+#ifndef TN_BACKEND_CPU_LOOKUP_H
+#define TN_BACKEND_CPU_LOOKUP_H
+
+#include "backend/cpu/isa.h"
+#include "core/dtype.h"
+
+/* One loop of a lookup, with the step of each operand: in bytes, but in elements for the index. */
+typedef struct {
+    int64_t size, table, index, values;
+} tn_lookup_loop;
+
+/* The two innermost loops. Each turn moves one item of `width` bytes between `values` and `table`,
+ * which is offset by `step` bytes times the index, once `wrap` is added to a negative one. */
+typedef struct {
+    char *table, *values;
+    const int64_t *index;
+    int64_t wrap, step, width;
+    tn_lookup_loop outer, inner;
+} tn_lookup_block;
+
+typedef void tn_lookup_kernel(const tn_lookup_block *block);
+
+typedef struct {
+    tn_lookup_kernel *get, *set, *add[TN_DTYPE_COUNT], *max[TN_DTYPE_COUNT];
+    /* Whether every index is from `low`, which is not positive, to below `high`. */
+    bool (*in_range)(const int64_t *index, int64_t count, int64_t low, int64_t high);
+    /* How many of the bytes from `begin` to before `end` are not 0, and which. */
+    int64_t (*count_true)(const char *bytes, int64_t begin, int64_t end);
+    void (*find_true)(const char *bytes, int64_t begin, int64_t end, int64_t *found);
+} tn_lookup_kernels;
+
+TN_SIMD_DECLARE(tn_lookup_kernels, tn_lookup_kernels);
+
+#endif

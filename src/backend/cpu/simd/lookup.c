@@ -1,0 +1,216 @@
+/* Moving items by index, checking indices, and finding the true bytes of a mask. */
+#include "backend/cpu/lookup.h"
+
+#include "backend/cpu/simd/vector.h"
+
+/* Rows are too short for the hardware to prefetch, so this many bytes are asked for ahead. */
+enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_ROW = 4096 };
+
+typedef void move_fn(char *table, char *values, int64_t width);
+
+INLINE int64_t offset_of(const tn_lookup_block *block, int64_t index) {
+    return (index + (index >> 63 & block->wrap)) * block->step;
+}
+
+/* `ahead` is how many items early to prefetch, or 0. */
+INLINE void each_item(const tn_lookup_block *shared, move_fn *move, int64_t width, int64_t ahead) {
+    const tn_lookup_block block = *shared; /* which no store can alias */
+    const tn_lookup_loop outer = block.outer, inner = block.inner;
+    int64_t prefetched = width < PREFETCH_BYTES ? width : PREFETCH_BYTES;
+    for (int64_t i = 0; i < outer.size; i++) {
+        char *table = block.table + i * outer.table, *values = block.values + i * outer.values;
+        const int64_t *index = block.index + i * outer.index;
+        for (int64_t j = 0; j < inner.size; j++) {
+            int64_t next = j + ahead;
+            if (ahead && next < inner.size) {
+                char *row =
+                    table + (next * inner.table + offset_of(&block, index[next * inner.index]));
+                for (int64_t line = 0; line < prefetched; line += CACHE_LINE)
+                    __builtin_prefetch(row + line);
+            }
+            move(table + (j * inner.table + offset_of(&block, index[j * inner.index])),
+                 values + j * inner.values, width);
+        }
+    }
+}
+
+INLINE void each_row(const tn_lookup_block *block, move_fn *move) {
+    int64_t width = block->width;
+    each_item(block, move, width, 1 + PREFETCH_BYTES / (width + CACHE_LINE));
+}
+
+/* Copies from `piece` to twice as many bytes, as two pieces that may overlap. */
+INLINE void copy_ends(char *to, const char *from, int64_t bytes, size_t piece) {
+    memcpy(to, from, piece);
+    memcpy(to + bytes - piece, from + bytes - piece, piece);
+}
+
+INLINE void copy_row(char *to, const char *from, int64_t bytes) {
+    if (bytes >= LONG_ROW) {
+        memcpy(to, from, (size_t)bytes);
+    } else if (bytes >= VECTOR_BYTES) {
+        for (int64_t i = 0; i < bytes - VECTOR_BYTES; i += VECTOR_BYTES)
+            store_u8(to + i, load_u8(from + i));
+        store_u8(to + bytes - VECTOR_BYTES, load_u8(from + bytes - VECTOR_BYTES));
+    } else if (bytes >= 32) {
+        copy_ends(to, from, bytes, 32);
+    } else if (bytes >= 16) {
+        copy_ends(to, from, bytes, 16);
+    } else if (bytes >= 8) {
+        copy_ends(to, from, bytes, 8);
+    } else if (bytes >= 4) {
+        copy_ends(to, from, bytes, 4);
+    } else {
+        copy_ends(to, from, bytes, 2);
+    }
+}
+
+INLINE void get_element(char *table, char *values, int64_t width) {
+    memcpy(values, table, (size_t)width);
+}
+
+INLINE void set_element(char *table, char *values, int64_t width) {
+    memcpy(table, values, (size_t)width);
+}
+
+INLINE void get_row(char *table, char *values, int64_t width) {
+    copy_row(values, table, width);
+}
+
+INLINE void set_row(char *table, char *values, int64_t width) {
+    copy_row(table, values, width);
+}
+
+INLINE void copy_items(const tn_lookup_block *block, move_fn *element, move_fn *row) {
+    if (block->width == 1)
+        each_item(block, element, 1, 0);
+    else if (block->width == 2)
+        each_item(block, element, 2, 0);
+    else if (block->width == 4)
+        each_item(block, element, 4, 0);
+    else if (block->width == 8)
+        each_item(block, element, 8, 0);
+    else
+        each_row(block, row);
+}
+
+static void get(const tn_lookup_block *block) {
+    copy_items(block, get_element, get_row);
+}
+
+static void set(const tn_lookup_block *block) {
+    copy_items(block, set_element, set_row);
+}
+
+/* The kernel name_T, from what the element `a` of the table becomes when it meets the value `b`. */
+#define COMBINE(name, T, of_vectors, of_scalars)                            \
+    INLINE void name##_item_##T(char *table, char *values, int64_t width) { \
+        int64_t i = 0;                                                      \
+        for (; i + VECTOR_BYTES <= width; i += VECTOR_BYTES) {              \
+            v##T a = load_##T(table + i), b = load_##T(values + i);         \
+            store_##T(table + i, of_vectors);                               \
+        }                                                                   \
+        for (; i < width; i += sizeof(T)) {                                 \
+            T a = *(T *)(table + i), b = *(T *)(values + i);                \
+            *(T *)(table + i) = (T)(of_scalars);                            \
+        }                                                                   \
+    }                                                                       \
+    static void name##_##T(const tn_lookup_block *block) {                  \
+        if (block->width == sizeof(T))                                      \
+            each_item(block, name##_item_##T, sizeof(T), 0);                \
+        else                                                                \
+            each_row(block, name##_item_##T);                               \
+    }
+#define ADDITION(T) COMBINE(add, T, a + b, a + b)
+#define INTEGER_MAXIMUM(T) COMBINE(max, T, select_##T(b > a, b, a), b > a ? b : a)
+#define FLOAT_MAXIMUM(T) \
+    COMBINE(max, T, select_##T((b > a) | (b != b), b, a), b > a || b != b ? b : a)
+
+ADDITION(u8)
+ADDITION(u16)
+ADDITION(u32)
+ADDITION(u64)
+ADDITION(f32)
+ADDITION(f64)
+INTEGER_MAXIMUM(i8)
+INTEGER_MAXIMUM(i16)
+INTEGER_MAXIMUM(i32)
+INTEGER_MAXIMUM(i64)
+INTEGER_MAXIMUM(u8)
+INTEGER_MAXIMUM(u16)
+INTEGER_MAXIMUM(u32)
+INTEGER_MAXIMUM(u64)
+FLOAT_MAXIMUM(f32)
+FLOAT_MAXIMUM(f64)
+
+/* An index outside the range sets the top bit of one of its distances to the two ends. */
+static bool in_range(const int64_t *index, int64_t count, int64_t low, int64_t high) {
+    u64 first = (u64)low, last = (u64)high - 1, distances = 0;
+    vu64 lanes = {0};
+    int64_t i = 0;
+    for (; i + LANES(u64) <= count; i += LANES(u64))
+        lanes |= (load_u64(index + i) - first) | (last - load_u64(index + i));
+    for (; i < count; i++)
+        distances |= ((u64)index[i] - first) | (last - (u64)index[i]);
+    for (int lane = 0; lane < LANES(u64); lane++)
+        distances |= lanes[lane];
+    return !(distances >> 63);
+}
+
+/* Bit i says whether lane i is not 0. */
+INLINE u64 true_lanes(vu8 bytes) {
+#if VECTOR_BYTES == 64
+    return _mm512_test_epi8_mask((__m512i)bytes, (__m512i)bytes);
+#elif VECTOR_BYTES == 32
+    return (u32)_mm256_movemask_epi8((__m256i)(bytes != 0));
+#elif defined(__x86_64__)
+    return (u32)_mm_movemask_epi8((__m128i)(bytes != 0));
+#else
+    const vu8 weights = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    vu8 bits = (vu8)(bytes != 0) & weights;
+    return vaddv_u8(vget_low_u8(bits)) | (u64)vaddv_u8(vget_high_u8(bits)) << 8;
+#endif
+}
+
+/* Bit i says whether byte i is not 0, for the first 64 of the `left` that there are. */
+INLINE u64 true_bits(const char *bytes, int64_t left) {
+    u64 bits = 0;
+    if (left >= 64)
+        for (int i = 0; i < 64; i += VECTOR_BYTES)
+            bits |= true_lanes(load_u8(bytes + i)) << i;
+    else
+        for (int i = 0; i < left; i++)
+            bits |= (u64)(bytes[i] != 0) << i;
+    return bits;
+}
+
+static int64_t count_true(const char *bytes, int64_t begin, int64_t end) {
+    int64_t count = 0;
+    for (int64_t i = begin; i < end; i += 64)
+        count += __builtin_popcountll(true_bits(bytes + i, end - i));
+    return count;
+}
+
+static void find_true(const char *bytes, int64_t begin, int64_t end, int64_t *found) {
+    for (int64_t i = begin; i < end; i += 64)
+        for (u64 bits = true_bits(bytes + i, end - i); bits; bits &= bits - 1)
+            *found++ = i + __builtin_ctzll(bits);
+}
+
+/* clang-format off */
+const tn_lookup_kernels TN_SIMD(tn_lookup_kernels) = {
+    .get = get,
+    .set = set,
+    .add = {[TN_BOOL] = max_u8,
+            [TN_I8] = add_u8, [TN_I16] = add_u16, [TN_I32] = add_u32, [TN_I64] = add_u64,
+            [TN_U8] = add_u8, [TN_U16] = add_u16, [TN_U32] = add_u32, [TN_U64] = add_u64,
+            [TN_F32] = add_f32, [TN_F64] = add_f64, [TN_C64] = add_f32, [TN_C128] = add_f64},
+    .max = {[TN_BOOL] = max_u8,
+            [TN_I8] = max_i8, [TN_I16] = max_i16, [TN_I32] = max_i32, [TN_I64] = max_i64,
+            [TN_U8] = max_u8, [TN_U16] = max_u16, [TN_U32] = max_u32, [TN_U64] = max_u64,
+            [TN_F32] = max_f32, [TN_F64] = max_f64},
+    .in_range = in_range,
+    .count_true = count_true,
+    .find_true = find_true,
+};
+/* clang-format on */

@@ -1,0 +1,28 @@
+/* The shape of a lookup, which ops and back ends both need. */
+#include "kernel/index.h"
+
+static tn_status broadcast_indices(const char *op, tn_tensors indices, tn_dims *shape) {
+    tn_dims_set(shape, tn_shape_of(indices.values[0]));
+    for (int i = 1; i < indices.count; i++)
+        TN_TRY(tn_broadcast_into(op, shape, tn_shape_of(indices.values[i])));
+    return TN_OK;
+}
+
+tn_status tn_selection_shape(const char *op, const tn_lookup *lookup, tn_tensor *const *operands,
+                             tn_dims *shape) {
+    tn_ints table = tn_shape_of(operands[0]);
+    tn_dims indices;
+    TN_TRY(broadcast_indices(op, (tn_tensors){operands + 1, lookup->index_count}, &indices));
+    shape->rank = lookup->rank;
+    for (int axis = 0; axis < lookup->rank; axis++) {
+        int64_t a = tn_size_from_end(table, lookup->along[axis].table);
+        int64_t b = tn_size_from_end(tn_dims_ints(&indices), lookup->along[axis].index);
+        if (a != b && a != 1 && b != 1)
+            return tn_fail(TN_ERROR_BROADCAST, op,
+                           "shape %s and indices of shape %s do not broadcast: %lld != %lld",
+                           tn_ints_text(table).text, tn_ints_text(tn_dims_ints(&indices)).text,
+                           (long long)a, (long long)b);
+        shape->sizes[axis] = a == 1 ? b : a;
+    }
+    return TN_OK;
+}

@@ -1,0 +1,51 @@
+/* The primitives that move elements by index.
+ *
+ * A lookup pairs each element of a *selection* with one element of a *table*. Along some axes of
+ * the table the place is read from an index tensor, one for each such axis; these have any integer
+ * dtypes and broadcast together. An axis of the selection runs along another axis of the table,
+ * along an axis of the indices, or along both at once, which then broadcast:
+ *
+ *     selection[i, j] = table[index[i], j]        rows
+ *     selection[i, j] = table[i, index[i, j]]     along an axis
+ *
+ * GATHER   inputs: the table, the indices. Output: the selection.
+ * SCATTER  inputs: the table, the indices, and values that broadcast to the selection. Output: the
+ *          very elements of the table, with each value combined into its element, in the
+ *          selection's row-major order. Adding and maximum take no 16-bit floats.
+ * Both take a tn_lookup, and check every index before they write. A negative one counts from the
+ * end.
+ *
+ * NONZERO  takes no parameters. Input: a bool tensor. Output, i64 and row-major: if it is 0-d, how
+ *          many elements are true; else their positions, with the shape [rank, that many]. */
+#ifndef TN_KERNEL_INDEX_H
+#define TN_KERNEL_INDEX_H
+
+#include "kernel/backend.h"
+
+typedef enum { TN_COMBINE_SET, TN_COMBINE_ADD, TN_COMBINE_MAX } tn_combine;
+
+/* Axes are counted from the end, as broadcasting does: 1 is the last, and 0 stands for none. */
+typedef struct {
+    uint8_t combine; /* a tn_combine */
+    bool distinct;   /* no element of the table is selected twice */
+    uint8_t rank;    /* of the selection */
+    uint8_t index_count;
+    struct {
+        uint8_t table, index;
+    } along[TN_MAX_RANK]; /* for each axis of the selection, from the first */
+    struct {
+        uint8_t table;
+        uint8_t named;      /* the axis as the caller knows it, from the start: for errors */
+    } indexed[TN_MAX_RANK]; /* for each index tensor */
+} tn_lookup;
+
+/* The size of an axis counted from the end, which is 1 if there is no such axis. */
+static inline int64_t tn_size_from_end(tn_ints shape, int axis) {
+    return axis && axis <= shape.count ? shape.values[shape.count - axis] : 1;
+}
+
+/* The selection's shape, from the table and then the indices; raises if they do not broadcast. */
+tn_status tn_selection_shape(const char *op, const tn_lookup *lookup, tn_tensor *const *operands,
+                             tn_dims *shape);
+
+#endif

@@ -1,0 +1,32 @@
+/* The two ops behind all indexing by tensors. Their operands are a table, its index tensors and,
+ * for a scatter, the values: see kernel/index.h. They are called inside a scope. */
+#ifndef TN_OPS_LOOKUP_H
+#define TN_OPS_LOOKUP_H
+
+#include "graph/op.h"
+#include "kernel/index.h"
+
+#define TN_MAX_LOOKUP_OPERANDS (TN_MAX_RANK + 2)
+
+/* A lookup of whole slices of a table of `rank`, which is indexed along the axes in the mask
+ * `indexed`. The axes of the indices come after the first `place` of the table's others. */
+tn_status tn_lookup_slices(const char *op, tn_lookup *lookup, int rank, uint64_t indexed,
+                           int index_rank, int place);
+
+/* A lookup along one axis, by an index tensor that has the table's rank. */
+void tn_lookup_along(tn_lookup *lookup, int rank, int axis);
+
+tn_tensor *tn_apply_gather(const char *name, const tn_lookup *lookup, tn_tensor *const *operands);
+
+/* A copy of the table with the values combined into it. */
+tn_tensor *tn_apply_scatter(const char *name, const tn_lookup *lookup, tn_combine combine,
+                            tn_tensor *const *operands);
+
+/* Combines the values into the table itself, which unless they are set has no 16-bit floats. */
+tn_status tn_apply_scatter_into(const char *name, const tn_lookup *lookup, tn_combine combine,
+                                tn_tensor *const *operands);
+
+/* The positions of the elements that are not zero: i64, with a row for each axis of `x`. */
+tn_tensor *tn_find_nonzero(const char *name, tn_tensor *x);
+
+#endif

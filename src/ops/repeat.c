@@ -1,0 +1,136 @@
+/* Repeating, tiling and rolling. */
+#include "ops/rules.h"
+#include "ops/view.h"
+
+/* A repetition is a view with broadcast axes, copied and then reshaped to merge them. */
+typedef struct {
+    tn_map map;
+    tn_dims shape;
+} repetition;
+
+/* Appends an axis of the result: `inner` copies of each entry of the source's `axis` (-1 for none),
+ * and `outer` of all that. Axes of size 1 are left out of the view, so that its rank fits. */
+static tn_status add_axis(const char *op, repetition *r, const tn_tensor *x, int axis,
+                          int64_t outer, int64_t inner) {
+    int64_t size = axis < 0 ? 1 : x->shape[axis], *total = &r->shape.sizes[r->shape.rank++];
+    if (outer < 0 || inner < 0)
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "cannot repeat %lld times",
+                       (long long)(outer < 0 ? outer : inner));
+    if (__builtin_mul_overflow(size, outer, total) || __builtin_mul_overflow(*total, inner, total))
+        return tn_fail(TN_ERROR_OVERFLOW, op, "the repeated size of shape %s overflows 64 bits",
+                       TN_SHAPE_TEXT(x));
+    if (outer != 1)
+        tn_map_add(&r->map, -1, outer, 0);
+    if (size != 1)
+        tn_map_keep(&r->map, axis);
+    if (inner != 1)
+        tn_map_add(&r->map, -1, inner, 0);
+    return TN_OK;
+}
+
+static void begin(repetition *r, const tn_tensor *x) {
+    tn_map_begin(&r->map, tn_shape_of(x));
+    r->shape.rank = 0;
+}
+
+static tn_tensor *finish(const char *op, const repetition *r, tn_tensor *x) {
+    tn_scope_begin();
+    tn_tensor *copy = tn_copy_in_order(tn_apply_map(op, x, &r->map), TN_ROW_MAJOR);
+    return tn_scope_end_with(tn_reshape(copy, tn_dims_ints(&r->shape)));
+}
+
+tn_tensor *tn_repeat(tn_tensor *x, int64_t repeats, int axis) {
+    TN_REQUIRE("repeat", x);
+    if (tn_check_axis("repeat", &axis, x->rank))
+        return tn_failure();
+    repetition r;
+    begin(&r, x);
+    for (int i = 0; i < x->rank; i++)
+        if (add_axis("repeat", &r, x, i, 1, i == axis ? repeats : 1))
+            return tn_failure();
+    return finish("repeat", &r, x);
+}
+
+tn_tensor *tn_tile(tn_tensor *x, tn_ints repetitions) {
+    TN_REQUIRE("tile", x);
+    if (tn_check_ints("tile", repetitions))
+        return tn_failure();
+    repetition r;
+    begin(&r, x);
+    for (int back = x->rank > repetitions.count ? x->rank : repetitions.count; back > 0; back--) {
+        int64_t times =
+            back <= repetitions.count ? repetitions.values[repetitions.count - back] : 1;
+        if (add_axis("tile", &r, x, back <= x->rank ? x->rank - back : -1, times, 1))
+            return tn_failure();
+    }
+    return finish("tile", &r, x);
+}
+
+/* Each i, repeats[i] times, from a dense i64 vector. */
+static tn_tensor *repeated_indices(tn_tensor *repeats) {
+    const int64_t *counts = tn_data(repeats);
+    if (!counts)
+        return tn_failure();
+    int64_t total = 0;
+    for (int64_t i = 0; i < repeats->count; i++)
+        if (counts[i] < 0)
+            return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "repeat",
+                                   "cannot repeat entry %lld %lld times", (long long)i,
+                                   (long long)counts[i]);
+        else if (__builtin_add_overflow(total, counts[i], &total))
+            return tn_error_tensor(TN_ERROR_OVERFLOW, "repeat",
+                                   "the sum of the repeats overflows 64 bits");
+    tn_tensor *indices = tn_tensor_alloc("repeat", TN_SHAPE(total), TN_I64, NULL);
+    int64_t *next = indices ? (int64_t *)tn_address(indices) : NULL;
+    for (int64_t i = 0; next && i < repeats->count; i++)
+        for (int64_t left = counts[i]; left > 0; left--)
+            *next++ = i;
+    return tn_result(indices);
+}
+
+tn_tensor *tn_repeat_each(tn_tensor *x, tn_tensor *repeats, int axis) {
+    const char *op = "repeat";
+    TN_REQUIRE(op, x, repeats);
+    if (tn_check_axis(op, &axis, x->rank) || tn_check_readable(op, repeats))
+        return tn_failure();
+    if (!tn_isdtype(repeats->dtype, TN_KIND_INTEGER))
+        return tn_error_tensor(TN_ERROR_UNEXPECTED_DTYPE, op,
+                               "the repeats must be integers, not %s",
+                               tn_dtype_name(repeats->dtype));
+    tn_ints entries = {&x->shape[axis], 1};
+    if (!tn_broadcasts_to(tn_shape(repeats), entries))
+        return tn_error_tensor(TN_ERROR_SHAPE_MISMATCH, op,
+                               "repeats of shape %s do not fit axis %d of shape %s",
+                               TN_SHAPE_TEXT(repeats), axis, TN_SHAPE_TEXT(x));
+    tn_scope_begin();
+    tn_tensor *counts = tn_contiguous(tn_broadcast_to(tn_astype(repeats, TN_I64), entries));
+    return tn_scope_end_with(tn_index_select(x, repeated_indices(counts), axis));
+}
+
+static tn_tensor *roll_axis(tn_tensor *x, int64_t shift, int axis) {
+    int64_t size = tn_size(x, axis), cut = size > 0 ? -(shift % size) : 0;
+    return tn_concat(TN_TENSORS(tn_slice(x, axis, cut, TN_NONE, 1), tn_slice(x, axis, 0, cut, 1)),
+                     axis);
+}
+
+tn_tensor *tn_roll(tn_tensor *x, tn_ints shifts, tn_ints axes) {
+    const char *op = "roll";
+    TN_REQUIRE(op, x);
+    bool flat = axes.count == -1;
+    uint64_t mask;
+    if (tn_check_ints(op, shifts) || (!flat && tn_check_ints(op, axes)))
+        return tn_failure();
+    for (int i = 0; i < axes.count; i++)
+        if (tn_check_axes(op, (tn_ints){axes.values + i, 1}, x->rank, &mask))
+            return tn_failure();
+    if (shifts.count != 1 && shifts.count != axes.count)
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, op, "shifts %s need an axis each",
+                               tn_ints_text(shifts).text);
+    tn_scope_begin();
+    if (flat)
+        return tn_scope_end_with(tn_reshape(
+            roll_axis(tn_reshape(x, TN_SHAPE(x->count)), shifts.values[0], 0), tn_shape(x)));
+    for (int i = 0; i < axes.count; i++)
+        x = roll_axis(x, shifts.values[shifts.count == 1 ? 0 : i], (int)axes.values[i]);
+    return tn_scope_end_with(axes.count ? x : tn_copy(x));
+}
