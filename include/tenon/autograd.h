@@ -20,12 +20,33 @@ TN_API tn_tensor *tn_grad(tn_tensor *t);
 /** Replaces a leaf's gradient by a tensor of its shape and dtype, or by NULL. */
 TN_API tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad);
 
+/** Has a tensor that is not a leaf collect its gradient too. */
+TN_API tn_status tn_retain_grad(tn_tensor *t);
+
+/** Sees a tensor's whole gradient, inside a scope. It returns a replacement of the same shape and
+ * dtype, NULL to keep it, or an error to stop the pass. It must not write into `grad`. */
+typedef tn_tensor *tn_hook_fn(tn_tensor *grad, void *context);
+typedef struct tn_hook tn_hook;
+
+/** Has backward call `hook`, after those added before it, for as long as the history of `t` lives.
+ * `release`, if given, is called on `context` at that end, on removal, or if this fails. */
+TN_API tn_hook *tn_register_hook(tn_tensor *t, tn_hook_fn *hook, void *context,
+                                 void (*release)(void *context));
+/** Stops calling a hook. Releasing its handle alone does not. */
+TN_API void tn_remove_hook(tn_hook *hook);
+
 /** Stops this thread's ops from being recorded, until the innermost scope ends. */
 TN_API void tn_no_grad(void);
 /** Switches recording on or off, until the innermost scope ends or it is switched again. */
 TN_API void tn_set_grad_enabled(bool enabled);
 /** Whether this thread's ops are recorded. */
 TN_API bool tn_is_grad_enabled(void);
+
+/** Makes the first op of this thread that gives a NaN from inputs without one fail, forward or
+ * backward, until the innermost scope ends or it is switched again. It is slow. */
+TN_API void tn_set_detect_anomaly(bool enabled);
+/** Whether that is on. */
+TN_API bool tn_is_anomaly_enabled(void);
 
 /** Adds the gradient of a real loss of one element to every leaf that it depends on, and frees what
  * the graph had saved. If a derivative fails, no gradient changes. */

@@ -1,0 +1,84 @@
+#include "autograd/leaf.h"
+
+#include "ops/rules.h"
+
+void tn_leaf_set_grad(tn_leaf *leaf, tn_tensor *grad) {
+    pthread_mutex_lock(&leaf->lock);
+    tn_tensor *old = leaf->grad;
+    leaf->grad = tn_retain(grad);
+    pthread_mutex_unlock(&leaf->lock);
+    tn_release(old);
+}
+
+static void finalize_anchor(void *object) {
+    tn_leaf *leaf = ((struct tn_anchor *)object)->leaf;
+    if (!leaf)
+        return;
+    leaf->collects = false;
+    tn_leaf_set_grad(leaf, NULL);
+    tn_release(leaf->layout);
+    tn_release(leaf);
+}
+
+tn_leaf *tn_leaf_of(tn_tensor *t) {
+    if (t->anchor)
+        return t->anchor->leaf;
+    struct tn_anchor *anchor = tn_object_new(sizeof *anchor, finalize_anchor);
+    tn_leaf *leaf = anchor ? anchor->leaf = (tn_leaf *)tn_leaf_node_new(sizeof *leaf) : NULL;
+    if (leaf) {
+        int64_t order[TN_MAX_RANK];
+        tn_stride_order(tn_shape_of(t), t->strides, order);
+        pthread_mutex_init(&leaf->lock, NULL);
+        leaf->layout = tn_tensor_new("requires_grad", tn_shape_of(t), t->dtype, order);
+        leaf->device = tn_device_of(t);
+    }
+    if (leaf && leaf->layout) {
+        t->anchor = anchor;
+        return leaf;
+    }
+    tn_release(anchor);
+    return NULL;
+}
+
+bool tn_is_exclusive(const tn_tensor *t) {
+    return t->storage && !t->storage->foreign && !t->conj && tn_is_plain(t) &&
+           tn_is_sole_owner(t) && (!t->base || tn_is_sole_owner(t->base)) &&
+           t->storage->references == (t->base ? 2 : 1) &&
+           (size_t)(t->count * tn_itemsize(t->dtype)) == t->storage->bytes && tn_is_dense(t);
+}
+
+/* `grad`, or a copy of it, as a tensor of the leaf's own in the leaf's layout. */
+static tn_tensor *adopt(const tn_leaf *leaf, tn_tensor *grad) {
+    bool ready = grad && tn_is_exclusive(grad) && tn_device_of(grad) == leaf->device;
+    for (int i = 0; ready && i < grad->rank; i++)
+        ready = grad->shape[i] == 1 || grad->strides[i] == leaf->layout->strides[i];
+    if (ready)
+        return grad;
+    tn_tensor *own = tn_give(tn_tensor_meta(leaf->layout));
+    if (!own || tn_tensor_allocate(own, leaf->device) ||
+        tn_copy_from(own, grad ? grad : tn_scalar_like(own, 0)))
+        return tn_failure();
+    return own;
+}
+
+/* The sum, which is `total` itself where that may be written. */
+static tn_tensor *add_to(tn_tensor *total, tn_tensor *grad) {
+    if (!tn_is_plain(total) || !tn_is_plain(grad) || tn_overlaps_itself(total) ||
+        tn_is_read_only(total))
+        return tn_add(total, grad);
+    return tn_add_(total, grad) ? tn_failure() : total;
+}
+
+tn_status tn_leaf_accumulate(tn_leaf *leaf, tn_tensor *grad) {
+    pthread_mutex_lock(&leaf->lock);
+    tn_tensor *old = leaf->grad, *total = old;
+    if (leaf->collects)
+        total = !old ? adopt(leaf, grad) : grad ? add_to(old, grad) : old;
+    tn_status status = total == old ? TN_OK : tn_status_of(total);
+    if (total != old && !status) {
+        leaf->grad = tn_retain(total);
+        tn_give(old); /* to be released outside the lock */
+    }
+    pthread_mutex_unlock(&leaf->lock);
+    return status;
+}

@@ -1,0 +1,237 @@
+/* Nodes run from the newest to the oldest, which is an order in which each has its whole gradient.
+ * Nothing here recurses. */
+#include "autograd/walk.h"
+
+#include "autograd/hook.h"
+#include "autograd/leaf.h"
+#include "core/memory.h"
+#include "ops/rules.h"
+
+typedef struct {
+    tn_node *node;
+    size_t first_slot; /* of the gradients of its outputs */
+    bool is_target;
+    bool runs;   /* a node that it leads to is needed */
+    bool needed; /* it runs, or its gradient is wanted for itself */
+} visit;
+
+typedef struct {
+    const tn_pass *pass;
+    visit *visits; /* the newest first */
+    size_t count, capacity;
+    tn_tensor **slots; /* references */
+    size_t slot_count;
+    tn_node **heap; /* the nodes seen and not yet listed, the newest on top */
+    size_t heap_count, heap_capacity;
+} walk;
+
+static int slots_of(const tn_node *node) {
+    return tn_is_leaf_node(node) ? 1 : node->call.output_count;
+}
+
+static tn_status heap_push(walk *w, tn_node *node) {
+    TN_TRY(tn_reserve(&w->heap, &w->heap_capacity, w->heap_count + 1, sizeof(tn_node *)));
+    size_t i = w->heap_count++;
+    for (; i > 0 && w->heap[(i - 1) / 2]->id < node->id; i = (i - 1) / 2)
+        w->heap[i] = w->heap[(i - 1) / 2];
+    w->heap[i] = node;
+    return TN_OK;
+}
+
+static tn_node *heap_pop(walk *w) {
+    tn_node *top = w->heap[0], *last = w->heap[--w->heap_count];
+    size_t i = 0;
+    for (size_t child; (child = 2 * i + 1) < w->heap_count; i = child) {
+        child += child + 1 < w->heap_count && w->heap[child + 1]->id > w->heap[child]->id;
+        if (w->heap[child]->id <= last->id)
+            break;
+        w->heap[i] = w->heap[child];
+    }
+    w->heap[i] = last;
+    return top;
+}
+
+/* Lists each node behind the roots once, leaving out those older than every target. */
+static tn_status list_nodes(walk *w) {
+    const tn_pass *pass = w->pass;
+    uint64_t oldest = pass->targets ? UINT64_MAX : 0;
+    for (int i = 0; pass->targets && i < pass->target_count; i++)
+        if (pass->targets[i].node->id < oldest)
+            oldest = pass->targets[i].node->id;
+    for (int i = 0; i < pass->root_count; i++)
+        if (pass->roots[i].node)
+            TN_TRY(heap_push(w, pass->roots[i].node));
+    while (w->heap_count && w->heap[0]->id >= oldest) {
+        tn_node *node = heap_pop(w);
+        if (w->count && w->visits[w->count - 1].node == node)
+            continue;
+        TN_TRY(tn_reserve(&w->visits, &w->capacity, w->count + 1, sizeof(visit)));
+        w->visits[w->count++] = (visit){.node = node, .first_slot = w->slot_count};
+        w->slot_count += (size_t)slots_of(node);
+        for (int i = 0; i < node->call.inputs.count; i++)
+            if (node->edges[i].node)
+                TN_TRY(heap_push(w, node->edges[i].node));
+    }
+    w->slots = tn_calloc(w->slot_count, sizeof(tn_tensor *));
+    return w->slots ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
+}
+
+static visit *find(const walk *w, const tn_node *node) {
+    size_t low = 0, high = node ? w->count : 0;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (w->visits[middle].node == node)
+            return &w->visits[middle];
+        if (w->visits[middle].node->id > node->id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return NULL;
+}
+
+/* Where an edge's gradient is summed; NULL if nothing needs it. */
+static tn_tensor **slot_of(const walk *w, tn_edge edge) {
+    const visit *v = find(w, edge.node);
+    return v && v->needed ? &w->slots[v->first_slot + (size_t)edge.output] : NULL;
+}
+
+static void mark_needed(walk *w) {
+    for (int i = 0; i < w->pass->target_count; i++) {
+        visit *target = find(w, w->pass->targets[i].node);
+        if (target)
+            target->is_target = true;
+    }
+    for (size_t k = w->count; k-- > 0;) {
+        visit *v = &w->visits[k];
+        if (!w->pass->targets)
+            v->is_target = tn_is_leaf_node(v->node) && ((tn_leaf *)v->node)->collects;
+        for (int i = 0; !v->runs && i < v->node->call.inputs.count; i++)
+            v->runs = slot_of(w, v->node->edges[i]) != NULL;
+        v->needed = v->runs || v->is_target || (!w->pass->targets && v->node->hooks);
+    }
+}
+
+static bool can_add_in_place(tn_tensor *const *slot, const tn_tensor *term) {
+    return *slot && tn_is_exclusive(*slot) && tn_is_plain(term) && term->storage;
+}
+
+static tn_status accumulate(tn_tensor **slot, tn_tensor *term) {
+    TN_TRY(tn_check_tensors("backward", TN_TENSORS(term)));
+    if (can_add_in_place(slot, term))
+        return tn_add_(*slot, term);
+    tn_tensor *total = tn_add_terms(*slot, term);
+    tn_assign(slot, total);
+    return tn_status_of(total);
+}
+
+static bool can_use_vjp_add(const tn_rule *rule, tn_tensor *const *slot) {
+    bool plain = rule->call->op->vjp_add && slot && can_add_in_place(slot, rule->seeds[0]);
+    for (int i = 1; plain && i < rule->call->inputs.count; i++)
+        plain = !rule->wanted[i] && tn_is_plain(rule->inputs[i]);
+    return plain;
+}
+
+/* Sends the gradients of a node's outputs on to its inputs. */
+static tn_status pull_back(walk *w, tn_node *node, tn_tensor *const *seeds) {
+    const tn_op *op = node->call.op;
+    int count = node->call.inputs.count;
+    if (!op->vjp)
+        return tn_fail(TN_ERROR_NO_DERIVATIVE, node->call.name, "it has no derivative");
+    tn_tensor *const *values = tn_node_values(node);
+    tn_tensor **grads =
+        values ? tn_scope_alloc((size_t)count, sizeof(tn_tensor *) + sizeof(bool)) : NULL;
+    if (!grads)
+        return tn_last_error()->code;
+    bool *wanted = (bool *)(grads + count);
+    for (int i = 0; i < count; i++)
+        wanted[i] = slot_of(w, node->edges[i]) != NULL;
+    tn_call call = tn_call_on(&node->call, values);
+    tn_rule rule = {&call, values, values + count, seeds, wanted};
+    if (can_use_vjp_add(&rule, slot_of(w, node->edges[0])))
+        return op->vjp_add(&rule, *slot_of(w, node->edges[0]));
+    op->vjp(&rule, grads);
+    for (int i = 0; i < count; i++) {
+        if (!wanted[i] || !grads[i])
+            continue;
+        tn_tensor *grad = grads[i];
+        if (grad->error || grad->dtype != values[i]->dtype ||
+            !tn_ints_equal(tn_shape_of(grad), tn_shape_of(values[i])))
+            grad = tn_astype(tn_sum_to(grad, tn_shape_of(values[i])), values[i]->dtype);
+        TN_TRY(accumulate(slot_of(w, node->edges[i]), grad));
+    }
+    return TN_OK;
+}
+
+static tn_status run_visit(walk *w, const visit *v) {
+    tn_node *node = v->node;
+    tn_tensor **seeds = &w->slots[v->first_slot];
+    bool any = false, failed = false;
+    tn_scope_begin();
+    for (int i = 0; i < slots_of(node); i++) {
+        if (seeds[i] && node->hooks)
+            tn_assign(&seeds[i], tn_run_hooks(node, i, seeds[i]));
+        any |= seeds[i] != NULL;
+        failed |= seeds[i] && seeds[i]->error;
+    }
+    if (any && !failed && v->runs && pull_back(w, node, seeds) && tn_is_anomaly_enabled())
+        tn_add_context("in the derivative of %s", node->call.name);
+    TN_TRY(tn_scope_end_status());
+    if (v->runs && !w->pass->keep_graph)
+        tn_node_free_values(node);
+    for (int i = 0; !v->is_target && i < slots_of(node); i++)
+        tn_assign(&seeds[i], NULL);
+    return TN_OK;
+}
+
+static tn_status update_leaves(walk *w) {
+    for (size_t k = 0; k < w->count; k++) {
+        tn_tensor **slot = &w->slots[w->visits[k].first_slot];
+        if (!w->visits[k].is_target)
+            continue;
+        tn_scope_begin();
+        tn_leaf_accumulate((tn_leaf *)w->visits[k].node, *slot);
+        tn_assign(slot, NULL);
+        TN_TRY(tn_scope_end_status());
+    }
+    return TN_OK;
+}
+
+static tn_status run_pass(walk *w, tn_tensor **grads, bool *reached) {
+    const tn_pass *pass = w->pass;
+    TN_TRY(list_nodes(w));
+    mark_needed(w);
+    for (int i = 0; i < pass->root_count; i++) {
+        tn_tensor **slot = slot_of(w, pass->roots[i]);
+        if (slot && pass->seeds[i])
+            TN_TRY(accumulate(slot, pass->seeds[i]));
+    }
+    for (size_t k = 0; k < w->count; k++)
+        if (w->visits[k].needed)
+            TN_TRY(run_visit(w, &w->visits[k]));
+    if (!pass->targets)
+        return update_leaves(w);
+    for (int i = 0; i < pass->target_count; i++) {
+        tn_tensor **slot = slot_of(w, pass->targets[i]);
+        grads[i] = slot && *slot ? tn_result(tn_retain(*slot)) : NULL;
+        if (reached)
+            reached[i] = slot != NULL;
+    }
+    return TN_OK;
+}
+
+tn_status tn_walk(const tn_pass *pass, tn_tensor **grads, bool *reached) {
+    /* A hook may drop the caller's hold on the graph. */
+    for (int i = 0; i < pass->root_count; i++)
+        tn_retain(pass->roots[i].node);
+    walk w = {.pass = pass};
+    tn_status status = run_pass(&w, grads, reached);
+    for (size_t i = 0; w.slots && i < w.slot_count; i++)
+        tn_release(w.slots[i]);
+    tn_free(w.slots);
+    tn_free(w.visits);
+    tn_free(w.heap);
+    for (int i = 0; i < pass->root_count; i++)
+        tn_release(pass->roots[i].node);
+    return status;
+}
