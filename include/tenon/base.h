@@ -89,17 +89,15 @@ static inline tn_number tn_same_number(tn_number value) {
              unsigned long: tn_uint, unsigned long long: tn_uint,  \
              default: tn_int)(value)
 
-/* A pointer to an options struct in which later designators override earlier ones. Each options
- * macro lists its defaults and then the caller's fields; the pragma keeps that free of warnings. */
+/* A pointer to an options struct, which lives until the end of the enclosing block. Each options
+ * macro lists its defaults and then the caller's fields, which override them. The pragmas keep that
+ * free of warnings; GCC takes them only between statements. */
 #ifdef __GNUC__
-#define TN_OPTIONS(type, ...)                                  \
-    ((const type[]){__extension__({                            \
-        _Pragma("GCC diagnostic push")                         \
-        _Pragma("GCC diagnostic ignored \"-Woverride-init\"")  \
-        type tn_options_ = {__VA_ARGS__};                      \
-        _Pragma("GCC diagnostic pop")                          \
-        tn_options_;                                           \
-    })})
+#define TN_OPTIONS(type, ...)                                                    \
+    (__extension__({ _Pragma("GCC diagnostic push")                              \
+                     _Pragma("GCC diagnostic ignored \"-Woverride-init\"") 0; }) \
+     + &(const type){__VA_ARGS__}                                                \
+     + __extension__({ _Pragma("GCC diagnostic pop") 0; }))
 #else
 #define TN_OPTIONS(type, ...) (&(const type){__VA_ARGS__})
 #endif

@@ -84,4 +84,38 @@ typedef struct {
 /** The function that maps `f` over an axis of its inputs. `f` runs once, on whole batches. */
 TN_API tn_function *tn_func_vmap(tn_function *f, const tn_vmap_options *options);
 
+/** The function that gives what `f` does, but saves nothing for backward: `f` runs again then, with
+ * the same random draws. It must do the same again, so its inputs and weights must not change. */
+TN_API tn_function *tn_func_checkpoint(tn_function *f);
+
+typedef struct {
+    const char *name; /**< for errors and tn_grad_fn */
+    tn_tensors saved; /**< what the two rules read: inputs, outputs or any other tensors */
+    /** From `saved` and then each output's gradient to each input's. What it gives for an input
+     * that needs none is ignored. Without it, reverse mode is an error. */
+    tn_function *backward;
+    /** From `saved` and then each input's tangent to each output's. Without it, forward mode is an
+     * error. */
+    tn_function *jvp;
+} tn_derivative;
+#define TN_DERIVATIVE(...) TN_OPTIONS(tn_derivative, .name = "custom", __VA_ARGS__)
+
+/** Views of `outputs`, however they were worked out from `inputs`, that have the caller's own
+ * derivative in place of their history. Rules written with tensor ops work to any order and under
+ * every transform. */
+TN_API tn_list *tn_with_derivative(tn_tensors inputs, tn_tensors outputs,
+                                   const tn_derivative *derivative);
+
+typedef struct {
+    double eps, atol, rtol;
+    bool check_forward_ad; /**< check forward mode too */
+} tn_gradcheck_options;
+#define TN_GRADCHECK(...) \
+    TN_OPTIONS(tn_gradcheck_options, .eps = 1e-6, .atol = 1e-5, .rtol = 1e-3, __VA_ARGS__)
+
+/** Compares the derivatives of `f`, by each input that requires a gradient, with central
+ * differences. Those inputs must be f64 or c128. The error names an entry that differs. */
+TN_API tn_status tn_gradcheck(tn_function *f, tn_tensors inputs,
+                              const tn_gradcheck_options *options);
+
 #endif

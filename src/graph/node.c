@@ -1,8 +1,8 @@
 /* Recording nodes, and giving back what they saved. */
 #include "graph/node.h"
 
-#include "core/memory.h"
 #include "core/storage.h"
+#include "graph/checkpoint.h"
 
 #include <string.h>
 #include <tenon/view.h>
@@ -82,19 +82,6 @@ static tn_status choose_saved(tn_node *node, const tn_call *call) {
     return TN_OK;
 }
 
-/* In a checkpointed function's first run a node keeps nothing, and in a replay it is a twin. */
-static tn_status join_checkpoint(tn_node *node, tn_checkpoint_state *checkpoint) {
-    node->ordinal = checkpoint->count++;
-    if (!checkpoint->replaying) {
-        node->checkpoint = tn_retain(checkpoint);
-        return TN_OK;
-    }
-    TN_TRY(tn_reserve(&checkpoint->twins, &checkpoint->twin_capacity, checkpoint->twin_count + 1,
-                      sizeof(tn_node *)));
-    checkpoint->twins[checkpoint->twin_count++] = tn_retain(node);
-    return TN_OK;
-}
-
 /* A write to memory that is on loan moves no version, so such a value is saved as a copy. */
 static tn_tensor *save(tn_tensor *value) {
     tn_storage *storage = value->storage;
@@ -120,7 +107,7 @@ tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const
     }
     TN_TRY(choose_saved(node, call));
     if (node->saved && tn_this_thread.checkpoint)
-        TN_TRY(join_checkpoint(node, tn_this_thread.checkpoint));
+        TN_TRY(tn_checkpoint_join(node, level));
     for (int i = 0; i < value_count(node); i++) {
         tn_tensor *value = i < input_count ? call->inputs.values[i] : outputs[i - input_count];
         bool keep = is_saved(node, i) && !node->checkpoint;
@@ -149,32 +136,6 @@ static tn_status fail_changed(const tn_node *node, int value) {
                    value, TN_SHAPE_TEXT(node->values[value]));
 }
 
-/* The node of a replay that stands where this one did, owned by the innermost scope. */
-static tn_node *take_twin(const tn_node *node) {
-    tn_checkpoint_state *checkpoint = node->checkpoint;
-    size_t place = node->ordinal;
-    if ((place >= checkpoint->twin_count || !checkpoint->twins[place]) &&
-        checkpoint->replay(checkpoint))
-        return NULL;
-    tn_node *twin = place < checkpoint->twin_count ? checkpoint->twins[place] : NULL;
-    bool same = twin && twin->call.op == node->call.op && value_count(twin) == value_count(node) &&
-                twin->saved == node->saved;
-    for (int i = 0; same && i < value_count(node); i++)
-        same = tn_ints_equal(tn_shape(twin->values[i]), tn_shape(node->values[i]));
-    if (!same) {
-        tn_fail(TN_ERROR_NO_DERIVATIVE, "checkpoint",
-                "the function did not repeat its %s when it ran again", node->call.name);
-        return NULL;
-    }
-    checkpoint->twins[place] = NULL;
-    /* A tensor from outside the function is the same in both runs, and must be unchanged. */
-    for (int i = 0; i < value_count(node); i++)
-        if (is_saved(node, i) && twin->values[i]->storage &&
-            twin->values[i]->storage->id < node->id)
-            twin->versions[i] = node->versions[i];
-    return tn_give(twin);
-}
-
 /* Outputs are saved without their history, which a recorded backward pass needs. */
 static tn_status restore_outputs(tn_node *node, tn_tensor **outputs) {
     if (node->recompute)
@@ -196,7 +157,7 @@ tn_tensor *const *tn_node_values(tn_node *node) {
                 "an earlier backward freed what it saved; give that one retain_graph");
         return NULL;
     }
-    if (node->checkpoint && !(node = take_twin(node)))
+    if (node->checkpoint && !(node = tn_checkpoint_twin(node)))
         return NULL;
     for (int i = 0; i < value_count(node); i++) {
         const tn_storage *storage = node->values[i]->storage;
@@ -213,7 +174,7 @@ tn_tensor *const *tn_node_values(tn_node *node) {
 }
 
 void tn_node_free_values(tn_node *node) {
-    if (!node->saved)
+    if (!node->saved || tn_is_replaying())
         return;
     release_values(node);
     tn_release(node->checkpoint);

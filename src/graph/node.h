@@ -13,17 +13,6 @@ typedef struct {
     int output;
 } tn_edge;
 
-/* Makes again the values that the nodes of a checkpointed function did not keep. */
-typedef struct tn_checkpoint {
-    tn_object object;
-    bool replaying;
-    size_t count; /* of the nodes that save something, so far in this run */
-    /* While replaying: the new run's nodes, in order. */
-    tn_node **twins;
-    size_t twin_count, twin_capacity;
-    tn_status (*replay)(struct tn_checkpoint *checkpoint);
-} tn_checkpoint_state;
-
 struct tn_node {
     tn_object object;
     uint64_t id;  /* above that of every node it leads to */
@@ -34,9 +23,9 @@ struct tn_node {
     unsigned saved;          /* the op's `saves` mask */
     bool recompute;          /* its outputs are made again from its inputs */
     bool freed;
-    void *hooks; /* a counted object of autograd's */
-    tn_checkpoint_state *checkpoint;
-    size_t ordinal; /* in that checkpoint */
+    void *hooks;                      /* a counted object of autograd's */
+    struct tn_checkpoint *checkpoint; /* which makes again the values that it did not keep */
+    size_t ordinal;                   /* in that checkpoint */
 };
 
 static inline bool tn_is_leaf_node(const tn_node *node) {

@@ -1,7 +1,7 @@
 /* Generators. A state is a tensor, and only ops change it, so that a trace sees all they do. */
 #include "ops/generator.h"
 
-#include "graph/level.h"
+#include "graph/checkpoint.h"
 #include "ops/rules.h"
 
 #include <pthread.h>
@@ -88,18 +88,29 @@ tn_status tn_manual_seed(uint64_t seed) {
     return tn_generator_seed(NULL, seed);
 }
 
+typedef struct {
+    tn_generator *generator;
+    int64_t draws;
+} request;
+
+/* Gives the state as it is, and moves it past the draws. */
+static tn_tensor *reserve(void *context) {
+    const request *wanted = context;
+    tn_tensor *skipped = state_from(0, (uint64_t)wanted->draws),
+              *live = state_of(wanted->generator);
+    lock_states();
+    tn_tensor *state = tn_copy(live);
+    tn_status status = state->error ? state->error->code : tn_add_(live, skipped);
+    unlock_states();
+    return status ? tn_failure() : state;
+}
+
 /* Lane i of a vmap makes the draw that turn i of a loop would. */
 tn_tensor *tn_next_state(const char *op, tn_generator *generator) {
     tn_tensor *lane;
-    int64_t lanes;
-    if (tn_vmap_randomness(op, &lane, &lanes))
+    request wanted = {.generator = generator};
+    if (tn_vmap_randomness(op, &lane, &wanted.draws))
         return tn_failure();
-    tn_tensor *skipped = state_from(0, (uint64_t)lanes);
-    lock_states();
-    tn_tensor *state = tn_copy(state_of(generator));
-    tn_status status = state->error ? state->error->code : tn_add_(state_of(generator), skipped);
-    unlock_states();
-    if (status)
-        return tn_failure();
+    tn_tensor *state = tn_repeatable_draw(reserve, &wanted);
     return lane ? tn_add(state, tn_multiply(tn_astype(lane, TN_U64), state_from(0, 1))) : state;
 }
