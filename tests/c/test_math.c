@@ -93,8 +93,10 @@ typedef struct {
     wide (*binary)(wide, wide);
 } real_function;
 
-#define ONE(row, ulps, exact) {TN_OP_##row, ulps, exact, NULL}
-#define TWO(row, ulps, exact) {TN_OP_##row, ulps, NULL, exact}
+#define ONE(row, ulps, exact) \
+    { TN_OP_##row, ulps, exact, NULL }
+#define TWO(row, ulps, exact) \
+    { TN_OP_##row, ulps, NULL, exact }
 /* clang-format off */
 static const real_function real_functions[] = {
     ONE(floor, 0, floorl), ONE(ceil, 0, ceill), ONE(trunc, 0, truncl), ONE(round, 0, rintl),

@@ -74,9 +74,30 @@ INLINE vi8 widen_bytes(vi8 bytes, int size) {
 #endif
 }
 
+/* A byte for each lane, without the call that load_part may make. Other bytes mean nothing. */
+INLINE vi8 load_lane_bytes(const void *from, int size) {
+    int bytes = VECTOR_BYTES / size;
+    if (size == 1)
+        return load_i8(from);
+#if VECTOR_BYTES == 32
+    if (bytes == 16)
+        return (vi8)_mm256_castsi128_si256(_mm_loadu_si128(from));
+#endif
+    if (bytes > 8)
+        return load_part_i8(from, bytes);
+    const uint8_t *at = from;
+    if (bytes == 2)
+        return (vi8)(vu32){at[0] | (uint32_t)at[1] << 8};
+    uint32_t first, last;
+    memcpy(&first, at, sizeof first);
+    memcpy(&last, at + bytes - sizeof last, sizeof last);
+    return (vi8)(vu64){first | (uint64_t)last << 32};
+}
+
 /* The mask of `count` bools, with the lanes after them false. */
 INLINE vi8 load_mask(const void *from, int64_t count, int size) {
-    vi8 lanes = widen_bytes(load_part_i8(from, count), size);
+    bool whole = count == VECTOR_BYTES / size;
+    vi8 lanes = widen_bytes(whole ? load_lane_bytes(from, size) : load_part_i8(from, count), size);
     return size == 1   ? (vi8)(lanes != 0)
            : size == 2 ? (vi8)((vi16)lanes != 0)
            : size == 4 ? (vi8)((vi32)lanes != 0)

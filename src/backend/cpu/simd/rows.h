@@ -2,7 +2,7 @@
  * once for each dtype, with:
  *   DTYPE    the element type, and the suffix of its words
  *   T        the type of its parts: DTYPE, unless that is complex
- *   FAMILY   BOOL, INTEGER, FLOAT or COMPLEX, after IF_
+ *   FAMILY   IF_BOOL, IF_INTEGER, IF_FLOAT or IF_COMPLEX
  * It defines the table TN_SIMD(tn_kernels_<DTYPE>). */
 #ifndef TN_BACKEND_CPU_SIMD_ROWS_H
 #define TN_BACKEND_CPU_SIMD_ROWS_H
@@ -46,38 +46,57 @@
 #define OR(a, b) ((a) | (b))
 #define XOR(a, b) ((a) ^ (b))
 
-/* Moving `n` elements from number `i` on: of the dtype, of its parts, or bools. */
+/* Moving `n` elements from number `i` on. PUT stores the dtype, its parts, or bools. */
 #define GET(from)                                          \
     (n == LANES(T) ? WORD(load)((const DTYPE *)(from) + i) \
                    : WORD(load_part)((const DTYPE *)(from) + i, n))
-#define GET_BOOLS(from) (FAMILY(V, V, MASK, MASK)) load_mask((const char *)(from) + i, n, sizeof(T))
-#define PUT_AS(type, to, y)                                     \
-    (n == LANES(T) ? TN_PASTE(store, type)((type *)(to) + i, y) \
-                   : TN_PASTE(store_part, type)((type *)(to) + i, y, n))
-#define PUT(to, y) PUT_AS(DTYPE, to, y)
-#define PUT_PARTS(to, y) PUT_AS(T, to, y)
-#define PUT_BOOLS(to, y) store_mask((char *)(to) + i, (vi8)(y), n, sizeof(T))
+#define GET_BOOLS(from) (VECTOR_BOOLS) load_mask((const char *)(from) + i, n, sizeof(T))
+#define PUT_AS(type, i, n, y)                                   \
+    (n == LANES(T) ? TN_PASTE(store, type)((type *)ys + (i), y) \
+                   : TN_PASTE(store_part, type)((type *)ys + (i), y, n))
+#define PUT_SAME(i, n, y) PUT_AS(DTYPE, i, n, y)
+#define PUT_PARTS(i, n, y) PUT_AS(T, i, n, y)
+#define PUT_BOOLS(i, n, y) store_mask((char *)ys + (i), (vi8)(y), n, sizeof(T))
+#define VECTOR_SAME JOIN(v, DTYPE)
+#define VECTOR_PARTS V
+#define VECTOR_BOOLS FAMILY(V, V, MASK, MASK)
 
 #define OPERAND(name, get) __auto_type name = get(name##s);
 #define OPERANDS_1 OPERAND(x, GET)
 #define OPERANDS_2 OPERANDS_1 OPERAND(z, GET)
 #define OPERANDS_3 OPERANDS_2 OPERAND(w, GET)
 #define OPERANDS_SELECT OPERAND(x, GET_BOOLS) OPERAND(z, GET) OPERAND(w, GET)
-#define POINTERS                                                      \
-    void *ys, const void *xs, __attribute__((unused)) const void *zs, \
-        __attribute__((unused)) const void *ws
+#define INPUTS \
+    const void *xs, __attribute__((unused)) const void *zs, __attribute__((unused)) const void *ws
 
-#define KERNEL(name, operands, put, value)                                \
-    INLINE void WORD(step_##name)(int64_t i, int64_t n, POINTERS) {       \
-        operands __auto_type y = value;                                   \
-        put(ys, y);                                                       \
-    }                                                                     \
-    static void WORD(kernel_##name)(int64_t count, POINTERS) {            \
-        int64_t i = 0;                                                    \
-        for (; i + LANES(T) <= count; i += LANES(T))                      \
-            WORD(step_##name)(i, LANES(T), ys, xs, zs, ws);               \
-        if (i < count)                                                    \
-            WORD(step_##name)(i, count & (LANES(T) - 1), ys, xs, zs, ws); \
+/* Vectors of floats go a few at a time, since a long formula on one leaves the processor waiting
+ * for each step's result. Complex formulas are too large to copy, and have only the second loop. */
+#define GROUP FAMILY(1, 1, 4, 1)
+#define EACH_OF_GROUP(k) _Pragma("GCC unroll 4") for (int k = 0; k < GROUP; k++)
+
+/* On x86, GCC interleaves the formulas of a group only if asked. */
+#ifdef __clang__
+#define INTERLEAVED
+#else
+#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=off")))
+#endif
+
+#define KERNEL(name, operands, result, value)                                                    \
+    INLINE VECTOR_##result WORD(value_##name)(int64_t i, int64_t n, INPUTS) {                    \
+        OPERANDS_##operands return value;                                                        \
+    }                                                                                            \
+    FAMILY(, , INTERLEAVED, ) static void WORD(kernel_##name)(int64_t count, void *ys, INPUTS) { \
+        int64_t i = 0;                                                                           \
+        FAMILY(KEEP, KEEP, KEEP, DROP)                                                           \
+        (for (; i + GROUP * LANES(T) <= count; i += GROUP * LANES(T)) {                          \
+            VECTOR_##result y[GROUP];                                                            \
+            EACH_OF_GROUP(k) y[k] = WORD(value_##name)(i + k * LANES(T), LANES(T), xs, zs, ws);  \
+            EACH_OF_GROUP(k) PUT_##result(i + k * LANES(T), LANES(T), y[k]);                     \
+        }) for (; i < count; i += LANES(T)) {                                                    \
+            int64_t n = count - i < LANES(T) ? count - i : LANES(T);                             \
+            VECTOR_##result y = WORD(value_##name)(i, n, xs, zs, ws);                            \
+            PUT_##result(i, n, y);                                                               \
+        }                                                                                        \
     }
 
 #define ENTRY(name, dtypes, ...) TAKES_##dtypes([TN_OP_##name] = WORD(kernel_##name), )
@@ -85,13 +104,13 @@
 #endif
 
 /* clang-format off */
-#define UNARY(name, dtypes, value, ...)   TAKES_##dtypes(KERNEL(name, OPERANDS_1, PUT, value))
-#define BINARY(name, dtypes, value, ...)  TAKES_##dtypes(KERNEL(name, OPERANDS_2, PUT, value))
-#define TERNARY(name, dtypes, value, ...) TAKES_##dtypes(KERNEL(name, OPERANDS_3, PUT, value))
-#define TEST(name, dtypes, value)         TAKES_##dtypes(KERNEL(name, OPERANDS_1, PUT_BOOLS, value))
-#define COMPARE(name, dtypes, value)      TAKES_##dtypes(KERNEL(name, OPERANDS_2, PUT_BOOLS, value))
-#define MEASURE(name, dtypes, value, ...) TAKES_##dtypes(KERNEL(name, OPERANDS_1, PUT_PARTS, value))
-#define SELECT(name, dtypes, value, ...)  TAKES_##dtypes(KERNEL(name, OPERANDS_SELECT, PUT, value))
+#define UNARY(name, dtypes, value, ...)   TAKES_##dtypes(KERNEL(name, 1, SAME, value))
+#define BINARY(name, dtypes, value, ...)  TAKES_##dtypes(KERNEL(name, 2, SAME, value))
+#define TERNARY(name, dtypes, value, ...) TAKES_##dtypes(KERNEL(name, 3, SAME, value))
+#define TEST(name, dtypes, value)         TAKES_##dtypes(KERNEL(name, 1, BOOLS, value))
+#define COMPARE(name, dtypes, value)      TAKES_##dtypes(KERNEL(name, 2, BOOLS, value))
+#define MEASURE(name, dtypes, value, ...) TAKES_##dtypes(KERNEL(name, 1, PARTS, value))
+#define SELECT(name, dtypes, value, ...)  TAKES_##dtypes(KERNEL(name, SELECT, SAME, value))
 /* clang-format on */
 #include "kernel/ops.def"
 

@@ -62,7 +62,7 @@ INLINE CV COP(chain)(CV x, CV z) {
 }
 
 /* Smith's method, on operands moved away from overflow and the subnormals. */
-OUTLINE CV COP(divide)(CV x, CV z) {
+INLINE CV COP(divide)(CV x, CV z) {
     V x_scale = OP(rescaling)(COP(larger_part)(x), 4 / EPSILON);
     V z_scale = OP(rescaling)(COP(larger_part)(z), 4 / EPSILON);
     MASK turn = OP(abs)(z.re) < OP(abs)(z.im);
@@ -73,7 +73,7 @@ OUTLINE CV COP(divide)(CV x, CV z) {
     return COP(times_real)(y, z_scale / x_scale);
 }
 
-OUTLINE CV COP(sign)(CV x) {
+INLINE CV COP(sign)(CV x) {
     x = COP(times_real)(x, OP(rescaling)(COP(larger_part)(x), 4 / EPSILON));
     V length = COP(abs)(x);
     return COP(where)(length == 0, COP(constant)(0), (CV){x.re / length, x.im / length});

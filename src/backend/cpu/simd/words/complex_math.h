@@ -41,19 +41,19 @@ INLINE MASK COP(exp_is_normal)(CV x) {
     return (OP(abs)(x.re) < SPLAT(BY_WIDTH(87, 708))) & OP(finite)(x.im);
 }
 
-OUTLINE CV COP(sqrt)(CV x) {
+INLINE CV COP(sqrt)(CV x) {
     V major = OP(sqrt)((OP(abs)(x.re) + COP(abs)(x)) * SPLAT(0.5));
     V minor = IF(major == 0, major, OP(abs)(x.im) / (major + major));
     CV y = {IF(x.re < 0, minor, major), OP(copysign)(IF(x.re < 0, major, minor), x.im)};
     return COP(mend)(y, COP(moderate)(x) | COP(is_zero)(x), csqrt, x);
 }
 
-OUTLINE CV COP(exp)(CV x) {
+INLINE CV COP(exp)(CV x) {
     CV y = COP(times_real)((CV){OP(cos)(x.im), OP(sin)(x.im)}, OP(call_exp)(x.re));
     return COP(mend)(y, COP(exp_is_normal)(x), cexp, x);
 }
 
-OUTLINE CV COP(expm1)(CV x) {
+INLINE CV COP(expm1)(CV x) {
     V half_sine = OP(sin)(x.im * SPLAT(0.5));
     CV y = {OP(expm1)(x.re) * OP(cos)(x.im) - 2 * half_sine * half_sine + 0,
             OP(call_exp)(x.re) * OP(sin)(x.im)};
@@ -61,7 +61,7 @@ OUTLINE CV COP(expm1)(CV x) {
 }
 
 /* The logarithm of `x`, given |x|^2 - 1, which the caller can find without cancellation. */
-OUTLINE CV COP(log_given)(CV x, V excess) {
+INLINE CV COP(log_given)(CV x, V excess) {
     V log_square = IF(OP(abs)(excess) < SPLAT(0.5), OP(call_log1p)(excess),
                       OP(call_log)(FMA(x.re, x.re, x.im * x.im)));
     CV y = {log_square * SPLAT(0.5), OP(atan2)(x.im, x.re)};
@@ -86,7 +86,7 @@ INLINE CV COP(log10)(CV x) {
 }
 
 /* Small whole powers are products, which are exact where they can be. */
-OUTLINE CV COP(pow)(CV x, CV z) {
+INLINE CV COP(pow)(CV x, CV z) {
     MASK whole = (z.im == 0) & (z.re == OP(round)(z.re)) & (OP(abs)(z.re) <= 100);
     CV base = ANY_LANE(z.re < 0) ? COP(where)(z.re < 0, COP(divide)(COP(constant)(1), x), x) : x;
     CV y = COP(constant)(1);
@@ -101,17 +101,17 @@ OUTLINE CV COP(pow)(CV x, CV z) {
     return COP(where)(~whole & COP(is_zero)(x) & (z.re > 0), COP(constant)(0), y);
 }
 
-OUTLINE CV COP(sinh)(CV x) {
+INLINE CV COP(sinh)(CV x) {
     CV y = {OP(call_sinh)(x.re) * OP(cos)(x.im), OP(call_cosh)(x.re) * OP(sin)(x.im)};
     return COP(mend)(y, COP(exp_is_normal)(x), csinh, x);
 }
 
-OUTLINE CV COP(cosh)(CV x) {
+INLINE CV COP(cosh)(CV x) {
     CV y = {OP(call_cosh)(x.re) * OP(cos)(x.im), OP(call_sinh)(x.re) * OP(sin)(x.im)};
     return COP(mend)(y, COP(exp_is_normal)(x), ccosh, x);
 }
 
-OUTLINE CV COP(tanh)(CV x) {
+INLINE CV COP(tanh)(CV x) {
     V tangent = OP(tan)(x.im), sine = OP(call_sinh)(x.re);
     V product = FMA(tangent, tangent, SPLAT(1)) * sine, divisor = FMA(product, sine, SPLAT(1));
     CV y = {product * OP(sqrt)(FMA(sine, sine, SPLAT(1))) / divisor, tangent / divisor};
@@ -121,13 +121,13 @@ OUTLINE CV COP(tanh)(CV x) {
     return y;
 }
 
-OUTLINE CV COP(asinh)(CV x) {
+INLINE CV COP(asinh)(CV x) {
     CV a = COP(sqrt)((CV){1 - x.im, -x.re}), b = COP(sqrt)((CV){1 + x.im, x.re});
     CV y = {OP(call_asinh)(a.re * b.im - a.im * b.re), OP(atan2)(x.im, a.re * b.re - a.im * b.im)};
     return COP(mend)(y, COP(not_large)(x), casinh, x);
 }
 
-OUTLINE CV COP(acos)(CV x) {
+INLINE CV COP(acos)(CV x) {
     CV a = COP(sqrt)((CV){1 - x.re, -x.im}), b = COP(sqrt)((CV){1 + x.re, x.im});
     CV y = {2 * OP(atan2)(a.re, b.re), OP(call_asinh)(b.re * a.im - b.im * a.re)};
     return COP(mend)(y, COP(not_large)(x), cacos, x);
@@ -138,7 +138,7 @@ INLINE CV COP(acosh)(CV x) {
     return (CV){OP(abs)(angle.im), OP(copysign)(angle.re, x.im)};
 }
 
-OUTLINE CV COP(atanh)(CV x) {
+INLINE CV COP(atanh)(CV x) {
     V size = OP(abs)(x.re), gap = 1 - size, square = x.im * x.im;
     V growth = OP(call_log1p)(4 * size / FMA(gap, gap, square));
     CV y = {OP(copysign)(growth * SPLAT(0.25), x.re),
