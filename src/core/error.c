@@ -220,6 +220,16 @@ tn_status tn_pending_error(void) {
     return TN_OK;
 }
 
+tn_status tn_check_no_pending_error(const char *op) {
+    tn_status pending = tn_pending_error();
+    if (!pending)
+        return TN_OK;
+    return tn_fail(pending, op,
+                   "refused while an earlier error (%s) is pending; tn_scope_end returns that one, "
+                   "and tn_clear_error drops it",
+                   tn_status_name(pending));
+}
+
 void tn_clear_error(void) {
     tn_thread *thread = &tn_this_thread;
     if (thread->depth)

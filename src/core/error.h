@@ -28,6 +28,9 @@ tn_status tn_check_pointer(const char *op, const char *name, const void *pointer
 /* Raises TN_ERROR_IO for `errno_value`: "op: path: No such file or directory". */
 tn_status tn_fail_system(const char *op, const char *path, int errno_value);
 
+/* For what makes lasting changes: raises, with its code, if an error is pending in any scope. */
+tn_status tn_check_no_pending_error(const char *op);
+
 /* Raises the one error that needs no memory. */
 tn_status tn_fail_no_memory(void);
 
