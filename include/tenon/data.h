@@ -17,7 +17,7 @@ typedef struct {
     bool shuffle;       /**< draw a new order for each epoch */
     bool drop_last;     /**< leave out a last batch that would be short */
     /** What the orders are drawn from, which the loader retains; NULL for the default generator. */
-    struct tn_generator *generator;
+    tn_generator *generator;
 } tn_loader_options;
 #define TN_LOADER(...) TN_OPTIONS(tn_loader_options, .batch_size = 1, __VA_ARGS__)
 

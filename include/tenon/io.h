@@ -12,7 +12,7 @@ typedef struct tn_dict tn_dict;
 TN_API tn_dict *tn_dict_new(void);
 /** Adds a tensor, or replaces the one that has the name, which keeps its place. */
 TN_API tn_status tn_dict_set(tn_dict *dict, const char *name, tn_tensor *t);
-/** The tensor that has the name, as a result; an error that lists some names if there is none. */
+/** The tensor that has the name, as a result; an error if there is none. */
 TN_API tn_tensor *tn_dict_get(const tn_dict *dict, const char *name);
 /** The tensor that has the name, lent until it is replaced; NULL, and no error, if there is none.
  */

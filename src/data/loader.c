@@ -1,0 +1,119 @@
+/* Cutting tensors into batches. */
+#include "core/tensor.h"
+
+#include <inttypes.h>
+#include <tenon/data.h>
+#include <tenon/index.h>
+#include <tenon/view.h>
+
+typedef struct {
+    tn_tensor *whole;
+    tn_tensor *batch; /* the one that is lent */
+} column;
+
+struct tn_loader {
+    tn_object object;
+    tn_loader_options options;
+    int64_t samples;
+    int64_t epoch;
+    int64_t position; /* the batches given in this epoch */
+    tn_tensor *order; /* this epoch's permutation */
+    int count;
+    column columns[];
+};
+
+static void finalize(void *object) {
+    tn_loader *loader = object;
+    tn_release(loader->options.generator);
+    tn_release(loader->order);
+    for (int i = 0; i < loader->count; i++) {
+        tn_release(loader->columns[i].whole);
+        tn_release(loader->columns[i].batch);
+    }
+}
+
+static tn_status check_arguments(tn_tensors tensors, const tn_loader_options *options) {
+    const char *op = "loader_new";
+    if (tensors.count < 1)
+        return tn_fail(TN_ERROR_TOO_FEW_TENSORS, op, "needs at least one tensor");
+    TN_TRY(tn_check_tensors(op, tensors));
+    for (int i = 0; i < tensors.count; i++) {
+        const tn_tensor *t = tensors.values[i];
+        if (t->rank == 0)
+            return tn_fail(TN_ERROR_WRONG_RANK, op, "tensor %d has no axis to batch along", i);
+        if (t->shape[0] != tensors.values[0]->shape[0])
+            return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
+                           "tensor %d has shape %s and tensor 0 has %s: their first sizes differ",
+                           i, TN_SHAPE_TEXT(t), TN_SHAPE_TEXT(tensors.values[0]));
+    }
+    if (options->batch_size < 1)
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "batch_size is %" PRId64 ", not at least 1",
+                       options->batch_size);
+    return TN_OK;
+}
+
+tn_loader *tn_loader_new(tn_tensors tensors, const tn_loader_options *options) {
+    const tn_loader_options settings = options ? *options : *TN_LOADER();
+    if (check_arguments(tensors, &settings))
+        return NULL;
+    tn_loader *loader =
+        tn_object_new(sizeof *loader + (size_t)tensors.count * sizeof(column), finalize);
+    if (!loader)
+        return NULL;
+    loader->options = settings;
+    tn_retain(settings.generator);
+    loader->samples = tensors.values[0]->shape[0];
+    loader->count = tensors.count;
+    for (int i = 0; i < tensors.count; i++)
+        loader->columns[i].whole = tn_retain(tensors.values[i]);
+    return tn_give(loader);
+}
+
+static tn_status cut_batch(tn_loader *loader) {
+    const tn_loader_options *options = &loader->options;
+    int64_t start = loader->position * options->batch_size, left = loader->samples - start;
+    int64_t size = left < options->batch_size ? left : options->batch_size;
+    tn_scope_begin();
+    if (options->shuffle && start == 0)
+        tn_assign(&loader->order, tn_randperm(loader->samples, options->generator));
+    tn_tensor *picks = options->shuffle ? tn_narrow(loader->order, 0, start, size) : NULL;
+    for (column *c = loader->columns; c < loader->columns + loader->count; c++) {
+        tn_assign(&c->batch, NULL); /* first, so that the new batch can reuse its memory */
+        tn_assign(&c->batch, picks ? tn_index_select(c->whole, picks, 0)
+                                   : tn_narrow(c->whole, 0, start, size));
+    }
+    return tn_scope_end_status();
+}
+
+bool tn_loader_next(tn_loader *loader, tn_tensor **batch) {
+    if (tn_check_pointer("loader_next", "loader", loader) ||
+        tn_check_pointer("loader_next", "batch", batch))
+        return false;
+    if (loader->position == tn_loader_length(loader)) {
+        loader->epoch++;
+        loader->position = 0;
+        return false;
+    }
+    if (cut_batch(loader))
+        return false;
+    for (int i = 0; i < loader->count; i++)
+        batch[i] = loader->columns[i].batch;
+    loader->position++;
+    return true;
+}
+
+void tn_loader_restart(tn_loader *loader) {
+    if (loader)
+        loader->position = 0;
+}
+
+int64_t tn_loader_length(const tn_loader *loader) {
+    if (!loader)
+        return 0;
+    int64_t size = loader->options.batch_size;
+    return loader->samples / size + (loader->samples % size && !loader->options.drop_last);
+}
+
+int64_t tn_loader_epoch(const tn_loader *loader) {
+    return loader ? loader->epoch : 0;
+}

@@ -1,0 +1,24 @@
+/* A list of distinct names that is hashed, so that finding the place of one takes constant time. */
+#ifndef TN_IO_NAMES_H
+#define TN_IO_NAMES_H
+
+#include <tenon/error.h>
+
+/* All zeros is the empty list. */
+typedef struct {
+    char **list;
+    size_t capacity;
+    int count;
+    int *slots;        /* each is a place plus 1, or 0 if it is free */
+    size_t slot_count; /* a power of 2, and at least twice `count` */
+} tn_names;
+
+/* The place of `name`, or -1. */
+int tn_names_find(const tn_names *names, const char *name);
+
+/* Appends a copy of a name that is not in the list. */
+tn_status tn_names_add(tn_names *names, const char *name);
+
+void tn_names_free(tn_names *names);
+
+#endif

@@ -1,0 +1,168 @@
+/* One step of an optimizer: the two programs of method.h, run on each parameter. */
+#include "ops/program.h"
+#include "optim/optimizer.h"
+
+#include <string.h>
+#include <tenon/autograd.h>
+#include <tenon/view.h>
+
+#define OP "optimizer_step"
+
+/* State */
+
+/* The host writes these zeros. A launch would be recorded, and each replay would reset them. */
+static tn_tensor *new_zeros(tn_ints shape, tn_dtype dtype, const int64_t *order) {
+    tn_tensor *t = tn_tensor_alloc(OP, shape, dtype, order);
+    if (t && t->count)
+        memset(tn_address(t), 0, (size_t)(t->count * tn_itemsize(dtype)));
+    return t;
+}
+
+tn_tensor *tn_kept_new(const tn_tensor *parameter, int place) {
+    if (place == TN_KEPT_STEP)
+        return new_zeros(TN_NO_AXES, TN_F64, NULL);
+    int64_t order[TN_MAX_RANK];
+    tn_stride_order(tn_shape_of(parameter), parameter->strides, order);
+    tn_tensor *t = new_zeros(tn_shape_of(parameter), tn_compute_dtype(parameter->dtype), order);
+    if (t)
+        t->conj = parameter->conj; /* see as_pairs */
+    return t;
+}
+
+bool tn_step_keeps(const tn_method *method, const double *values, const tn_tensor *parameter,
+                   int place) {
+    if (place == TN_KEPT_MASTER)
+        return tn_compute_dtype(parameter->dtype) != parameter->dtype;
+    return place == TN_KEPT_STEP || place < method->state_count(values);
+}
+
+/* The real dtype that a parameter's update is worked out in. */
+static tn_dtype working_dtype(const tn_tensor *parameter) {
+    return tn_real_dtype(tn_compute_dtype(parameter->dtype));
+}
+
+static tn_status make_state(const tn_method *method, tn_group *group, int index) {
+    const tn_tensor *parameter = group->parameters[index];
+    tn_parameter_state *state = &group->states[index];
+    for (int k = 0; k < TN_KEPT_COUNT; k++)
+        if (!state->kept[k] && tn_step_keeps(method, group->values, parameter, k) &&
+            !(state->kept[k] = tn_kept_new(parameter, k)))
+            return TN_ERROR_OUT_OF_MEMORY;
+    for (int k = 0; k < method->scalar_count; k++)
+        if (!state->scalars[k] &&
+            !(state->scalars[k] = new_zeros(TN_NO_AXES, working_dtype(parameter), NULL)))
+            return TN_ERROR_OUT_OF_MEMORY;
+    return TN_OK;
+}
+
+/* Programs */
+
+/* A program, and the tensors that it loads and stores. */
+typedef struct {
+    tn_program program;
+    int input_count;
+    tn_tensor *inputs[TN_MAX_PROGRAM_INPUTS];
+    tn_tensor *targets[TN_MAX_PROGRAM_OUTPUTS];
+} job;
+
+static void begin(job *j, tn_dtype dtype) {
+    tn_program_begin(&j->program, dtype);
+    j->input_count = 0;
+}
+
+static tn_register load(job *j, tn_tensor *t) {
+    j->inputs[j->input_count] = t;
+    return tn_emit_load(&j->program, j->input_count++, t->dtype);
+}
+
+static void store(job *j, tn_tensor *t, tn_register value) {
+    j->targets[j->program.output_count] = t;
+    tn_emit_store(&j->program, tn_emit_cast(&j->program, value, t->dtype));
+}
+
+static tn_status run(const job *j) {
+    return tn_apply_program_into(OP, &j->program, (tn_tensors){j->inputs, j->input_count},
+                                 j->targets);
+}
+
+static tn_status compute_scalars(const tn_method *method, const tn_group *group,
+                                 const tn_parameter_state *state) {
+    job j;
+    begin(&j, TN_F64);
+    tn_register options[TN_MAX_OPTIONS], scalars[TN_MAX_SCALARS];
+    for (int k = 0; k < method->option_count; k++)
+        options[k] = load(&j, group->options[k]);
+    tn_tensor *steps = state->kept[TN_KEPT_STEP];
+    store(&j, steps, method->prepare(&j.program, options, load(&j, steps), scalars));
+    for (int k = 0; k < method->scalar_count; k++)
+        store(&j, state->scalars[k], scalars[k]);
+    return run(&j);
+}
+
+/* A complex tensor as a view of real pairs. A conjugated parameter has no such view, so it is
+ * updated as it is stored, with its gradient and state conjugated to match. */
+static tn_tensor *as_pairs(tn_tensor *t, const tn_tensor *parameter) {
+    if (!tn_isdtype(t->dtype, TN_KIND_COMPLEX))
+        return t;
+    return tn_view_as_real(parameter->conj ? tn_conj(t) : t);
+}
+
+/* The master copy, wherever it still rounds to the parameter: others may have written that. */
+static tn_register emit_exact_value(tn_program *program, tn_register parameter, tn_register master,
+                                    tn_dtype dtype) {
+    return WHERE(EQ(CAST(master, dtype), parameter), master, parameter);
+}
+
+static tn_status update_parameter(const tn_method *method, const tn_group *group,
+                                  const tn_parameter_state *state, tn_tensor *parameter) {
+    tn_tensor *master = state->kept[TN_KEPT_MASTER], *states[TN_MAX_STATES];
+    tn_tensor *pairs = as_pairs(parameter, parameter);
+    int state_count = method->state_count(group->values);
+    job j;
+    begin(&j, working_dtype(parameter));
+    tn_update u;
+    u.parameter = load(&j, pairs);
+    if (master)
+        u.parameter = emit_exact_value(&j.program, u.parameter, load(&j, master), pairs->dtype);
+    u.gradient = load(&j, as_pairs(tn_grad(parameter), parameter));
+    for (int k = 0; k < state_count; k++)
+        u.state[k] = load(&j, states[k] = as_pairs(state->kept[k], parameter));
+    for (int k = 0; k < method->scalar_count; k++)
+        u.scalars[k] = load(&j, state->scalars[k]);
+
+    method->update(&j.program, group->values, &u);
+
+    store(&j, pairs, u.parameter);
+    if (master)
+        store(&j, master, u.parameter);
+    for (int k = 0; k < state_count; k++)
+        store(&j, states[k], u.state[k]);
+    return run(&j);
+}
+
+static tn_status step_parameter(const tn_method *method, tn_group *group, int index) {
+    TN_TRY(compute_scalars(method, group, &group->states[index]));
+    return update_parameter(method, group, &group->states[index], group->parameters[index]);
+}
+
+static tn_status for_each_gradient(tn_optimizer *optimizer,
+                                   tn_status (*action)(const tn_method *, tn_group *, int)) {
+    for (int g = 0; g < optimizer->group_count; g++) {
+        tn_group *group = &optimizer->groups[g];
+        for (int i = 0; i < group->count; i++)
+            if (tn_grad(group->parameters[i]) && !tn_is_meta(group->parameters[i]))
+                TN_TRY(action(optimizer->method, group, i));
+    }
+    return TN_OK;
+}
+
+tn_status tn_optimizer_step(tn_optimizer *optimizer) {
+    TN_TRY(tn_check_no_pending_error(OP));
+    TN_TRY(tn_check_pointer(OP, "optimizer", optimizer));
+    /* All the state comes first, so that a lack of memory for it leaves no step half made. */
+    TN_TRY(for_each_gradient(optimizer, make_state));
+    tn_scope_begin();
+    tn_no_grad();
+    for_each_gradient(optimizer, step_parameter);
+    return tn_scope_end_status();
+}
