@@ -6,31 +6,39 @@
 #define ENTRY(ID, name) [TN_PRIMITIVE_##ID] = tn_cpu_##name,
 const tn_backend tn_cpu_backend = {{TN_PRIMITIVES(ENTRY)}};
 
-tn_status tn_cpu_copy(tn_tensor *target, tn_tensor *source) {
+static tn_status run_program(const tn_program *program, tn_tensors inputs, tn_tensor *target) {
     if (target->count == 0)
         return TN_OK;
+    return tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM, "copy", program, tn_program_size(program), inputs, {&target, 1}});
+}
+
+tn_status tn_cpu_copy(tn_tensor *target, tn_tensor *source) {
     tn_program program;
     tn_program_copy(&program, source->dtype, target->dtype);
-    return tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                       "copy",
-                                       &program,
-                                       tn_program_size(&program),
-                                       {&source, 1},
-                                       {&target, 1}});
+    return run_program(&program, (tn_tensors){&source, 1}, target);
+}
+
+tn_status tn_cpu_zero(tn_tensor *target) {
+    tn_program program;
+    tn_program_begin(&program, target->dtype);
+    tn_emit_store(&program, tn_emit_constant(&program, 0, target->dtype));
+    return run_program(&program, (tn_tensors){NULL, 0}, target);
+}
+
+tn_tensor *tn_cpu_dense_target(tn_tensor *target, tn_dtype dtype, const int64_t *order) {
+    int64_t strides[TN_MAX_RANK];
+    tn_dense_strides(tn_shape_of(target), order, strides);
+    bool ready = target->dtype == dtype && !target->conj;
+    for (int i = 0; i < target->rank; i++)
+        ready &= target->shape[i] == 1 || target->strides[i] == strides[i];
+    return ready ? tn_retain(target) : tn_tensor_alloc("copy", tn_shape_of(target), dtype, order);
 }
 
 tn_tensor *tn_cpu_dense(tn_tensor *source, tn_dtype dtype, const int64_t *order) {
-    int64_t strides[TN_MAX_RANK];
-    tn_dense_strides(tn_shape_of(source), order, strides);
-    bool ready = source->dtype == dtype && !source->conj;
-    for (int i = 0; i < source->rank; i++)
-        ready &= source->shape[i] == 1 || source->strides[i] == strides[i];
-    if (ready)
-        return tn_retain(source);
-    tn_tensor *copy = tn_tensor_alloc("copy", tn_shape_of(source), dtype, order);
-    if (copy && tn_cpu_copy(copy, source)) {
-        tn_release(copy);
+    tn_tensor *dense = tn_cpu_dense_target(source, dtype, order);
+    if (dense && dense != source && tn_cpu_copy(dense, source)) {
+        tn_release(dense);
         return NULL;
     }
-    return copy;
+    return dense;
 }

@@ -17,4 +17,10 @@ tn_status tn_cpu_copy(tn_tensor *target, tn_tensor *source);
  * new reference to itself if it is so already, else a copy. NULL after raising. */
 tn_tensor *tn_cpu_dense(tn_tensor *source, tn_dtype dtype, const int64_t *order);
 
+/* The same without copying the values, for a result: if it is not `target`, copy it there last. */
+tn_tensor *tn_cpu_dense_target(tn_tensor *target, tn_dtype dtype, const int64_t *order);
+
+/* Sets every element of `target` to 0. */
+tn_status tn_cpu_zero(tn_tensor *target);
+
 #endif

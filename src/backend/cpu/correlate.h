@@ -1,0 +1,52 @@
+/* The one problem that every direction of a convolution comes down to. */
+#ifndef TN_BACKEND_CPU_CORRELATE_H
+#define TN_BACKEND_CPU_CORRELATE_H
+
+#include "backend/cpu/windows.h"
+
+/* For each group, target [window, out] = windows [window, (tap, in)] weights [(tap, in), out] plus
+ * the bias; or, with `to_weights`, weights = the transpose of the windows times the target. */
+typedef struct {
+    tn_windows windows;
+    tn_image target; /* channels last; for `to_weights`, dense as well */
+    int64_t groups, in, out;
+    char *weights;    /* dense [taps, in, groups * out] */
+    const char *bias; /* NULL, or [groups * out] */
+    bool to_weights;
+} tn_correlation;
+
+/* One thread's next step: a box of windows, some groups, and some of each one's `out` channels. */
+typedef struct {
+    tn_box box;
+    int64_t groups, columns;
+    char *source, *target, *weights; /* each at the first group and column */
+    const char *bias;
+    const int64_t *source_strides;
+    const int64_t *window_offsets, *tap_offsets; /* into `source`, for gemm.h */
+    const int64_t *target_offsets;
+    bool accumulate;     /* the weights hold the sum over earlier boxes */
+    char *space, *spare; /* for gemm.h, and the method's own */
+} tn_box_task;
+
+/* A way to do each box. */
+typedef struct {
+    void (*run)(void *context, const tn_box_task *task);
+    void *context;
+    int64_t box_limit;   /* the most windows in a box */
+    int64_t spare_bytes; /* for each window of a box */
+} tn_box_method;
+
+/* Shares the boxes between the threads, and sums what they make of the weights. */
+tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method);
+
+/* As matrix products that read the windows where they lie. */
+tn_status tn_correlate_directly(const tn_correlation *job);
+
+/* Whether the next function takes the job, and is faster. */
+bool tn_suits_winograd(const tn_correlation *job);
+
+/* With a quarter of the multiplications. It mixes neighbouring pixels, and so gives way to the
+ * direct method if it meets an infinity or a NaN. */
+tn_status tn_correlate_by_winograd(const tn_correlation *job);
+
+#endif

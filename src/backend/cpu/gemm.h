@@ -1,0 +1,68 @@
+/* One thread's matrix product: the kernel under matmul and convolution. */
+#ifndef TN_BACKEND_CPU_GEMM_H
+#define TN_BACKEND_CPU_GEMM_H
+
+#include "backend/cpu/isa.h"
+#include "core/dtype.h"
+
+typedef struct {
+    char *data;
+    int64_t row_stride, column_stride; /* in elements, signed */
+} tn_matrix;
+
+static inline tn_matrix tn_transposed(tn_matrix x) {
+    return (tn_matrix){x.data, x.column_stride, x.row_stride};
+}
+
+/* The part of `x` that starts at a row and a column. */
+static inline tn_matrix tn_matrix_from(tn_matrix x, int64_t row, int64_t column, int64_t itemsize) {
+    x.data += (row * x.row_stride + column * x.column_stride) * itemsize;
+    return x;
+}
+
+/* c [m, n] = a [m, k] b [k, n] + bias. No size is 0, and the columns of c are adjacent. */
+typedef struct {
+    int64_t m, n, k;
+    tn_matrix a, b, c;
+    /* If not NULL, each row's or column's offset in elements, in place of the stride. With these, a
+     * can be the windows of an image, which are then never copied out. For real dtypes. */
+    const int64_t *a_rows, *a_columns, *c_rows;
+    const char *bias; /* NULL, or n adjacent values that are added to each row */
+    bool accumulate;  /* add to what c holds */
+    bool complex, conj_a, conj_b;
+} tn_gemm;
+
+typedef struct {
+    /* `space` is aligned, and has tn_gemm_space bytes. */
+    void (*multiply)(const tn_gemm *gemm, void *space);
+    /* The same, real and with both tables for a, where column j of c reads a at j elements further
+     * on. So each lane of a vector makes a product of its own. */
+    void (*multiply_lanes)(const tn_gemm *gemm);
+} tn_gemm_kernels;
+
+TN_SIMD_DECLARE(tn_gemm_kernels, tn_gemm_f32);
+TN_SIMD_DECLARE(tn_gemm_kernels, tn_gemm_f64);
+TN_SIMD_DECLARE(tn_gemm_kernels, tn_gemm_u32);
+TN_SIMD_DECLARE(tn_gemm_kernels, tn_gemm_u64);
+
+/* The kernels for a dtype of at least 32 bits. Signed integers wrap just as unsigned ones do. */
+static inline const tn_gemm_kernels *tn_find_gemm(tn_dtype dtype) {
+    dtype = tn_real_dtype(dtype);
+    return dtype == TN_F32           ? TN_SIMD_PICK(tn_gemm_f32)
+           : dtype == TN_F64         ? TN_SIMD_PICK(tn_gemm_f64)
+           : tn_itemsize(dtype) == 4 ? TN_SIMD_PICK(tn_gemm_u32)
+                                     : TN_SIMD_PICK(tn_gemm_u64);
+}
+
+/* The most work space that any product needs. */
+#define TN_GEMM_SPACE (704 << 10)
+
+/* The work space for a product whose b is at most [k, n]: a multiple of 64 bytes. */
+static inline int64_t tn_gemm_space(int64_t k, int64_t n, tn_dtype dtype) {
+    if (k > 256 || n > 64)
+        return TN_GEMM_SPACE;
+    int64_t row_bytes = (n * tn_itemsize(dtype) + 63) & -64;
+    return row_bytes * k * (tn_isdtype(dtype, TN_KIND_COMPLEX) ? 2 : 1);
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* Copying matrices into the layout that the register tiles read: rows `step` apart, and filled
+ * with zeros to whole vectors. Part of gemm_template.h. */
+#ifndef TN_BACKEND_CPU_SIMD_GEMM_PACK_H
+#define TN_BACKEND_CPU_SIMD_GEMM_PACK_H
+
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/move.h"
+#include "backend/cpu/simd/element.h"
+
+INLINE void pack_real(T *to, int64_t step, tn_matrix from, int64_t rows, int64_t columns) {
+    int64_t last = (columns - 1) & -W;
+    if (from.column_stride == 1) {
+        const T *row = (const T *)from.data;
+        for (int64_t i = 0; i < rows; i++, to += step, row += from.row_stride) {
+            for (int64_t j = 0; j < last; j += W)
+                store(to + j, load(row + j));
+            store(to + last, load_first(row + last, columns - last));
+        }
+        return;
+    }
+    /* The spare lanes reach no result, but a subnormal left in one would be slow. */
+    for (int64_t i = 0; columns % W && i < rows; i++)
+        store(to + i * step + last, (V){0});
+    tn_find_mover(T_BYTES)((char *)to, from.data,
+                           &(tn_span){rows, step * T_BYTES, from.row_stride * T_BYTES},
+                           &(tn_span){columns, T_BYTES, from.column_stride * T_BYTES});
+}
+
+/* A complex product is a real one of twice the depth and width, in which each element of b has
+ * become the rows (re, im) and (-im, re). Their signs also do both conjugations. `rows` and
+ * `columns` count real values. */
+static void pack_complex(T *to, int64_t step, const tn_gemm *g, tn_matrix from, int64_t rows,
+                         int64_t columns) {
+    VI lane = OF_I(numbers)(), pairs = lane + (lane & 1) * W;
+    V conjugate = shuffle(splat(1), splat(g->conj_b ? (T)-1 : 1), pairs);
+    V turn = shuffle(splat((T)-1), splat(1), pairs) * splat(g->conj_a ? (T)-1 : 1);
+    if (from.column_stride != 1) {
+        int64_t size = 2 * T_BYTES;
+        tn_find_mover(size)((char *)to, from.data,
+                            &(tn_span){rows / 2, step * size, from.row_stride * size},
+                            &(tn_span){columns / 2, size, from.column_stride * size});
+        from = (tn_matrix){(char *)to, step, 1};
+    }
+    for (int64_t i = 0; i < rows; i += 2, to += 2 * step) {
+        const T *row = (const T *)from.data + i * from.row_stride;
+        for (int64_t j = 0; j < columns; j += W) {
+            V v = load_first(row + j, least(columns - j, W)) * conjugate;
+            store(to + j, v);
+            store(to + step + j, shuffle(v, v, lane ^ 1) * turn);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,61 @@
+/* Convolution and pooling. Both slide a window over the spatial axes of x [batch, channels, ...]:
+ * along each, tap t of window i is at i * stride + t * dilation - padding. */
+#ifndef TN_KERNEL_CONV_H
+#define TN_KERNEL_CONV_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define TN_MAX_SPATIAL 3
+
+typedef struct {
+    int64_t taps, stride, padding, dilation;
+} tn_window;
+
+/* TN_PRIMITIVE_CONV, over 1 to 3 spatial axes. Three tensors of one real floating-point dtype take
+ * part: x, the weight [out channels, channels / groups, taps...] and y [batch, out channels,
+ * windows...]. Summing x * weight * y over every window, tap and pair of channels in a group gives
+ * a form that is linear in each. The output is its derivative by the one that `result` names, and
+ * the inputs are the other two, in this order. For TN_CONV_Y, that is the convolution itself, and
+ * a third input may be a bias [out channels, 1...]. */
+typedef enum { TN_CONV_X, TN_CONV_WEIGHT, TN_CONV_Y, TN_CONV_ROLES } tn_conv_role;
+
+typedef struct {
+    tn_window windows[TN_MAX_SPATIAL];
+    int64_t groups;
+    tn_conv_role result;
+} tn_conv_params;
+
+/* The role of input 0 or 1. */
+static inline tn_conv_role tn_conv_input_role(tn_conv_role result, int input) {
+    return (tn_conv_role)(input + (input >= (int)result));
+}
+
+/* TN_PRIMITIVE_POOL, over 2 spatial axes. y has an element for each window. `taps` has y's shape,
+ * and numbers a tap of each window in row-major order, as u8 for up to 128 taps and else as i32. */
+typedef enum {
+    TN_POOL_MAX,   /* x -> y, taps: the largest value, or a NaN, and the first tap that has it */
+    TN_POOL_PICK,  /* x, taps -> y: the value at each tap */
+    TN_POOL_PLACE, /* y, taps -> x: the transpose of that */
+    TN_POOL_MEAN,  /* x -> y */
+    TN_POOL_SHARE, /* y -> x: the transpose of that */
+    TN_POOL_MODES
+} tn_pool_mode;
+
+typedef struct {
+    tn_window windows[2];
+    tn_pool_mode mode;
+    bool count_padding; /* in a mean's divisor; places past the padding never count */
+} tn_pool_params;
+
+static inline bool tn_pool_makes_x(tn_pool_mode mode) {
+    return mode == TN_POOL_PLACE || mode == TN_POOL_SHARE;
+}
+
+/* The order in memory that both primitives are fastest in, for tn_tensor_new. */
+static inline void tn_channels_last(int rank, int64_t *order) {
+    for (int i = 0; i < rank; i++)
+        order[i] = i == 0 ? 0 : i == rank - 1 ? 1 : i + 1;
+}
+
+#endif
