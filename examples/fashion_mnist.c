@@ -1,0 +1,127 @@
+/* Trains a convolutional network on Fashion-MNIST, saves it, reloads it, and draws what it sees.
+ *
+ *     fashion_mnist [data folder [output folder]]
+ */
+#include "display.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <tenon/tenon.h>
+#include <unistd.h>
+
+enum { EPOCHS = 4, BATCH_SIZE = 64 };
+static const double first_rate = 2e-3;
+
+/* Images of shape [count, 28, 28] and labels of shape [count], both u8. */
+typedef struct {
+    tn_tensor *images, *labels;
+} dataset;
+
+static tn_tensor *read_idx(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    if (access(path, F_OK) != 0)
+        snprintf(path, sizeof path, "%s/%s.gz", folder, name);
+    return tn_load_idx(path);
+}
+
+/* Pixels from 0 to 255, as one channel of floats from 0 to 1. */
+static tn_tensor *to_input(tn_tensor *images) {
+    return tn_unsqueeze(tn_divide(tn_astype(images, TN_F32), tn_scalar(255, TN_F32)), 1);
+}
+
+static tn_module *new_network(void) {
+    const tn_nn_conv2d_options *padded = TN_NN_CONV2D(.padding = {1, 1});
+    /* clang-format off */
+    return tn_nn_sequential(TN_MODULES(
+        tn_nn_conv2d(1, 32, TN_INTS(3), padded),  tn_nn_relu(), tn_nn_max_pool2d(TN_INTS(2), NULL),
+        tn_nn_conv2d(32, 64, TN_INTS(3), padded), tn_nn_relu(), tn_nn_max_pool2d(TN_INTS(2), NULL),
+        tn_nn_flatten(1, -1),
+        tn_nn_linear(64 * 7 * 7, 128, NULL), tn_nn_relu(),
+        tn_nn_linear(128, CLASSES, NULL)));
+    /* clang-format on */
+}
+
+/* Returns the batch's loss. */
+static double step(tn_module *net, tn_optimizer *optimizer, tn_tensor *images, tn_tensor *labels) {
+    tn_scope_begin();
+    tn_tensor *loss = tn_cross_entropy(tn_forward(net, to_input(images)), labels, NULL);
+    tn_backward(loss);
+    tn_optimizer_step(optimizer);
+    tn_optimizer_zero_grad(optimizer);
+    double value = tn_item(loss);
+    tn_scope_end_with_all(NULL, 0); /* frees the step's tensors, and passes any error outward */
+    return value;
+}
+
+static void train(tn_module *net, dataset data) {
+    tn_optimizer *optimizer = tn_adamw(tn_parameters(net), NULL);
+    tn_loader *loader = tn_loader_new(TN_TENSORS(data.images, data.labels),
+                                      TN_LOADER(.batch_size = BATCH_SIZE, .shuffle = true));
+    progress shown = progress_start(EPOCHS, tn_loader_length(loader));
+    tn_tensor *batch[2];
+    for (int epoch = 0; epoch < EPOCHS; epoch++)
+        while (!tn_pending_error() && tn_loader_next(loader, batch)) {
+            tn_optimizer_set_lr(optimizer, first_rate * (1 - progress_share(&shown)));
+            double loss = step(net, optimizer, batch[0], batch[1]);
+            progress_step(&shown, loss, tn_size(batch[0], 0));
+        }
+}
+
+/* The likeliest class of each image. */
+static tn_tensor *predict(tn_module *net, tn_tensor *images) {
+    tn_scope_begin();
+    tn_no_grad();
+    tn_eval(net);
+    tn_tensor *classes = tn_empty(TN_SHAPE(tn_size(images, 0)), TN_I64), *batch[2];
+    tn_loader *loader = tn_loader_new(TN_TENSORS(images, classes), TN_LOADER(.batch_size = 250));
+    while (
+        tn_loader_next(loader, batch)) { /* unshuffled batches are views, so they can be filled */
+        tn_scope_begin();
+        tn_copy_from(batch[1], tn_argmax(tn_forward(net, to_input(batch[0])), TN_AXES(1), false));
+        tn_scope_end_with_all(NULL, 0);
+    }
+    return tn_scope_end_with(classes);
+}
+
+static void run(const char *data, const char *output) {
+    mkdir(output, 0777);
+    if (access(output, W_OK) != 0) /* better to know before the training than after */
+        tn_fail(TN_ERROR_IO, "output folder", "%s: %s", output, strerror(errno));
+    dataset training, test;
+    training.images = read_idx(data, "train-images-idx3-ubyte");
+    training.labels = read_idx(data, "train-labels-idx1-ubyte");
+    test.images = read_idx(data, "t10k-images-idx3-ubyte");
+    test.labels = read_idx(data, "t10k-labels-idx1-ubyte");
+    char weights[PATH_MAX], picture[PATH_MAX];
+    snprintf(weights, sizeof weights, "%s/fashion_mnist.safetensors", output);
+    snprintf(picture, sizeof picture, "%s/predictions.png", output);
+
+    tn_manual_seed(1);
+    tn_module *net = new_network();
+    train(net, training);
+    if (tn_save(weights, tn_state_dict(net)))
+        return;
+    printf("saved the weights to %s\n", weights);
+
+    tn_module *reloaded = new_network();
+    tn_load_state_dict(reloaded, tn_load(weights));
+    tn_tensor *predicted = predict(reloaded, test.images), *truth = tn_astype(test.labels, TN_I64);
+    double accuracy = tn_item(tn_mean(tn_equal(predicted, truth), TN_ALL_AXES, false));
+    if (tn_save_png(picture, draw_predictions(test.images, predicted, truth)))
+        return;
+    printf("reloaded them, and drew some predictions in %s\n", picture);
+    printf("test accuracy: %.4f\n", accuracy);
+}
+
+int main(int argc, char **argv) {
+    tn_scope_begin();
+    run(argc > 1 ? argv[1] : "/usr/share/datasets/fashion-mnist", argc > 2 ? argv[2] : ".");
+    if (tn_scope_end() == TN_OK)
+        return 0;
+    fprintf(stderr, "fashion_mnist: %s\n", tn_last_error()->message);
+    return 1;
+}
