@@ -28,6 +28,7 @@ typedef enum { TN_COMBINE_SET, TN_COMBINE_ADD, TN_COMBINE_MAX } tn_combine;
 typedef struct {
     uint8_t combine; /* a tn_combine */
     bool distinct;   /* no element of the table is selected twice */
+    bool from_start; /* a negative index is out of range, as a label is */
     uint8_t rank;    /* of the selection */
     uint8_t index_count;
     struct {

@@ -68,7 +68,8 @@ static tn_tensor *checked_index(const tn_launch *launch, int i) {
         return NULL;
     int64_t size = tn_size_from_end(tn_shape_of(table), lookup->indexed[i].table);
     bool is_unsigned = tn_isdtype(given->dtype, TN_KIND_UNSIGNED);
-    range_check check = {(const int64_t *)tn_address(index), is_unsigned ? 0 : -size, size, false};
+    int64_t lowest = is_unsigned || lookup->from_start ? 0 : -size;
+    range_check check = {(const int64_t *)tn_address(index), lowest, size, false};
     tn_parallel(tn_parts(index->count, 0.1 * (double)index->count), index->count, check_part,
                 &check);
     if (!check.failed)
