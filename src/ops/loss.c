@@ -1,0 +1,317 @@
+/* The losses. Inside, the classes lie along the last axis, and what belongs to a sample has a last
+ * axis of size 1 and the compute dtype. */
+#include "kernel/emit.h"
+#include "ops/lookup.h"
+#include "ops/program.h"
+#include "ops/reduce.h"
+#include "ops/rules.h"
+
+/* The cross-entropy of each row of logits with its label, smoothed by the op's one attribute. It
+ * keeps nothing of the logits' size: the derivative works the softmax out again. */
+enum {
+    LOGITS,
+    LABELS, /* i64 classes */
+    COUNTS, /* bool: whether the sample counts; if not, its loss is 0 */
+    PICKED  /* the logit at the label, as a constant: the logits' derivative covers it */
+};
+
+static tn_register load(tn_program *program, const tn_call *call, int input) {
+    return tn_emit_load(program, input, call->inputs.values[input]->dtype);
+}
+
+static double smoothing_of(const tn_call *call) {
+    return *(const double *)call->attrs;
+}
+
+/* The part of a target that each class gets from smoothing. */
+static double floor_of(const tn_call *call) {
+    return smoothing_of(call) / (double)tn_size(call->inputs.values[LOGITS], -1);
+}
+
+static void write_entropy(tn_program *program, const tn_call *call) {
+    tn_program_begin(program, tn_compute_dtype(call->inputs.values[LOGITS]->dtype));
+    tn_register x = load(program, call, LOGITS), largest = ROW_MAX(x), shifted = SUB(x, largest);
+    tn_register gap = SUB(largest, load(program, call, PICKED));
+    if (smoothing_of(call) > 0) {
+        gap = CHAIN(K(1 - smoothing_of(call)), gap);
+        gap = SUB(gap, MUL(ROW_SUM(shifted), K(floor_of(call))));
+    }
+    tn_register loss = ADD(LOG(ROW_SUM(EXP(shifted))), gap), counts = load(program, call, COUNTS);
+    tn_emit_store(program, WHERE(counts, loss, K(0)));
+}
+
+static tn_status infer_entropy(const tn_call *call, tn_tensor **outputs) {
+    tn_tensor *picked = call->inputs.values[PICKED];
+    outputs[0] =
+        tn_tensor_new(call->name, tn_shape_of(picked), tn_compute_dtype(picked->dtype), NULL);
+    return outputs[0] ? TN_OK : tn_last_error()->code;
+}
+
+static tn_status run_entropy(const tn_call *call, tn_tensor *const *outputs) {
+    tn_program program;
+    write_entropy(&program, call);
+    return tn_run_program(call->name, &program, call->inputs, outputs);
+}
+
+static unsigned saves_entropy(const tn_call *call, const bool *wanted) {
+    (void)call, (void)wanted;
+    return TN_SAVE_INPUT(LOGITS) | TN_SAVE_INPUT(LABELS) | TN_SAVE_INPUT(COUNTS);
+}
+
+/* The softmax less the target, times each sample's `seed`, as `dtype`. */
+static tn_tensor *entropy_slopes(const tn_call *call, tn_tensor *seed, tn_dtype dtype) {
+    tn_tensor *const *inputs = call->inputs.values;
+    tn_program room, *program = &room;
+    tn_program_begin(program, tn_compute_dtype(inputs[LOGITS]->dtype));
+    tn_register counts = load(program, call, COUNTS), labels = load(program, call, LABELS);
+    tn_register upstream = tn_emit_load(program, PICKED, program->dtype);
+    upstream = WHERE(counts, upstream, K(0));
+    tn_register x = load(program, call, LOGITS), power = EXP(SUB(x, ROW_MAX(x)));
+    tn_register slope = CHAIN(power, CHAIN(upstream, RECIPROCAL(ROW_SUM(power)))), peak = upstream;
+    if (smoothing_of(call) > 0) {
+        slope = SUB(slope, MUL(upstream, K(floor_of(call))));
+        peak = MUL(upstream, K(1 - smoothing_of(call)));
+    }
+    tn_register at_label = EQ(tn_emit_index(program), labels);
+    tn_emit_store(program, CAST(WHERE(at_label, SUB(slope, peak), slope), dtype));
+    return tn_apply_program(call->name, program,
+                            TN_TENSORS(inputs[LOGITS], inputs[LABELS], inputs[COUNTS], seed));
+}
+
+static void vjp_entropy(const tn_rule *rule, tn_tensor **grads) {
+    grads[LOGITS] = entropy_slopes(rule->call, rule->seeds[0], rule->inputs[LOGITS]->dtype);
+}
+
+static void jvp_entropy(const tn_rule *rule, tn_tensor **tangents) {
+    tn_dtype dtype = rule->outputs[0]->dtype;
+    tn_tensor *slopes = entropy_slopes(rule->call, tn_scalar(1, dtype), dtype);
+    tangents[0] =
+        tn_sum(tn_chain(tn_astype(rule->seeds[LOGITS], dtype), slopes), TN_AXES(-1), true);
+}
+
+static const tn_op entropy_op = {
+    .infer = infer_entropy,
+    .run = run_entropy,
+    .saves = saves_entropy,
+    .vjp = vjp_entropy,
+    .jvp = jvp_entropy,
+    .batch = tn_batch_broadcast,
+};
+
+static int class_axis(const tn_tensor *x) {
+    return x->rank > 1;
+}
+
+static tn_tensor *classes_last(tn_tensor *x) {
+    return x->rank > 2 ? tn_moveaxis(x, TN_AXES(1), TN_AXES(-1)) : x;
+}
+
+static tn_tensor *widen(tn_tensor *x) {
+    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
+}
+
+static tn_status check_reduction(const char *op, tn_reduction reduction) {
+    if ((unsigned)reduction > TN_REDUCTION_NONE)
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%d is not a tn_reduction", (int)reduction);
+    return TN_OK;
+}
+
+static tn_status check_classes(const char *op, tn_tensor *x, tn_tensor *targets, tn_tensor *weight,
+                               tn_reduction reduction) {
+    TN_TRY(tn_check_tensors(op, TN_TENSORS(x, targets, weight ? weight : x)));
+    TN_TRY(tn_check_dtype(op, x->dtype, TN_KIND_FLOAT));
+    TN_TRY(check_reduction(op, reduction));
+    if (x->rank == 0)
+        return tn_fail(TN_ERROR_WRONG_RANK, op,
+                       "the input needs an axis of classes, but has shape []");
+    if (!weight)
+        return TN_OK;
+    if (weight->rank != 1 || weight->shape[0] != x->shape[class_axis(x)])
+        return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
+                       "an input of shape %s needs weights of shape [%lld], not %s",
+                       TN_SHAPE_TEXT(x), (long long)x->shape[class_axis(x)], TN_SHAPE_TEXT(weight));
+    return tn_check_same_dtype(op, x->dtype, weight->dtype);
+}
+
+static tn_status check_labels(const char *op, tn_tensor *x, tn_tensor *labels) {
+    if (!tn_isdtype(labels->dtype, TN_KIND_INTEGER))
+        return tn_fail(TN_ERROR_UNEXPECTED_DTYPE, op,
+                       "labels must be integers, not %s: use tn_astype",
+                       tn_dtype_name(labels->dtype));
+    tn_dims shape;
+    tn_reduced_shape(x, 1U << class_axis(x), false, &shape);
+    if (!tn_ints_equal(tn_dims_ints(&shape), tn_shape_of(labels)))
+        return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
+                       "an input of shape %s needs labels of shape %s, not %s", TN_SHAPE_TEXT(x),
+                       tn_ints_text(tn_dims_ints(&shape)).text, TN_SHAPE_TEXT(labels));
+    return TN_OK;
+}
+
+/* Samples with labels. */
+typedef struct {
+    const char *op;
+    tn_tensor *input;
+    tn_tensor *labels;  /* i64, and 0 where ignored */
+    tn_tensor *counts;  /* bool: not ignored */
+    tn_tensor *weights; /* of each sample's label, and 0 where ignored; NULL if classes have none */
+} samples;
+
+/* The entry of each row at its sample's label. This is where labels are checked. */
+static tn_tensor *pick(const samples *batch, tn_tensor *rows) {
+    tn_lookup lookup;
+    tn_lookup_along(&lookup, batch->input->rank, batch->input->rank - 1);
+    lookup.from_start = true;
+    lookup.indexed[0].named = (uint8_t)class_axis(batch->input);
+    return tn_apply_gather(batch->op, &lookup, TN_TENSORS(rows, batch->labels).values);
+}
+
+static tn_tensor *unless_ignored(const samples *batch, tn_tensor *values) {
+    return tn_where(batch->counts, values, tn_scalar_like(values, 0));
+}
+
+static samples label(const char *op, tn_tensor *x, tn_tensor *labels, tn_tensor *weight,
+                     int64_t ignore_index) {
+    tn_program room, *program = &room;
+    tn_program_begin(program, TN_I64);
+    tn_register given = CAST(tn_emit_load(program, 0, labels->dtype), TN_I64);
+    tn_register counts = NE(given, tn_emit_load(program, 1, TN_I64));
+    tn_emit_store(program, WHERE(counts, given, K(0)));
+    tn_emit_store(program, counts);
+    tn_tensor *column = tn_unsqueeze(labels, -1), *results[2];
+    tn_apply_program_all(op, program, TN_TENSORS(column, tn_scalar(ignore_index, TN_I64)), results);
+    samples batch = {op, x, results[0], results[1], NULL};
+    if (weight) {
+        tn_tensor *rows = tn_broadcast_to(widen(weight), tn_shape(classes_last(x)));
+        batch.weights = unless_ignored(&batch, pick(&batch, rows));
+    }
+    return batch;
+}
+
+static tn_tensor *weighted(const samples *batch, tn_tensor *losses) {
+    return batch->weights ? tn_chain(losses, batch->weights) : losses;
+}
+
+/* The sum of all of `x`, over `divisor`, in `dtype`. */
+static tn_tensor *total(const char *op, tn_tensor *x, double divisor, tn_dtype dtype) {
+    tn_reduce_params params = {.divisor = divisor, .kind = TN_REDUCE_SUM, .dtype = dtype};
+    if (tn_check_reduction(op, x, TN_KIND_ANY, TN_ALL_AXES, &params.axes))
+        return tn_failure();
+    return tn_reduce(op, x, params);
+}
+
+/* The samples' losses reduced, in `dtype`. A mean is over `weights`, or the count. */
+static tn_tensor *reduce_losses(const char *op, tn_tensor *losses, tn_tensor *weights,
+                                tn_reduction reduction, tn_dtype dtype) {
+    if (reduction == TN_REDUCTION_NONE)
+        return tn_astype(tn_squeeze(losses, TN_AXES(-1)), dtype);
+    if (reduction == TN_REDUCTION_SUM || !weights)
+        return total(op, losses, reduction == TN_REDUCTION_SUM ? 1 : (double)tn_count(losses),
+                     dtype);
+    tn_dtype wide = tn_compute_dtype(dtype);
+    return tn_astype(tn_divide(total(op, losses, 1, wide), total(op, weights, 1, wide)), dtype);
+}
+
+static tn_tensor *reduce_samples(const samples *batch, tn_tensor *losses, tn_reduction reduction) {
+    return reduce_losses(batch->op, losses, batch->weights ? batch->weights : batch->counts,
+                         reduction, batch->input->dtype);
+}
+
+tn_tensor *tn_nll_loss(tn_tensor *log_probs, tn_tensor *labels,
+                       const tn_nll_loss_options *options) {
+    const char *op = "nll_loss";
+    tn_nll_loss_options use = options ? *options : *TN_NLL_LOSS();
+    if (check_classes(op, log_probs, labels, use.weight, use.reduction) ||
+        check_labels(op, log_probs, labels))
+        return tn_failure();
+    tn_scope_begin();
+    samples batch = label(op, log_probs, labels, use.weight, use.ignore_index);
+    tn_tensor *losses =
+        unless_ignored(&batch, tn_negative(widen(pick(&batch, classes_last(log_probs)))));
+    return tn_scope_end_with(reduce_samples(&batch, weighted(&batch, losses), use.reduction));
+}
+
+/* Each sample's cross-entropy with `targets`, which have their classes last. A class whose target
+ * is 0 adds nothing, even if its logit is -inf. */
+static tn_tensor *entropy_with(tn_tensor *logits, tn_tensor *targets) {
+    tn_tensor *log_probs = tn_log_softmax(widen(classes_last(logits)), -1);
+    return tn_negative(tn_sum(tn_chain(targets, log_probs), TN_AXES(-1), true));
+}
+
+/* (1 - share) * a + share * b. */
+static tn_tensor *mix(tn_tensor *a, tn_tensor *b, double share) {
+    tn_tensor *part = tn_chain(a, tn_scalar_like(a, 1 - share));
+    return tn_add(part, tn_multiply(b, tn_scalar_like(b, share)));
+}
+
+static tn_tensor *entropy_with_labels(const char *op, tn_tensor *logits, tn_tensor *labels,
+                                      const tn_cross_entropy_options *options) {
+    if (check_labels(op, logits, labels))
+        return tn_failure();
+    samples batch = label(op, logits, labels, options->weight, options->ignore_index);
+    tn_tensor *rows = classes_last(logits), *picked = pick(&batch, tn_detach(rows));
+    double smoothing = options->weight ? 0 : options->label_smoothing;
+    tn_tensor *losses =
+        tn_apply(TN_CALL(&entropy_op, op, &smoothing, rows, batch.labels, batch.counts, picked));
+    losses = weighted(&batch, losses);
+    if (options->weight && options->label_smoothing > 0) {
+        tn_tensor *weight = widen(options->weight);
+        tn_tensor *even = tn_divide(weight, tn_scalar_like(weight, options->weight->count));
+        losses = mix(losses, unless_ignored(&batch, entropy_with(logits, even)),
+                     options->label_smoothing);
+    }
+    return reduce_samples(&batch, losses, options->reduction);
+}
+
+static tn_tensor *entropy_with_probabilities(const char *op, tn_tensor *logits, tn_tensor *targets,
+                                             const tn_cross_entropy_options *options) {
+    if (!tn_ints_equal(tn_shape_of(logits), tn_shape_of(targets)))
+        return tn_error_tensor(TN_ERROR_SHAPE_MISMATCH, op,
+                               "%s targets are probabilities, and need the logits' shape %s, not "
+                               "%s; labels must be integers",
+                               tn_dtype_name(targets->dtype), TN_SHAPE_TEXT(logits),
+                               TN_SHAPE_TEXT(targets));
+    if (tn_check_same_dtype(op, logits->dtype, targets->dtype))
+        return tn_failure();
+    targets = widen(classes_last(targets));
+    if (options->label_smoothing > 0) {
+        double even = 1 / (double)logits->shape[class_axis(logits)];
+        targets = mix(targets, tn_scalar_like(targets, even), options->label_smoothing);
+    }
+    if (options->weight)
+        targets = tn_multiply(targets, widen(options->weight));
+    return reduce_losses(op, entropy_with(logits, targets), NULL, options->reduction,
+                         logits->dtype);
+}
+
+tn_tensor *tn_cross_entropy(tn_tensor *logits, tn_tensor *targets,
+                            const tn_cross_entropy_options *options) {
+    const char *op = "cross_entropy";
+    tn_cross_entropy_options use = options ? *options : *TN_CROSS_ENTROPY();
+    if (check_classes(op, logits, targets, use.weight, use.reduction))
+        return tn_failure();
+    if (!(use.label_smoothing >= 0 && use.label_smoothing <= 1))
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, op,
+                               "label_smoothing must be from 0 to 1, not %g", use.label_smoothing);
+    tn_scope_begin();
+    if (tn_isdtype(targets->dtype, TN_KIND_FLOAT))
+        return tn_scope_end_with(entropy_with_probabilities(op, logits, targets, &use));
+    return tn_scope_end_with(entropy_with_labels(op, logits, targets, &use));
+}
+
+tn_tensor *tn_mse_loss(tn_tensor *x, tn_tensor *target, tn_reduction reduction) {
+    const char *op = "mse_loss";
+    TN_REQUIRE(op, x, target);
+    if (tn_check_dtype(op, x->dtype, TN_KIND_FLOAT) ||
+        tn_check_same_dtype(op, x->dtype, target->dtype) || check_reduction(op, reduction))
+        return tn_failure();
+    if (!tn_ints_equal(tn_shape_of(x), tn_shape_of(target)))
+        return tn_error_tensor(
+            TN_ERROR_SHAPE_MISMATCH, op,
+            "shapes %s and %s differ: reshape one, or use tn_broadcast_to if that is meant",
+            TN_SHAPE_TEXT(x), TN_SHAPE_TEXT(target));
+    tn_scope_begin();
+    tn_tensor *losses = tn_square(tn_subtract(widen(x), widen(target)));
+    if (reduction == TN_REDUCTION_NONE)
+        return tn_scope_end_with(tn_astype(losses, x->dtype));
+    return tn_scope_end_with(reduce_losses(op, losses, NULL, reduction, x->dtype));
+}

@@ -1,0 +1,85 @@
+/* Softmax and its logarithm: kernel programs over rows, with programs for their derivatives too. */
+#include "kernel/emit.h"
+#include "ops/program.h"
+#include "ops/rules.h"
+
+typedef struct {
+    int32_t logarithm;
+} softmax_attrs;
+
+static bool is_logarithm(const tn_call *call) {
+    return ((const softmax_attrs *)call->attrs)->logarithm;
+}
+
+static void write_softmax(tn_program *program, const tn_call *call) {
+    tn_dtype dtype = call->inputs.values[0]->dtype;
+    tn_program_begin(program, tn_compute_dtype(dtype));
+    tn_register x = tn_emit_load(program, 0, dtype);
+    tn_register shifted = SUB(x, ROW_MAX(x)), power = EXP(shifted), total = ROW_SUM(power);
+    tn_register y = is_logarithm(call) ? SUB(shifted, LOG(total)) : MUL(power, RECIPROCAL(total));
+    tn_emit_store(program, CAST(y, dtype));
+}
+
+static tn_status infer_softmax(const tn_call *call, tn_tensor **outputs) {
+    outputs[0] = tn_infer_broadcast(call->name, call->inputs, call->inputs.values[0]->dtype);
+    return outputs[0] ? TN_OK : tn_last_error()->code;
+}
+
+static tn_status run_softmax(const tn_call *call, tn_tensor *const *outputs) {
+    tn_program program;
+    write_softmax(&program, call);
+    return tn_run_program(call->name, &program, call->inputs, outputs);
+}
+
+/* The Jacobian, or its transpose, times the seed. Only that of the logarithm is not symmetric. */
+static tn_tensor *derive(const tn_rule *rule, bool transposed) {
+    tn_dtype dtype = rule->outputs[0]->dtype;
+    tn_program room, *program = &room;
+    tn_program_begin(program, tn_compute_dtype(dtype));
+    tn_register y = tn_emit_load(program, 0, dtype), seed = tn_emit_load(program, 1, dtype), result;
+    if (!is_logarithm(rule->call))
+        result = CHAIN(y, SUB(seed, ROW_SUM(CHAIN(seed, y))));
+    else if (transposed)
+        result = SUB(seed, CHAIN(EXP(y), ROW_SUM(seed)));
+    else
+        result = SUB(seed, ROW_SUM(CHAIN(seed, EXP(y))));
+    tn_emit_store(program, CAST(result, dtype));
+    return tn_apply_program(rule->call->name, program,
+                            TN_TENSORS(rule->outputs[0], rule->seeds[0]));
+}
+
+static void vjp_softmax(const tn_rule *rule, tn_tensor **grads) {
+    grads[0] = derive(rule, true);
+}
+
+static void jvp_softmax(const tn_rule *rule, tn_tensor **tangents) {
+    tangents[0] = derive(rule, false);
+}
+
+static const tn_op softmax_op = {
+    .infer = infer_softmax,
+    .run = run_softmax,
+    .saves = tn_saves_outputs,
+    .vjp = vjp_softmax,
+    .jvp = jvp_softmax,
+    .batch = tn_batch_broadcast,
+};
+
+static tn_tensor *softmax(const char *op, tn_tensor *x, int axis, softmax_attrs attrs) {
+    TN_REQUIRE(op, x);
+    if (tn_check_dtype(op, x->dtype, TN_KIND_FLOAT) || tn_check_axis(op, &axis, x->rank))
+        return tn_failure();
+    if (axis == x->rank - 1)
+        return tn_apply(TN_CALL(&softmax_op, op, &attrs, x));
+    tn_scope_begin();
+    tn_tensor *rows = tn_apply(TN_CALL(&softmax_op, op, &attrs, tn_swapaxes(x, axis, -1)));
+    return tn_scope_end_with(tn_swapaxes(rows, axis, -1));
+}
+
+tn_tensor *tn_softmax(tn_tensor *x, int axis) {
+    return softmax("softmax", x, axis, (softmax_attrs){false});
+}
+
+tn_tensor *tn_log_softmax(tn_tensor *x, int axis) {
+    return softmax("log_softmax", x, axis, (softmax_attrs){true});
+}
