@@ -41,6 +41,16 @@ static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
 /* A partial's program loads the row's inputs, then its result, then the seed. */
 enum { RESULT = 3, SEED };
 
+/* The one complex row that no partial can describe: sign turns with the part of a step that is
+ * across x, at the rate 1 / |x|, and ignores the part along it. */
+static bool is_complex_sign(const tn_call *call) {
+    return code_of(call) == TN_OP_sign && tn_isdtype(operand_dtype(call), TN_KIND_COMPLEX);
+}
+
+static tn_register emit_across(tn_program *program, tn_register step, tn_register x) {
+    return MUL(K(0.5), SUB(step, MUL(SQUARE(SIGN(x)), CONJ(step))));
+}
+
 static tn_register emit_partial(tn_program *program, const tn_call *call, int input) {
     tn_dtype dtype = operand_dtype(call);
     tn_register operands[4] = {0};
@@ -48,6 +58,8 @@ static tn_register emit_partial(tn_program *program, const tn_call *call, int in
     for (int i = 0; i < call->inputs.count; i++)
         operands[i] = tn_emit_load(program, i, call->inputs.values[i]->dtype);
     operands[RESULT] = tn_emit_load(program, RESULT, tn_row_dtype(code_of(call), dtype));
+    if (is_complex_sign(call))
+        return WHERE(EQ(operands[0], K(0)), K(0), CAST(RECIPROCAL(ABS(operands[0])), dtype));
     return tn_emit_partial(program, code_of(call), input, operands);
 }
 
@@ -71,6 +83,8 @@ static tn_tensor *chain(const tn_rule *rule, int input, tn_tensor *seed, bool co
     if (last->code == TN_CONSTANT && (last->constant == 0 || last->constant == 1))
         return last->constant == 0 ? NULL : seed;
     tn_register upstream = tn_emit_load(program, SEED, seed->dtype);
+    if (is_complex_sign(rule->call))
+        upstream = emit_across(program, upstream, 0);
     tn_emit_store(program, CHAIN(upstream, conjugate ? CONJ(partial) : partial));
     tn_program_prune(program);
 
