@@ -39,8 +39,9 @@ tn_tensor *tn_clip(tn_tensor *x, tn_tensor *min, tn_tensor *max) {
         check_pair("clip", x, max ? max : x, TN_KIND_REAL))
         return tn_failure();
     tn_scope_begin();
-    tn_tensor *operands[] = {x, min ? min : open_bound(x, false), max ? max : open_bound(x, true)};
-    return tn_scope_end_with(tn_apply_row(TN_OP_clamp, operands));
+    min = min ? min : open_bound(x, false);
+    max = max ? max : open_bound(x, true);
+    return tn_scope_end_with(apply_row_as("clip", TN_OP_clamp, TN_TENSORS(x, min, max)));
 }
 
 tn_tensor *tn_nextafter(tn_tensor *x1, tn_tensor *x2) {
