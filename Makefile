@@ -55,7 +55,7 @@ lint: everything
 	$(TOOLS) scripts/check_includes.py
 	$(TOOLS) -m ruff format --check
 	$(TOOLS) -m ruff check
-	$(TOOLS) -m mypy
+	$(TOOLS) -m mypy $(BUILD)/python/tenon python/generate
 	$(TOOLS) scripts/tidy.py $(BUILD)
 
 format: venv
