@@ -1,6 +1,9 @@
 /* From Python's arguments to a binding's C values. */
 #include "call.h"
 
+/* Two operands of this size broadcast to less than TN_PY_LONG_WORK. */
+#define SMALL_OPERAND 180
+
 static int refuse(const tn_py_binding *binding, const char *format, PyObject *subject) {
     PyObject *problem = PyUnicode_FromFormat(format, subject);
     if (problem)
@@ -143,8 +146,9 @@ static int spread(tn_py_call *call, PyObject *const *arguments, Py_ssize_t count
     return 0;
 }
 
-PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
-                       PyObject *keywords) {
+static __attribute__((noinline)) PyObject *invoke_in_full(const tn_py_binding *binding,
+                                                          PyObject *const *arguments,
+                                                          Py_ssize_t count, PyObject *keywords) {
     if (!binding->invoke)
         return PyErr_Format(PyExc_TypeError, "%s: %s", binding->name, binding->hint);
     tn_py_call call;
@@ -162,4 +166,31 @@ PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments,
         Py_XDECREF(call.values[i].owner);
     Py_XDECREF(packed);
     return result;
+}
+
+/* Whether the operands are small tensors of one dtype that the binding takes as they are. */
+static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
+    const tn_py_binding *binding = call->binding;
+    for (int i = 0; i < binding->count; i++) {
+        if (!Py_IS_TYPE(arguments[i], tn_py_tensor_type))
+            return false;
+        tn_tensor *t = call->values[i].tensor = tn_py_unwrap(arguments[i]);
+        call->values[i].object = arguments[i];
+        if (t->dtype != call->values[0].tensor->dtype || t->count > SMALL_OPERAND)
+            return false;
+    }
+    return !(binding->flags & TN_PY_INEXACT) ||
+           tn_isdtype(call->values[0].tensor->dtype, TN_KIND_INEXACT);
+}
+
+PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
+                       PyObject *keywords) {
+    if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->count && !keywords) {
+        tn_py_call call;
+        call.binding = binding;
+        call.work = 0;
+        if (are_ready(&call, arguments))
+            return binding->invoke(&call);
+    }
+    return invoke_in_full(binding, arguments, count, keywords);
 }

@@ -78,12 +78,13 @@ struct tn_py_parameter {
 };
 
 enum {
-    TN_PY_SCOPED = 1,    /* the expression runs in a scope of its own */
-    TN_PY_QUICK = 2,     /* it keeps the GIL, whatever the sizes */
-    TN_PY_LONG = 4,      /* it gives up the GIL, whatever the sizes */
-    TN_PY_SPREAD = 8,    /* the last positional parameter may be written out: f(2, 3) */
-    TN_PY_PROMOTES = 16, /* some parameters are operands */
-    TN_PY_INEXACT = 32   /* integer operands become floats */
+    TN_PY_SCOPED = 1,         /* the expression runs in a scope of its own */
+    TN_PY_QUICK = 2,          /* it keeps the GIL, whatever the sizes */
+    TN_PY_LONG = 4,           /* it gives up the GIL, whatever the sizes */
+    TN_PY_SPREAD = 8,         /* the last positional parameter may be written out: f(2, 3) */
+    TN_PY_PROMOTES = 16,      /* some parameters are operands */
+    TN_PY_ONLY_OPERANDS = 32, /* all of them are, and positional */
+    TN_PY_INEXACT = 64        /* integer operands become floats */
 };
 
 typedef struct {

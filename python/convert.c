@@ -102,9 +102,17 @@ static PyObject *stack(PyObject *tuple) {
     tn_tensor **rows = count <= INT_MAX ? PyMem_New(tn_tensor *, count) : NULL;
     if (!rows)
         return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count; i++)
+    Py_ssize_t odd = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
         rows[i] = tn_py_unwrap(PyTuple_GET_ITEM(tuple, i));
-    PyObject *result = tn_py_result(tn_stack((tn_tensors){rows, (int)count}, 0));
+        if (!odd && !tn_ints_equal(tn_shape(rows[i]), tn_shape(rows[0])))
+            odd = i;
+    }
+    PyObject *result =
+        odd ? TN_PY_FAIL(TN_ERROR_SHAPE_MISMATCH, "asarray",
+                         "the lists are ragged: item %zd has shape %s, but item 0 has %s", odd,
+                         TN_SHAPE_TEXT(rows[odd]), TN_SHAPE_TEXT(rows[0]))
+            : tn_py_result(tn_stack((tn_tensors){rows, (int)count}, 0));
     PyMem_Free(rows);
     return result;
 }

@@ -12,7 +12,7 @@ static bool failed(tn_py_call *call) {
 
 /* The same, keeping `handle` for the caller unless it failed. */
 static bool failed_with(tn_py_call *call, void *handle) {
-    tn_retain(handle);
+    tn_take(handle);
     bool failure = failed(call);
     if (failure)
         tn_release(handle);

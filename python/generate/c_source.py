@@ -29,12 +29,14 @@ def needs_scope(row: Row) -> bool:
 
 
 def flags(row: Row) -> str:
+    operands = [p for p in row.parameters if p.kind.role != "TN_PY_PLAIN"]
     applies = {
         "SCOPED": needs_scope(row),
         "QUICK": row.marks & {"quick", "property", "setter"},
         "LONG": "long" in row.marks,
         "SPREAD": "spread" in row.marks,
-        "PROMOTES": any(p.kind.role != "TN_PY_PLAIN" for p in row.parameters),
+        "PROMOTES": operands,
+        "ONLY_OPERANDS": operands and len(operands) == len(row.parameters) == row.positional,
         "INEXACT": "inexact" in row.marks,
     }
     return " | ".join(f"TN_PY_{flag}" for flag, on in applies.items() if on) or "0"
@@ -86,7 +88,7 @@ def parameter_entry(parameter: Parameter) -> str:
     detail = f"(const char *const[]){{{listed}NULL}}" if listed else kind.detail
     return (
         f"    {{{quoted(parameter.name)}, {quoted(parameter.alias)}, tn_py_to_{kind.converter}, "
-        f"{quoted(kind.expected)}, {detail}, {kind.role}, {int(kind.optional)}, NULL, NULL, NULL}},\n"
+        f"{quoted(kind.expected)}, {detail}, {kind.role}, {int(kind.optional)}, 0, 0, 0}},\n"
     )
 
 

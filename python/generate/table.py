@@ -246,7 +246,7 @@ def symbol(home: str, name: str) -> str:
 
 
 def pointwise_rows(headers: Headers) -> str:
-    """A row for each function of pointwise.h that takes tensors alone, and for its in-place form."""
+    """Rows for the functions of pointwise.h that take tensors alone, and their in-place forms."""
     functions, methods = ["[tenon]"], ["[Tensor]"]
     for c_name, prototype in headers.functions.items():
         takes_tensors = set(prototype.parameters.values()) == {"tn_tensor *"}

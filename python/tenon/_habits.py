@@ -103,7 +103,7 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
 
 
 def duplicate(x: Tensor, memo: dict[int, Any] | None) -> Tensor:
-    """A new leaf with copies of the values and the gradient. Without `memo`, attributes are shared."""
+    """A new leaf with copies of the values and gradient, and with `memo` of the attributes."""
     if not x.is_leaf:
         raise RuntimeError(
             f"copy: the history of this result of {x.grad_fn} cannot be copied; "

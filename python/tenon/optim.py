@@ -100,7 +100,7 @@ class Optimizer:
             group[key] = options[key]
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        """Adds "params" that are in no group yet, with the options that differ from the defaults."""
+        """Adds "params" that are in no group yet, with any options of their own."""
         params = self._tensors(param_group)
         self._handle.add_group(params)
         self._describe_group(params, param_group)

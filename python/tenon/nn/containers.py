@@ -52,7 +52,7 @@ class ModuleList(Module):
 
 
 class Sequential(ModuleList):
-    """Calls its children in turn. They are named by their places, or by the keys of a dictionary."""
+    """Calls its children in turn. They are named by their places, or by a dictionary."""
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         for module in modules:
