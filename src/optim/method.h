@@ -1,6 +1,6 @@
-/* What makes one optimizer differ from another: its options, and two formulas. A step runs two
- * kernel programs for each parameter. The first works out a few scalars, in f64, from the options
- * and the step count. The second updates the parameter and its state in one pass over them. */
+/* What makes one optimizer differ from another: its options, and two formulas. Each becomes a
+ * kernel program. The first works out a few scalars for each parameter of a group, in f64, from the
+ * options and its step count. The second updates a parameter and its state in one pass. */
 #ifndef TN_OPTIM_METHOD_H
 #define TN_OPTIM_METHOD_H
 

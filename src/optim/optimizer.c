@@ -19,6 +19,9 @@ static void free_group(tn_group *group) {
     }
     for (int i = 0; i < TN_MAX_OPTIONS; i++)
         tn_release(group->options[i]);
+    for (int i = 0; i < TN_MAX_SCALARS; i++)
+        tn_release(group->scalars[i]);
+    tn_release(group->steps);
     tn_free(group->parameters);
     tn_free(group->states);
 }
@@ -87,7 +90,7 @@ static tn_status fill_group(const char *op, const tn_optimizer *optimizer, tn_te
         group->values[i] = optimizer->defaults[i];
         group->options[i] = tn_retain(tn_scalar(group->values[i], TN_F64));
     }
-    return TN_OK;
+    return tn_make_group_vectors(optimizer->method, group);
 }
 
 static tn_status add_group(const char *op, tn_optimizer *optimizer, tn_tensors parameters) {

@@ -29,7 +29,8 @@ static tn_text kept_key(const tn_method *method, int parameter, int place) {
 typedef struct {
     const tn_method *method;
     int number;
-    const tn_tensor *parameter;
+    const tn_group *group;
+    int index; /* in the group */
     tn_tensor **kept;
 } slot;
 
@@ -41,7 +42,7 @@ static tn_status for_each_slot(const tn_optimizer *optimizer, slot_fn *action, t
     for (int g = 0; g < optimizer->group_count; g++) {
         const tn_group *group = &optimizer->groups[g];
         for (int i = 0; i < group->count; i++) {
-            slot s = {optimizer->method, number++, group->parameters[i], group->states[i].kept};
+            slot s = {optimizer->method, number++, group, i, group->states[i].kept};
             TN_TRY(action(&s, own, incoming));
         }
     }
@@ -79,17 +80,19 @@ tn_dict *tn_optimizer_state_dict(const tn_optimizer *optimizer) {
  * step may be using, or else new ones. If any of the state comes, what every step needs must. */
 static tn_status list_targets(const slot *s, tn_dict *own, const tn_dict *incoming) {
     static const double all_off[TN_MAX_OPTIONS];
+    const tn_tensor *parameter = s->group->parameters[s->index];
     bool comes[TN_KEPT_COUNT], any = false;
     for (int k = 0; k < TN_KEPT_COUNT; k++) {
         tn_text key = kept_key(s->method, s->number, k);
         comes[k] = *key.text && tn_dict_find(incoming, key.text) &&
-                   (k != TN_KEPT_MASTER || tn_step_keeps(s->method, all_off, s->parameter, k));
+                   (k != TN_KEPT_MASTER || tn_step_keeps(s->method, all_off, parameter, k));
         any |= comes[k];
     }
     for (int k = 0; any && k < TN_KEPT_COUNT; k++)
-        if (comes[k] || (k != TN_KEPT_MASTER && tn_step_keeps(s->method, all_off, s->parameter, k)))
+        if (comes[k] || (k != TN_KEPT_MASTER && tn_step_keeps(s->method, all_off, parameter, k)))
             TN_TRY(tn_dict_set(own, kept_key(s->method, s->number, k).text,
-                               s->kept[k] ? s->kept[k] : tn_result(tn_kept_new(s->parameter, k))));
+                               s->kept[k] ? s->kept[k]
+                                          : tn_result(tn_kept_new(s->group, s->index, k))));
     return TN_OK;
 }
 

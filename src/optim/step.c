@@ -1,4 +1,4 @@
-/* One step of an optimizer: the two programs of method.h, run on each parameter. */
+/* One step of an optimizer: the two programs of method.h, and the state that they run on. */
 #include "ops/program.h"
 #include "optim/optimizer.h"
 
@@ -18,9 +18,14 @@ static tn_tensor *new_zeros(tn_ints shape, tn_dtype dtype, const int64_t *order)
     return t;
 }
 
-tn_tensor *tn_kept_new(const tn_tensor *parameter, int place) {
+static tn_tensor *new_entry_view(const tn_tensor *vector, int index) {
+    return tn_tensor_view(vector, TN_NO_AXES, vector->strides, index);
+}
+
+tn_tensor *tn_kept_new(const tn_group *group, int index, int place) {
     if (place == TN_KEPT_STEP)
-        return new_zeros(TN_NO_AXES, TN_F64, NULL);
+        return new_entry_view(group->steps, index);
+    const tn_tensor *parameter = group->parameters[index];
     int64_t order[TN_MAX_RANK];
     tn_stride_order(tn_shape_of(parameter), parameter->strides, order);
     tn_tensor *t = new_zeros(tn_shape_of(parameter), tn_compute_dtype(parameter->dtype), order);
@@ -41,16 +46,31 @@ static tn_dtype working_dtype(const tn_tensor *parameter) {
     return tn_real_dtype(tn_compute_dtype(parameter->dtype));
 }
 
+tn_status tn_make_group_vectors(const tn_method *method, tn_group *group) {
+    tn_dtype widest = TN_F32;
+    for (int i = 0; i < group->count; i++)
+        if (working_dtype(group->parameters[i]) == TN_F64)
+            widest = TN_F64;
+    for (int k = 0; k < method->scalar_count; k++)
+        if (!(group->scalars[k] = new_zeros(TN_SHAPE(group->count), widest, NULL)))
+            return TN_ERROR_OUT_OF_MEMORY;
+    group->steps = new_zeros(TN_SHAPE(group->count), TN_F64, NULL);
+    return group->steps ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
+}
+
+static bool is_moving(tn_tensor *parameter) {
+    return tn_grad(parameter) && !tn_is_meta(parameter);
+}
+
 static tn_status make_state(const tn_method *method, tn_group *group, int index) {
     const tn_tensor *parameter = group->parameters[index];
     tn_parameter_state *state = &group->states[index];
     for (int k = 0; k < TN_KEPT_COUNT; k++)
         if (!state->kept[k] && tn_step_keeps(method, group->values, parameter, k) &&
-            !(state->kept[k] = tn_kept_new(parameter, k)))
+            !(state->kept[k] = tn_kept_new(group, index, k)))
             return TN_ERROR_OUT_OF_MEMORY;
     for (int k = 0; k < method->scalar_count; k++)
-        if (!state->scalars[k] &&
-            !(state->scalars[k] = new_zeros(TN_NO_AXES, working_dtype(parameter), NULL)))
+        if (!state->scalars[k] && !(state->scalars[k] = new_entry_view(group->scalars[k], index)))
             return TN_ERROR_OUT_OF_MEMORY;
     return TN_OK;
 }
@@ -85,17 +105,24 @@ static tn_status run(const job *j) {
                                  j->targets);
 }
 
-static tn_status compute_scalars(const tn_method *method, const tn_group *group,
-                                 const tn_parameter_state *state) {
+/* For all of a group at once, since a launch costs more than this arithmetic. */
+static tn_status compute_scalars(const tn_method *method, const tn_group *group) {
+    tn_tensor *moving = tn_give(new_zeros(TN_SHAPE(group->count), TN_BOOL, NULL));
+    if (!moving)
+        return TN_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < group->count; i++)
+        tn_address(moving)[i] = (char)is_moving(group->parameters[i]);
     job j;
+    tn_program *program = &j.program;
     begin(&j, TN_F64);
     tn_register options[TN_MAX_OPTIONS], scalars[TN_MAX_SCALARS];
     for (int k = 0; k < method->option_count; k++)
         options[k] = load(&j, group->options[k]);
-    tn_tensor *steps = state->kept[TN_KEPT_STEP];
-    store(&j, steps, method->prepare(&j.program, options, load(&j, steps), scalars));
+    tn_register steps = load(&j, group->steps);
+    tn_register more_steps = method->prepare(program, options, steps, scalars);
+    store(&j, group->steps, WHERE(load(&j, moving), more_steps, steps));
     for (int k = 0; k < method->scalar_count; k++)
-        store(&j, state->scalars[k], scalars[k]);
+        store(&j, group->scalars[k], scalars[k]);
     return run(&j);
 }
 
@@ -128,7 +155,7 @@ static tn_status update_parameter(const tn_method *method, const tn_group *group
     for (int k = 0; k < state_count; k++)
         u.state[k] = load(&j, states[k] = as_pairs(state->kept[k], parameter));
     for (int k = 0; k < method->scalar_count; k++)
-        u.scalars[k] = load(&j, state->scalars[k]);
+        u.scalars[k] = tn_emit_cast(&j.program, load(&j, state->scalars[k]), j.program.dtype);
 
     method->update(&j.program, group->values, &u);
 
@@ -140,19 +167,11 @@ static tn_status update_parameter(const tn_method *method, const tn_group *group
     return run(&j);
 }
 
-static tn_status step_parameter(const tn_method *method, tn_group *group, int index) {
-    TN_TRY(compute_scalars(method, group, &group->states[index]));
-    return update_parameter(method, group, &group->states[index], group->parameters[index]);
-}
-
-static tn_status for_each_gradient(tn_optimizer *optimizer,
-                                   tn_status (*action)(const tn_method *, tn_group *, int)) {
-    for (int g = 0; g < optimizer->group_count; g++) {
-        tn_group *group = &optimizer->groups[g];
-        for (int i = 0; i < group->count; i++)
-            if (tn_grad(group->parameters[i]) && !tn_is_meta(group->parameters[i]))
-                TN_TRY(action(optimizer->method, group, i));
-    }
+static tn_status step_group(const tn_method *method, const tn_group *group) {
+    TN_TRY(compute_scalars(method, group));
+    for (int i = 0; i < group->count; i++)
+        if (is_moving(group->parameters[i]))
+            TN_TRY(update_parameter(method, group, &group->states[i], group->parameters[i]));
     return TN_OK;
 }
 
@@ -160,9 +179,14 @@ tn_status tn_optimizer_step(tn_optimizer *optimizer) {
     TN_TRY(tn_check_no_pending_error(OP));
     TN_TRY(tn_check_pointer(OP, "optimizer", optimizer));
     /* All the state comes first, so that a lack of memory for it leaves no step half made. */
-    TN_TRY(for_each_gradient(optimizer, make_state));
+    for (int g = 0; g < optimizer->group_count; g++)
+        for (int i = 0; i < optimizer->groups[g].count; i++)
+            if (is_moving(optimizer->groups[g].parameters[i]))
+                TN_TRY(make_state(optimizer->method, &optimizer->groups[g], i));
     tn_scope_begin();
     tn_no_grad();
-    for_each_gradient(optimizer, step_parameter);
+    tn_status status = TN_OK;
+    for (int g = 0; g < optimizer->group_count && !status; g++)
+        status = step_group(optimizer->method, &optimizer->groups[g]);
     return tn_scope_end_status();
 }

@@ -1,0 +1,49 @@
+"""Tenon and the safetensors package read each other's files."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import tenon
+
+DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
+METADATA = {"format": "pt", "größe": "007\n"}
+
+
+def arrays():
+    rng = np.random.default_rng(0)
+    named = {dtype: (rng.random((3, 5)) * 100 // 25 * 31).astype(dtype) for dtype in DTYPES}
+    return {**named, "0": np.array(2.5, "f4"), 'a/../"名"': np.empty((2, 0), "i2")}
+
+
+def assert_same(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_array_equal(np.asarray(actual[name]), values, strict=True)
+
+
+def test_we_read_theirs(tmp_path):
+    safetensors.numpy.save_file(arrays(), tmp_path / "file", METADATA)
+    tensors, metadata = tenon.load(tmp_path / "file", metadata=True)
+    assert_same(tensors, arrays())
+    assert metadata == METADATA
+
+
+def test_they_read_ours_whatever_the_layout(tmp_path):
+    flipped = {name: tenon.flip(tenon.asarray(values)) for name, values in arrays().items()}
+    tenon.save(tmp_path / "file", flipped, METADATA)
+    expected = {name: np.flip(values) for name, values in arrays().items()}
+    assert_same(safetensors.numpy.load_file(tmp_path / "file"), expected)
+    with safetensors.safe_open(tmp_path / "file", "numpy") as file:
+        assert file.metadata() == METADATA
+
+
+@pytest.mark.parametrize("kind", ["e5m2", "e4m3fn", "e5m2fnuz", "e4m3fnuz", "e8m0fnu"])
+def test_every_8_bit_float_widens_exactly_and_goes_back_as_bf16(tmp_path, kind):
+    torch = pytest.importorskip("torch")
+    files = pytest.importorskip("safetensors.torch")
+    narrow = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{kind}"))
+    files.save_file({"x": narrow}, tmp_path / "narrow")
+    tenon.save(tmp_path / "wide", tenon.load(tmp_path / "narrow"))
+    wide = files.load_file(tmp_path / "wide")["x"]
+    assert wide.dtype == torch.bfloat16
+    np.testing.assert_array_equal(wide.float().numpy(), narrow.float().numpy())
