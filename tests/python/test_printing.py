@@ -63,13 +63,13 @@ def test_options_mean_what_they_do_in_numpy(dtype):
 
 
 def test_a_locale_with_a_decimal_comma_changes_nothing(tmp_path, monkeypatch):
-    command = ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "german"]
+    command = ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "comma"]
     if subprocess.run(command, capture_output=True, check=False).returncode:
         pytest.skip("localedef cannot make a German locale; install the package `locales`")
     monkeypatch.setenv("LOCPATH", str(tmp_path))
     before = locale.setlocale(locale.LC_NUMERIC)
     try:
-        locale.setlocale(locale.LC_NUMERIC, "german")
+        locale.setlocale(locale.LC_NUMERIC, "comma")
         assert str(tenon.asarray([1.5, 0.1])) == "[1.5 0.1]"
         assert tenon.to_string(tenon.asarray([1.5]), "line") == "[1.50000000]"
         assert locale.localeconv()["decimal_point"] == ","
