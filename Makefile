@@ -19,7 +19,7 @@ ARGS ?=
 
 LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config libdnnl-dev libopenblas-dev \
                     libsleef-dev libjansson-dev libstb-dev zlib1g-dev
-TEST_PACKAGES := libcmocka-dev librandom123-dev
+TEST_PACKAGES := libcmocka-dev librandom123-dev locales
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
 DEBIAN_DATA := /usr/share/datasets/fashion-mnist
