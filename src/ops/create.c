@@ -89,16 +89,25 @@ static tn_tensor *end_with_vector(const char *op, int64_t count, tn_dtype dtype,
     return tn_scope_end_with(result);
 }
 
-/* start + i * step, worked out in `wide`. */
+/* A constant is a double, so a long integer is made from its halves. */
+static tn_register emit_number(tn_program *program, tn_number value) {
+    if (program->dtype == TN_F64 || value.i == (int32_t)value.i)
+        return K(tn_number_to_double(value));
+    return ADD(K((double)(value.i >> 32) * 0x1p32), K((double)(uint32_t)value.i));
+}
+
+/* start + i * step, worked out in `wide`, which is i64 or f64. */
 static tn_tensor *progression(tn_number start, tn_number step, int64_t count, tn_dtype wide,
                               tn_dtype dtype) {
     tn_program code, *program = &code;
     tn_program_begin(program, wide);
-    tn_register first = tn_emit_load(program, 0, wide), stride = tn_emit_load(program, 1, wide);
-    tn_register value = ADD(first, MUL(CAST(tn_emit_index(program), wide), stride));
+    tn_register value = CAST(tn_emit_index(program), wide);
+    if (tn_number_to_double(step) != 1)
+        value = MUL(value, emit_number(program, step));
+    if (tn_number_to_double(start) != 0 || tn_number_to_double(step) < 0) /* 0 + -0 is 0 */
+        value = ADD(value, emit_number(program, start));
     tn_scope_begin();
-    return end_with_vector("arange", count, dtype, program, value,
-                           TN_TENSORS(tn_from_number(start, wide), tn_from_number(step, wide)));
+    return end_with_vector("arange", count, dtype, program, value, (tn_tensors){NULL, 0});
 }
 
 static bool is_integer(tn_number value) {
@@ -207,10 +216,6 @@ tn_tensor *tn_linspace_numbers(tn_number start, tn_number stop, int64_t count, b
     return end_with_vector(op, count, dtype, program, value, (tn_tensors){inputs, 3});
 }
 
-static int64_t clamped(int64_t value, int64_t low, int64_t high) {
-    return value < low ? low : value > high ? high : value;
-}
-
 tn_tensor *tn_eye(int64_t rows, int64_t columns, int64_t k, tn_dtype dtype) {
     tn_scope_begin();
     tn_tensor *matrix = full("eye", TN_SHAPE(rows, columns), tn_int(0), dtype);
@@ -218,30 +223,28 @@ tn_tensor *tn_eye(int64_t rows, int64_t columns, int64_t k, tn_dtype dtype) {
     return tn_scope_end_with(matrix);
 }
 
-/* Keeps the elements whose column passes the test `keeps` against their row + k. */
-static tn_tensor *triangle(const char *op, tn_tensor *x, int64_t k, tn_opcode keeps) {
+/* The mask is the same along each diagonal, so it is a view of a vector with an entry for each. */
+static tn_tensor *triangle(const char *op, tn_tensor *x, int64_t k,
+                           tn_tensor *(*keeps)(tn_tensor *, tn_tensor *)) {
     TN_REQUIRE(op, x);
     if (x->rank < 2)
         return tn_error_tensor(TN_ERROR_WRONG_RANK, op, "shape %s needs two axes or more",
                                TN_SHAPE_TEXT(x));
-    int64_t rows = x->count ? x->shape[x->rank - 2] : 1;
-    k = clamped(k, -rows, x->shape[x->rank - 1]);
-    tn_program code, *program = &code;
-    tn_program_begin(program, x->dtype);
-    tn_register value = tn_emit_load(program, 0, x->dtype), edge = tn_emit_load(program, 1, TN_I64);
-    tn_emit_store(program,
-                  WHERE(tn_emit(program, keeps, tn_emit_index(program), edge, 0), value, K(0)));
+    if (x->count == 0)
+        return tn_copy(x);
+    int64_t rows = x->shape[x->rank - 2], columns = x->shape[x->rank - 1];
     tn_scope_begin();
-    tn_tensor *edges = progression(tn_int(k), tn_int(1), rows, TN_I64, TN_I64);
-    return tn_scope_end_with(tn_apply_program(op, program, TN_TENSORS(x, tn_unsqueeze(edges, 1))));
+    tn_tensor *diagonals = keeps(tn_arange(1 - rows, columns, 1, TN_I64), tn_scalar(k, TN_I64));
+    tn_tensor *mask = tn_flip(tn_sliding_window_view(diagonals, 0, columns, 1), TN_AXES(0));
+    return tn_scope_end_with(tn_where(mask, x, tn_scalar_like(x, 0)));
 }
 
 tn_tensor *tn_tril(tn_tensor *x, int64_t k) {
-    return triangle("tril", x, k, TN_OP_less_equal);
+    return triangle("tril", x, k, tn_less_equal);
 }
 
 tn_tensor *tn_triu(tn_tensor *x, int64_t k) {
-    return triangle("triu", x, k, TN_OP_greater_equal);
+    return triangle("triu", x, k, tn_greater_equal);
 }
 
 tn_status tn_meshgrid(tn_tensors vectors, tn_grid_indexing indexing, tn_tensor **grids) {

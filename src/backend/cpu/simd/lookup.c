@@ -4,7 +4,7 @@
 #include "backend/cpu/simd/vector.h"
 
 /* Rows are too short for the hardware to prefetch, so this many bytes are asked for ahead. */
-enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_ROW = 4096 };
+enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_ROW = 4096, LONG_STRETCH = 32768 };
 
 typedef void move_fn(char *table, char *values, int64_t width);
 
@@ -12,22 +12,30 @@ INLINE int64_t offset_of(const tn_lookup_block *block, int64_t index) {
     return (index + (index >> 63 & block->wrap)) * block->step;
 }
 
+INLINE void prefetch(const char *from, int64_t bytes) {
+    for (int64_t line = 0; line < bytes; line += CACHE_LINE)
+        __builtin_prefetch(from + line);
+}
+
 /* `ahead` is how many items early to prefetch, or 0. */
 INLINE void each_item(const tn_lookup_block *shared, move_fn *move, int64_t width, int64_t ahead) {
     const tn_lookup_block block = *shared; /* which no store can alias */
     const tn_lookup_loop outer = block.outer, inner = block.inner;
-    int64_t prefetched = width < PREFETCH_BYTES ? width : PREFETCH_BYTES;
+    /* Where the inner loop jumps all over one short stretch, the next is worth fetching whole. */
+    int64_t stretch = block.wrap * block.step;
+    if (!outer.table || inner.table || stretch > LONG_STRETCH || stretch > inner.size * CACHE_LINE)
+        stretch = 0;
     for (int64_t i = 0; i < outer.size; i++) {
         char *table = block.table + i * outer.table, *values = block.values + i * outer.values;
         const int64_t *index = block.index + i * outer.index;
+        if (i + 1 < outer.size)
+            prefetch(table + outer.table, stretch);
         for (int64_t j = 0; j < inner.size; j++) {
             int64_t next = j + ahead;
-            if (ahead && next < inner.size) {
-                char *row =
-                    table + (next * inner.table + offset_of(&block, index[next * inner.index]));
-                for (int64_t line = 0; line < prefetched; line += CACHE_LINE)
-                    __builtin_prefetch(row + line);
-            }
+            if (ahead && next < inner.size)
+                prefetch(table +
+                             (next * inner.table + offset_of(&block, index[next * inner.index])),
+                         width < PREFETCH_BYTES ? width : PREFETCH_BYTES);
             move(table + (j * inner.table + offset_of(&block, index[j * inner.index])),
                  values + j * inner.values, width);
         }
