@@ -264,22 +264,23 @@ static const tn_op scatter_op = {.infer = infer_scatter,
                                  .jvp = jvp_scatter,
                                  .batch = batch};
 
-/* Nothing runs for an empty result, so the indices into an empty table are checked by gathering
- * from a stand-in that has only the indexed axes. */
+/* Nothing runs for an empty result, so where an operand is empty each index tensor is checked by
+ * gathering from a stand-in for its axis. */
 static tn_status check_if_empty(const char *name, const tn_lookup *lookup,
                                 tn_tensor *const *operands) {
-    if (!tn_is_empty(operands[0]) || tn_is_meta(operands[0]))
-        return TN_OK;
-    tn_dims shape;
-    tn_dims_set(&shape, tn_shape(operands[0]));
-    for (int axis = 0; axis < lookup->rank; axis++)
-        if (lookup->along[axis].table)
-            shape.sizes[shape.rank - lookup->along[axis].table] = 1;
-    tn_tensor *stand_in = tn_broadcast_zeros(tn_dims_ints(&shape), TN_BOOL),
-              *others[TN_MAX_LOOKUP_OPERANDS];
-    tn_call call =
-        call_of(&gather_op, name, lookup, rearranged(lookup, operands, stand_in, NULL, others));
-    return tn_status_of(tn_apply(&call));
+    bool empty = false;
+    for (int i = 0; i <= lookup->index_count; i++)
+        empty |= tn_is_empty(operands[i]);
+    for (int i = 0; empty && !tn_is_meta(operands[0]) && i < lookup->index_count; i++) {
+        int64_t size = tn_size_from_end(tn_shape(operands[0]), lookup->indexed[i].table);
+        tn_tensor *pair[] = {tn_broadcast_zeros(TN_SHAPE(size), TN_BOOL), operands[1 + i]};
+        tn_lookup single;
+        TN_TRY(tn_lookup_slices(name, &single, 1, 1, tn_rank(pair[1]), 0));
+        single.indexed[0].named = lookup->indexed[i].named;
+        tn_call call = call_of(&gather_op, name, &single, pair);
+        TN_TRY(tn_status_of(tn_apply(&call)));
+    }
+    return TN_OK;
 }
 
 tn_tensor *tn_apply_gather(const char *name, const tn_lookup *lookup, tn_tensor *const *operands) {

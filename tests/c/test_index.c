@@ -65,6 +65,8 @@ TEST_CASE(every_index_is_checked_before_any_write) {
                  TN_ERROR_INDEX_OUT_OF_RANGE, "index -9223372036854775808 ");
     assert_fails(tn_index_select(x, tn_full(TN_SHAPE(40), INT64_MAX, TN_I64), 0),
                  TN_ERROR_INDEX_OUT_OF_RANGE, "index 9223372036854775807 ");
+    assert_fails(tn_index(x, TN_AT(INDICES(2), MASK(0, 0, 0))), TN_ERROR_INDEX_OUT_OF_RANGE,
+                 "size 2");
     tn_tensor *empty = tn_zeros(TN_SHAPE(3, 0), TN_F32);
     assert_shape(tn_index_select(empty, INDICES(2, 2), 0), 2, 0);
     assert_fails(tn_index_select(empty, INDICES(3), 0), TN_ERROR_INDEX_OUT_OF_RANGE, "size 3");
