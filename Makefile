@@ -47,6 +47,7 @@ test: everything
 	PYTHONPATH=$(abspath $(BUILD))/python $(TOOLS) -m pytest $(ARGS)
 
 bench: everything
+	@scripts/install-packages g++ # for torch.compile
 	$(TOOLS) bench/run.py --build $(BUILD) $(ARGS)
 
 lint: everything
