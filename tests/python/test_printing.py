@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 import tenon
 
 FLOATS = ["float16", "float32", "float64", "complex64", "complex128"]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import safetensors.numpy
+
 import tenon
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
