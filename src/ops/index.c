@@ -61,15 +61,16 @@ static tn_status check_items(const char *op, const tn_tensor *x, tn_index_items 
     return TN_OK;
 }
 
-/* Keeps the axes that the item indexes; a mask with none gets a new one. */
+/* Keeps the axes that the item indexes; a mask with none gets a new one. As the Array API standard
+ * says, an axis of a mask may be empty whatever it indexes. */
 static tn_status add_advanced(const char *op, selection *s, const tn_tensor *x,
                               const tn_index_item *item, int axis) {
     int taken = axes_taken(item);
-    if (is_mask(item) &&
-        !tn_ints_equal(tn_shape_of(item->tensor), (tn_ints){x->shape + axis, taken}))
-        return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
-                       "a mask of shape %s does not match shape %s from axis %d",
-                       TN_SHAPE_TEXT(item->tensor), TN_SHAPE_TEXT(x), axis);
+    for (int i = 0; is_mask(item) && i < taken; i++)
+        if (item->tensor->shape[i] != x->shape[axis + i] && item->tensor->shape[i] != 0)
+            return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
+                           "a mask of shape %s does not match shape %s from axis %d",
+                           TN_SHAPE_TEXT(item->tensor), TN_SHAPE_TEXT(x), axis);
     TN_TRY(tn_check_rank(op, s->map.rank + 1));
     s->advanced[s->advanced_count++] = (advanced_item){item, s->map.rank, axis};
     if (taken == 0)
@@ -202,7 +203,9 @@ static tn_tensor *trimmed(tn_tensor *values, int rank) {
  * works where its values cannot be read: in a trace, in a vmap, and on meta tensors. */
 static bool suits_blend(const selection *s, tn_tensor *view, const tn_tensor *values) {
     const tn_index_item *item = s->advanced->item;
-    return s->advanced_count == 1 && is_mask(item) && values->count == 1 &&
+    return s->advanced_count == 1 && is_mask(item) && values->count == 1 && !view->error &&
+           tn_ints_equal(tn_shape_of(item->tensor),
+                         (tn_ints){view->shape + s->advanced->view_axis, item->tensor->rank}) &&
            (item->tensor->count == tn_count(view) || !tn_is_readable(item->tensor));
 }
 
