@@ -150,6 +150,10 @@ int64_t tn_py_extent(const tn_tensor *x, int axis) {
     return axis < -x->rank || axis >= x->rank ? 0 : x->shape[axis < 0 ? axis + x->rank : axis];
 }
 
+int64_t tn_py_split_count(const tn_py_value *cuts) {
+    return cuts->single ? cuts->buffer[0] : cuts->ints.count + 1;
+}
+
 tn_status tn_py_split(tn_tensor *x, const tn_py_value *cuts, int axis, tn_tensor **parts) {
     return cuts->single ? tn_split(x, (int)Py_MAX(cuts->buffer[0], INT_MIN), axis, parts)
                         : tn_split_at(x, cuts->ints, axis, parts);

@@ -41,6 +41,7 @@ tn_tensor *tn_py_take(tn_tensor *x, tn_tensor *indices, int axis);
 tn_tensor *tn_py_repeat(tn_tensor *x, const tn_py_value *repeats, int axis);
 /* The size of an axis, or 0 if there is none. */
 int64_t tn_py_extent(const tn_tensor *x, int axis);
+int64_t tn_py_split_count(const tn_py_value *cuts);
 tn_status tn_py_split(tn_tensor *x, const tn_py_value *cuts, int axis, tn_tensor **parts);
 
 /* A reduction or a scan that accumulates in `dtype`, if that is given. */

@@ -135,6 +135,14 @@ CONVERTER(tn_py_to_int) {
     return -1;
 }
 
+/* All diagonals beyond 64 bits are equally empty. */
+CONVERTER(tn_py_to_diagonal) {
+    if (!PyIndex_Check(value->object))
+        return TN_PY_WRONG_TYPE;
+    value->integer = PyNumber_AsSsize_t(value->object, NULL);
+    return value->integer == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
 CONVERTER(tn_py_to_seed) {
     if (!PyIndex_Check(value->object))
         return TN_PY_WRONG_TYPE;

@@ -56,8 +56,8 @@ int tn_py_init_tensor(PyObject *module);
 
 /* Raises tn_last_error as the usual exception, and returns NULL. */
 PyObject *tn_py_raise(void);
-/* The same for any error, with `type` in place of the usual one unless that is NULL. */
-PyObject *tn_py_raise_as(const tn_error *error, PyObject *type);
+/* The same for an error tensor, which it consumes, as `type` unless that is NULL. */
+PyObject *tn_py_raise_as(tn_tensor *owned, PyObject *type);
 /* Raises an error of the binding's own, with a code like any other, and returns NULL. */
 #define TN_PY_FAIL(code, op, ...) (tn_fail(code, op, __VA_ARGS__), tn_py_raise())
 /* Turns the exception that a callback left into an error, which tn_py_raise turns back. */

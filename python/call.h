@@ -45,8 +45,8 @@ typedef int tn_py_converter(tn_py_call *call, const tn_py_parameter *parameter, 
 
 tn_py_converter tn_py_to_array, tn_py_to_indices, tn_py_to_tensor, tn_py_to_operand,
     tn_py_to_source, tn_py_to_tensors, tn_py_to_seeds, tn_py_to_operands, tn_py_to_int,
-    tn_py_to_int64, tn_py_to_count, tn_py_to_seed, tn_py_to_float, tn_py_to_bool, tn_py_to_copy,
-    tn_py_to_scalar, tn_py_to_ints, tn_py_to_shape, tn_py_to_pair, tn_py_to_widths,
+    tn_py_to_int64, tn_py_to_count, tn_py_to_diagonal, tn_py_to_seed, tn_py_to_float, tn_py_to_bool,
+    tn_py_to_copy, tn_py_to_scalar, tn_py_to_ints, tn_py_to_shape, tn_py_to_pair, tn_py_to_widths,
     tn_py_to_axis_pairs, tn_py_to_repeats, tn_py_to_dtype, tn_py_to_device, tn_py_to_choice,
     tn_py_to_text, tn_py_to_path, tn_py_to_dict, tn_py_to_handle, tn_py_to_object;
 
@@ -138,7 +138,7 @@ static inline void tn_py_begin(tn_py_call *call) {
 PyObject *tn_py_return_tensor(tn_py_call *call, tn_tensor *result); /* NULL gives None */
 PyObject *tn_py_return_none(tn_py_call *call);
 PyObject *tn_py_return_self(tn_py_call *call);
-PyObject *tn_py_return_outputs(tn_py_call *call, const tn_py_record *record);
+PyObject *tn_py_return_outputs(tn_py_call *call, tn_status status, const tn_py_record *record);
 PyObject *tn_py_return_bool(tn_py_call *call, bool result);
 PyObject *tn_py_return_int(tn_py_call *call, int64_t result);
 PyObject *tn_py_return_float(tn_py_call *call, double result);

@@ -117,37 +117,45 @@ static PyObject *stack(PyObject *tuple) {
     return result;
 }
 
+static PyObject *from_python_values(PyObject *object, tn_dtype dtype, int depth);
+
 /* Any other sequence is the stack of its items, which keeps their gradients. */
-static PyObject *from_items(PyObject *sequence, tn_dtype dtype) {
-    if (Py_EnterRecursiveCall(" in asarray"))
-        return NULL;
+static PyObject *from_items(PyObject *sequence, tn_dtype dtype, int depth) {
     PyObject *items = PySequence_List(sequence);
-    for (Py_ssize_t i = 0; dtype != TN_PY_NO_DTYPE && items && i < PyList_GET_SIZE(items); i++) {
-        PyObject *item = tn_py_asarray(PyList_GET_ITEM(items, i), dtype, TN_COPY_IF_NEEDED);
+    for (Py_ssize_t i = 0; items && i < PyList_GET_SIZE(items); i++) {
+        PyObject *item = PyList_GET_ITEM(items, i);
+        if (is_sequence(item))
+            item = from_python_values(item, dtype, depth + 1);
+        else if (dtype != TN_PY_NO_DTYPE)
+            item = tn_py_asarray(item, dtype, TN_COPY_IF_NEEDED);
+        else
+            continue;
         if (!item || PyList_SetItem(items, i, item))
             Py_CLEAR(items);
     }
     if (items)
         Py_SETREF(items, tn_py_promote_all("asarray", items));
-    Py_LeaveRecursiveCall();
     if (items)
         Py_SETREF(items, stack(items));
     return items;
 }
 
-static PyObject *from_python_values(PyObject *object, tn_dtype dtype) {
+/* `object` lies inside `depth` other sequences. */
+static PyObject *from_python_values(PyObject *object, tn_dtype dtype, int depth) {
     PyObject *nest = PyRange_Check(object) ? PySequence_List(object) : Py_NewRef(object);
     if (!nest)
         return NULL;
     survey found;
     found.dtype = TN_PY_NO_DTYPE;
-    if (!guess_shape(nest, &found.shape))
+    if (depth == TN_MAX_RANK || !guess_shape(nest, &found.shape))
         Py_SETREF(nest, TN_PY_FAIL(TN_ERROR_WRONG_RANK, "asarray",
                                    "the lists are nested more than %d deep", TN_MAX_RANK));
     else if (is_regular(nest, 0, &found))
         Py_SETREF(nest, from_scalars(nest, &found, dtype));
     else
-        Py_SETREF(nest, from_items(nest, dtype));
+        Py_SETREF(nest, from_items(nest, dtype, depth));
+    if (nest && dtype != TN_PY_NO_DTYPE && tn_py_unwrap(nest)->dtype != dtype)
+        Py_SETREF(nest, tn_py_cast("asarray", nest, dtype));
     return nest;
 }
 
@@ -193,7 +201,7 @@ PyObject *tn_py_asarray(PyObject *object, tn_dtype dtype, tn_copy_policy copy) {
     if (is_new && copy == TN_COPY_NEVER)
         return refuse_copy();
     PyObject *tensor = tn_py_is_tensor(object) ? Py_NewRef(object)
-                       : is_new                ? from_python_values(object, dtype)
+                       : is_new                ? from_python_values(object, dtype, 0)
                                                : from_foreign(object, copy != TN_COPY_NEVER);
     if (tensor && dtype != TN_PY_NO_DTYPE && dtype != tn_py_unwrap(tensor)->dtype)
         Py_SETREF(tensor,

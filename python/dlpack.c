@@ -17,8 +17,8 @@ static void delete_unused(PyObject *capsule) {
 }
 
 static PyObject *raise_buffer_error(void) {
-    const tn_error *error = tn_last_error();
-    return tn_py_raise_as(error, error->code == TN_ERROR_OUT_OF_MEMORY ? NULL : PyExc_BufferError);
+    bool is_memory = tn_last_error()->code == TN_ERROR_OUT_OF_MEMORY;
+    return tn_py_raise_as(tn_take(tn_failure()), is_memory ? NULL : PyExc_BufferError);
 }
 
 static PyObject *versioned_capsule(tn_tensor *t, tn_copy_policy copy) {

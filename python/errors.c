@@ -67,11 +67,13 @@ static PyObject *make_exception(const tn_error *error, PyObject *type) {
 }
 
 /* In this module every foreign error is an exception that tn_py_catch wrapped. */
-PyObject *tn_py_raise_as(const tn_error *error, PyObject *type) {
+PyObject *tn_py_raise_as(tn_tensor *owned, PyObject *type) {
+    const tn_error *error = owned->error;
+    tn_clear_error();
     PyObject *exception = error->foreign
                               ? Py_NewRef(error->foreign)
                               : make_exception(error, type ? type : usual_type(error->code));
-    tn_clear_error();
+    tn_release(owned);
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
@@ -79,7 +81,7 @@ PyObject *tn_py_raise_as(const tn_error *error, PyObject *type) {
 }
 
 PyObject *tn_py_raise(void) {
-    return tn_py_wrap(tn_take(tn_failure()));
+    return tn_py_raise_as(tn_take(tn_failure()), NULL);
 }
 
 void tn_py_release_with_gil(void (*release)(void *), void *context) {

@@ -110,11 +110,11 @@ static int read_key(PyObject *object, parsed_key *key) {
 
 /* Whatever is wrong with the index itself is an IndexError, as in NumPy, except a step of 0. */
 static PyObject *raise_index_error(const parsed_key *key, bool is_read) {
-    const tn_error *error = tn_last_error();
+    tn_tensor *error = tn_take(tn_failure());
     bool zero_step = false;
     for (int i = 0; i < key->count; i++)
         zero_step |= key->items[i].kind == TN_ITEM_SLICE && key->items[i].step == 0;
-    tn_status code = error->code;
+    tn_status code = tn_status_of(error);
     bool is_index_error = code == TN_ERROR_WRONG_RANK || code == TN_ERROR_UNEXPECTED_DTYPE ||
                           code == TN_ERROR_SHAPE_MISMATCH ||
                           (code == TN_ERROR_BROADCAST && is_read) ||

@@ -60,8 +60,10 @@ static PyObject *wrap_all(tn_tensor **tensors, int count) {
     return tuple;
 }
 
-PyObject *tn_py_return_outputs(tn_py_call *call, const tn_py_record *record) {
-    tn_status status = tn_scope_end_with_tensors(call->outputs, call->output_count);
+PyObject *tn_py_return_outputs(tn_py_call *call, tn_status status, const tn_py_record *record) {
+    if (status)
+        call->output_count = 0;
+    status = tn_scope_end_with_tensors(call->outputs, call->output_count);
     for (int i = call->output_count - 1; i >= 0; i--)
         tn_take(call->outputs[i]);
     tn_py_resume(call->paused);

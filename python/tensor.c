@@ -20,15 +20,9 @@ static PyObject *adopt(tn_py_tensor *self, tn_tensor *owned) {
     return owned->wrapper = self;
 }
 
-static PyObject *raise_error(tn_tensor *owned) {
-    tn_py_raise_as(owned->error, NULL);
-    tn_release(owned);
-    return NULL;
-}
-
 PyObject *tn_py_wrap(tn_tensor *owned) {
     if (owned->error)
-        return raise_error(owned);
+        return tn_py_raise_as(owned, NULL);
     /* A subclass's object that is being destroyed can run code before it gets to free_tensor. */
     PyObject *known = owned->wrapper;
     if (known && Py_REFCNT(known) > 0) {

@@ -64,7 +64,7 @@ def finish(row: Row) -> str:
         extra = f", &record_{result.stub}" if result.fields else ", NULL"
     else:
         extra = f", &class_{result.stub}" if result.returner == "handle" else ""
-    if result.returner in ("none", "self", "outputs"):
+    if result.returner in ("none", "self"):
         text += f"    (void)({expression});\n"
     else:
         extra = f", {expression}{extra}"

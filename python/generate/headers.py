@@ -6,11 +6,14 @@ from pathlib import Path
 
 DOC = r"/\*\*\s((?:(?!\*/).)*)\*/\s*"
 C_WORDS = {
-    "TN_ALL_AXES": "no axis given",
-    "NULL": "None",
+    "TN_ALL_AXES": "`axis=None`",
+    "NULL|TN_NONE": "None",
+    "^Tensors of one dtype and": "Tensors of one",  # Python promotes them
+    "^Tensors of one dtype": "Tensors",
     r", lent (?:for as long as|until) [^.;]*": "",
-    r"\bi64\b": "int64",
-    r"\bu64\b": "uint64",
+    r"\bi(8|16|32|64)\b": r"int\1",
+    r"\bu(8|16|32|64)\b": r"uint\1",
+    r"\bf(16|32|64)\b": r"float\1",
     r"\btn_(\w+)": r"`\1`",
 }
 

@@ -57,6 +57,7 @@ KINDS = {
     "int": replace(INT64, converter="int", c_type="int", none="TN_PY_NO_AXIS"),
     "Int": INT64,
     "Count": replace(INT64, converter="count"),  # of the result's elements
+    "Diagonal": replace(INT64, converter="diagonal"),
     "Seed": replace(INT64, converter="seed", c_type="uint64_t"),
     "float": Kind("float", "double", "real", "SupportsFloat", "a real number"),
     "bool": Kind("bool", "bool", "integer", "bool", "a bool", "false"),

@@ -150,7 +150,9 @@ class Reader:
         head = parse(match["head"])
         self.add_parameters(row, home, head.args)
         row.result = self.result(head.returns)
-        row.doc = "\n\n".join(textwrap.fill(part, 88) for part in self.describe(row) if part)
+        row.doc = "\n\n".join(
+            textwrap.fill(part, 88, break_on_hyphens=False) for part in self.describe(row) if part
+        )
         if "draws" in marks:
             row.marks.add("creates")
             self.add_parameters(row, home, parse("(*, generator: Generator | None = None)").args)

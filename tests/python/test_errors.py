@@ -122,7 +122,7 @@ def test_bad_indices(key):
 def test_a_list_that_contains_itself():
     loop = [0]
     loop.append(loop)
-    with pytest.raises(RecursionError):
+    with pytest.raises(ValueError, match="nested"):
         tn.asarray(loop)
 
 

@@ -215,6 +215,7 @@ KEYS = [
     slice(-(10**30), 10**30),
     [1, 0],
     [],
+    np.zeros((2, 0), bool),
     ([[0], [1]], slice(None), [0, 3]),
     np.arange(6).reshape(2, 3) % 2 == 0,
     True,
