@@ -71,9 +71,12 @@ static wide sigmoid(wide x)    { return 1 / (1 + expl(-x)); }
 static wide softplus(wide x)   { return x > 50 ? x : log1pl(expl(x)); }
 static wide relu(wide x)       { return x <= 0 ? 0 : x; }
 static wide sign(wide x)       { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
-static wide normal_cdf(wide x) { return erfcl(-x / sqrtl(2)) / 2; }
 static wide chain(wide x, wide z) { return x == 0 || z == 0 ? 0 : x * z; }
 /* clang-format on */
+
+static wide normal_cdf(wide x) {
+    return erfcl(-x / sqrtl(2)) / 2;
+}
 
 static wide python_remainder(wide x, wide z) {
     wide rest = fmodl(x, z);
@@ -110,7 +113,8 @@ static const real_function real_functions[] = {
     ONE(asin, 4, asinl), ONE(acos, 4, acosl), ONE(atan, 4, atanl), TWO(atan2, 4, atan2l),
     ONE(sinh, 4, sinhl), ONE(cosh, 4, coshl), ONE(tanh, 4, tanhl),
     ONE(asinh, 4, asinhl), ONE(acosh, 4, acoshl), ONE(atanh, 4, atanhl),
-    ONE(erf, 4, erfl), ONE(sigmoid, 4, sigmoid), ONE(softplus, 4, softplus)};
+    ONE(erf, 4, erfl), ONE(sigmoid, 4, sigmoid), ONE(softplus, 4, softplus),
+    ONE(normal_cdf, 8, normal_cdf)};
 /* clang-format on */
 
 static double xs[2 * SAMPLES], zs[SAMPLES], ys[2 * SAMPLES];
@@ -143,8 +147,6 @@ TEST_CASE(real_functions_are_within_their_bounds) {
         }
         for (size_t i = 0; i < sizeof real_functions / sizeof *real_functions; i++)
             good &= sweep(&real_functions[i], dtype);
-        if (dtype == TN_F32)
-            good &= sweep(&(real_function)ONE(normal_cdf, 6, normal_cdf), dtype);
     }
     assert_true(good);
 }

@@ -25,19 +25,38 @@
 /* Within 3.5 ULP for f32, and 1 ULP for f64. */
 #define SLEEF(name) BY_WIDTH(SLEEF_NAME(name, u35), SLEEF_NAME(name, u10))
 
+/* In f64, the logarithm has bits enough to spare for an f32 power, and is far faster than SLEEF's
+ * pairs of floats. */
+INLINE vf32 power_of_size(vf32 x, vf32 z) {
+    typedef f64 wide __attribute__((vector_size(2 * VECTOR_BYTES)));
+    union {
+        wide whole;
+        vf64 halves[2];
+    } base = {__builtin_convertvector(abs_f32(x), wide)},
+      power = {__builtin_convertvector(z, wide)};
+    power.halves[0] = exp_f64(power.halves[0] * log_f64(base.halves[0]));
+    power.halves[1] = exp_f64(power.halves[1] * log_f64(base.halves[1]));
+    return __builtin_convertvector(power.whole, vf32);
+}
+
 #define T f32
 #include "backend/cpu/simd/words/sleef.h"
+
+INLINE V general_pow_f32(V x, V z) {
+    MASK whole = trunc_f32(z) == z, odd = whole & (trunc_f32(z * 0.5f) * 2 != z);
+    MASK one = (x == 1) | ((x == -1) & whole);
+    V y = IF(one, SPLAT(1), power_of_size(x, z));
+    return IF((x < 0) & finite_f32(x) & ~whole, SPLAT(NAN), IF(odd, copysign_f32(y, x), y));
+}
 #undef T
 
 #define T f64
 #include "backend/cpu/simd/words/sleef.h"
 
-INLINE V erf_f64(V x) {
-    return SLEEF_NAME(erf, u10)(x);
-}
-
-INLINE V normal_cdf_f64(V x) {
-    return 0.5 * SLEEF_NAME(erfc, u15)(x * -M_SQRT1_2);
+/* SLEEF's overflows a little early. */
+INLINE V general_pow_f64(V x, V z) {
+    V y = SLEEF_NAME(pow, u10)(x, z);
+    return mend_f64(y, isinf_f64(y), pow, x, z);
 }
 #undef T
 

@@ -20,15 +20,18 @@ INLINE V OP(scale)(V x, V n) {
 #endif
 }
 
-/* The multiple of log 2 that is nearest to x. */
+/* The whole number of times log 2 that is nearest to x. */
 INLINE V OP(octave)(V x) {
     return FMA(x, SPLAT(TN_LOG2_E), SHIFTER) - SHIFTER;
 }
 
-/* x - n log 2. The first part of the constant is short enough that its product is exact. */
+/* log 2 in two parts, the first so short that its product with an octave is exact. */
+#define LN2_HEAD SPLAT(BY_WIDTH(0x1.62e4p-1, 0x1.62e42feep-1))
+#define LN2_REST SPLAT(BY_WIDTH(0x1.7f7d1cp-20, 0x1.a39ef35793c76p-33))
+
+/* x - n log 2. */
 INLINE V OP(reduce)(V x, V n) {
-    x = FMA(n, SPLAT(BY_WIDTH(-0x1.62e4p-1, -0x1.62e42feep-1)), x);
-    return FMA(n, SPLAT(BY_WIDTH(-0x1.7f7d1cp-20, -0x1.a39ef35793c76p-33)), x);
+    return FMA(n, -LN2_REST, FMA(n, -LN2_HEAD, x));
 }
 
 INLINE V OP(exp_reduced)(V r) {
@@ -124,7 +127,7 @@ INLINE V OP(log1p)(V x) {
     return OP(copysign)(OP(log)(sum) + correction, x);
 }
 
-/* Past LARGE, the next two are log(2x), and x^2 would overflow. */
+/* Past LARGE, asinh and acosh are log(2x), and x^2 would overflow. */
 INLINE V OP(asinh)(V x) {
     V size = OP(abs)(x), square = x * x;
     V excess = size + square / (1 + OP(sqrt)(1 + square));
@@ -141,4 +144,26 @@ INLINE V OP(acosh)(V x) {
 INLINE V OP(atanh)(V x) {
     V size = OP(abs)(x);
     return OP(copysign)(SPLAT(0.5) * OP(log1p)((size + size) / (1 - size)), x);
+}
+
+INLINE V OP(erf)(V x) {
+    V a = OP(at_most)(OP(abs)(x), SPLAT(OP(ERF_LIMIT)));
+    return OP(copysign)(OP(expm1_of_bounded)(-FMA(SPLIT_POLYNOMIAL(a, OP(erf_terms)), a, a)), x);
+}
+
+/* reduce(-a^2 / 2, n), without the rounding of a^2, which exp would magnify. */
+INLINE V OP(reduce_square)(V a, V n) {
+#if defined(__FMA__) || defined(__aarch64__)
+    return FMA(n, -LN2_REST, FMA(a * SPLAT(-0.5), a, n * -LN2_HEAD));
+#else
+    V head = (V)((UNSIGNED)a >> (FRACTION_BITS / 2 + 1) << (FRACTION_BITS / 2 + 1));
+    return OP(reduce)(head * head * SPLAT(-0.5), n) + (head - a) * (head + a) * SPLAT(0.5);
+#endif
+}
+
+INLINE V OP(normal_cdf)(V x) {
+    V a = OP(at_most)(OP(abs)(x), SPLAT(OP(TAIL_LIMIT))), n = OP(octave)(a * SPLAT(-0.5) * a);
+    V ratio = SPLIT_POLYNOMIAL(a, OP(tail_numerator)) / SPLIT_POLYNOMIAL(a, OP(tail_denominator));
+    V tail = OP(scale)(OP(exp_reduced)(OP(reduce_square)(a, n)) * ratio, n);
+    return IF(x < 0, tail, 1 - tail);
 }

@@ -38,6 +38,13 @@ INLINE V OP(bitwise_right_shift)(V x, V count) {
 /* x / z rounded toward zero, where that cannot trap. No instruction set divides vectors of
  * integers, but a floating-point quotient is exact enough where the integers are narrow. */
 INLINE V OP(quotient)(V x, V z) {
+#if VECTOR_BYTES == 64
+    if (sizeof(T) == 8 && !ANY_LANE((vu64)(OP(abs)(x) | OP(abs)(z)) >> 52)) {
+        vf64 ratio =
+            __builtin_convertvector((vi64)x, vf64) / __builtin_convertvector((vi64)z, vf64);
+        return (V) __builtin_convertvector(ratio, vi64);
+    }
+#endif
     T dividends[LANES(T)], divisors[LANES(T)];
     OP(store)(dividends, x);
     OP(store)(divisors, z);
@@ -48,7 +55,7 @@ INLINE V OP(quotient)(V x, V z) {
     return OP(load)(dividends);
 }
 
-OUTLINE V OP(floor_divide)(V x, V z) {
+INLINE V OP(floor_divide)(V x, V z) {
     V by_zero = OP(equal)(z, SPLAT(0));
     V by_minus_one = OP(signbit)(z) & OP(equal)(z, SPLAT(-1));
     V divisor = OP(where)(by_zero | by_minus_one, SPLAT(1), z);
@@ -61,7 +68,7 @@ INLINE V OP(remainder)(V x, V z) {
     return OP(subtract)(x, OP(multiply)(OP(floor_divide)(x, z), z)) & (V)(z != 0);
 }
 
-OUTLINE V OP(pow)(V x, V z) {
+INLINE V OP(pow)(V x, V z) {
     V negative = OP(signbit)(z);
     V vanishes = negative & OP(not_equal)(OP(abs)(x), SPLAT(1));
     V power = SPLAT(1);

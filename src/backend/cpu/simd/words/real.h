@@ -121,8 +121,20 @@ INLINE V OP(hypot)(V x, V z) {
 /* The constant term comes first. */
 INLINE V OP(polynomial)(V x, const T *terms, int count) {
     V sum = SPLAT(terms[count - 1]);
-#pragma GCC unroll 16
+#pragma GCC unroll 32
     for (int i = count - 2; i >= 0; i--)
         sum = FMA(sum, x, SPLAT(terms[i]));
     return sum;
+}
+
+/* The same with its even and odd terms apart: each is rounded half as often. `count` is 4 or more.
+ */
+INLINE V OP(split_polynomial)(V x, const T *terms, int count) {
+    V square = x * x, sums[2];
+    sums[(count - 1) % 2] = SPLAT(terms[count - 1]);
+    sums[count % 2] = SPLAT(terms[count - 2]);
+#pragma GCC unroll 32
+    for (int i = count - 3; i >= 0; i--)
+        sums[i % 2] = FMA(sums[i % 2], square, SPLAT(terms[i]));
+    return FMA(sums[1], x, sums[0]);
 }

@@ -19,16 +19,14 @@ INLINE V OP(mend)(V y, MASK outside, double (*exact)(double, double), V x, V z) 
     return y;
 }
 
+/* The operands are first moved away from the subnormals and from overflow. */
 INLINE V OP(atan2)(V x, V z) {
     V scale = OP(rescaling)(OP(larger_size)(x, z), 1 / EPSILON);
     return SLEEF(atan2)(x * scale, z * scale);
 }
 
-/* SLEEF's overflows a little early. */
-OUTLINE V OP(general_pow)(V x, V z) {
-    V y = SLEEF_NAME(pow, u10)(x, z);
-    return OP(mend)(y, OP(isinf)(y), pow, x, z);
-}
+/* pow for an exponent other than 0, which each T has its own way to find. */
+INLINE V OP(general_pow)(V x, V z);
 
 /* The powers that programs mostly ask for are products, and cost far less. */
 INLINE V OP(pow)(V x, V z) {
