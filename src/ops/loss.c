@@ -1,102 +1,11 @@
 /* The losses. Inside, the classes lie along the last axis, and what belongs to a sample has a last
  * axis of size 1 and the compute dtype. */
 #include "kernel/emit.h"
+#include "ops/entropy.h"
 #include "ops/lookup.h"
 #include "ops/program.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
-
-/* The cross-entropy of each row of logits with its label, smoothed by the op's one attribute. It
- * keeps nothing of the logits' size: the derivative works the softmax out again. */
-enum {
-    LOGITS,
-    LABELS, /* i64 classes */
-    COUNTS, /* bool: whether the sample counts; if not, its loss is 0 */
-    PICKED  /* the logit at the label, as a constant: the logits' derivative covers it */
-};
-
-static tn_register load(tn_program *program, const tn_call *call, int input) {
-    return tn_emit_load(program, input, call->inputs.values[input]->dtype);
-}
-
-static double smoothing_of(const tn_call *call) {
-    return *(const double *)call->attrs;
-}
-
-/* The part of a target that each class gets from smoothing. */
-static double floor_of(const tn_call *call) {
-    return smoothing_of(call) / (double)tn_size(call->inputs.values[LOGITS], -1);
-}
-
-static void write_entropy(tn_program *program, const tn_call *call) {
-    tn_program_begin(program, tn_compute_dtype(call->inputs.values[LOGITS]->dtype));
-    tn_register x = load(program, call, LOGITS), largest = ROW_MAX(x), shifted = SUB(x, largest);
-    tn_register gap = SUB(largest, load(program, call, PICKED));
-    if (smoothing_of(call) > 0) {
-        gap = CHAIN(K(1 - smoothing_of(call)), gap);
-        gap = SUB(gap, MUL(ROW_SUM(shifted), K(floor_of(call))));
-    }
-    tn_register loss = ADD(LOG(ROW_SUM(EXP(shifted))), gap), counts = load(program, call, COUNTS);
-    tn_emit_store(program, WHERE(counts, loss, K(0)));
-}
-
-static tn_status infer_entropy(const tn_call *call, tn_tensor **outputs) {
-    tn_tensor *picked = call->inputs.values[PICKED];
-    outputs[0] =
-        tn_tensor_new(call->name, tn_shape_of(picked), tn_compute_dtype(picked->dtype), NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
-}
-
-static tn_status run_entropy(const tn_call *call, tn_tensor *const *outputs) {
-    tn_program program;
-    write_entropy(&program, call);
-    return tn_run_program(call->name, &program, call->inputs, outputs);
-}
-
-static unsigned saves_entropy(const tn_call *call, const bool *wanted) {
-    (void)call, (void)wanted;
-    return TN_SAVE_INPUT(LOGITS) | TN_SAVE_INPUT(LABELS) | TN_SAVE_INPUT(COUNTS);
-}
-
-/* The softmax less the target, times each sample's `seed`, as `dtype`. */
-static tn_tensor *entropy_slopes(const tn_call *call, tn_tensor *seed, tn_dtype dtype) {
-    tn_tensor *const *inputs = call->inputs.values;
-    tn_program room, *program = &room;
-    tn_program_begin(program, tn_compute_dtype(inputs[LOGITS]->dtype));
-    tn_register counts = load(program, call, COUNTS), labels = load(program, call, LABELS);
-    tn_register upstream = tn_emit_load(program, PICKED, program->dtype);
-    upstream = WHERE(counts, upstream, K(0));
-    tn_register x = load(program, call, LOGITS), power = EXP(SUB(x, ROW_MAX(x)));
-    tn_register slope = CHAIN(power, CHAIN(upstream, RECIPROCAL(ROW_SUM(power)))), peak = upstream;
-    if (smoothing_of(call) > 0) {
-        slope = SUB(slope, MUL(upstream, K(floor_of(call))));
-        peak = MUL(upstream, K(1 - smoothing_of(call)));
-    }
-    tn_register at_label = EQ(tn_emit_index(program), labels);
-    tn_emit_store(program, CAST(WHERE(at_label, SUB(slope, peak), slope), dtype));
-    return tn_apply_program(call->name, program,
-                            TN_TENSORS(inputs[LOGITS], inputs[LABELS], inputs[COUNTS], seed));
-}
-
-static void vjp_entropy(const tn_rule *rule, tn_tensor **grads) {
-    grads[LOGITS] = entropy_slopes(rule->call, rule->seeds[0], rule->inputs[LOGITS]->dtype);
-}
-
-static void jvp_entropy(const tn_rule *rule, tn_tensor **tangents) {
-    tn_dtype dtype = rule->outputs[0]->dtype;
-    tn_tensor *slopes = entropy_slopes(rule->call, tn_scalar(1, dtype), dtype);
-    tangents[0] =
-        tn_sum(tn_chain(tn_astype(rule->seeds[LOGITS], dtype), slopes), TN_AXES(-1), true);
-}
-
-static const tn_op entropy_op = {
-    .infer = infer_entropy,
-    .run = run_entropy,
-    .saves = saves_entropy,
-    .vjp = vjp_entropy,
-    .jvp = jvp_entropy,
-    .batch = tn_batch_broadcast,
-};
 
 static int class_axis(const tn_tensor *x) {
     return x->rank > 1;
@@ -202,8 +111,8 @@ static tn_tensor *total(const char *op, tn_tensor *x, double divisor, tn_dtype d
 /* The samples' losses reduced, in `dtype`. A mean is over `weights`, or the count. */
 static tn_tensor *reduce_losses(const char *op, tn_tensor *losses, tn_tensor *weights,
                                 tn_reduction reduction, tn_dtype dtype) {
-    if (reduction == TN_REDUCTION_NONE)
-        return tn_astype(tn_squeeze(losses, TN_AXES(-1)), dtype);
+    if (reduction == TN_REDUCTION_NONE) /* a copy, which the caller may change before backward */
+        return tn_copy(tn_astype(tn_squeeze(losses, TN_AXES(-1)), dtype));
     if (reduction == TN_REDUCTION_SUM || !weights)
         return total(op, losses, reduction == TN_REDUCTION_SUM ? 1 : (double)tn_count(losses),
                      dtype);
@@ -250,8 +159,7 @@ static tn_tensor *entropy_with_labels(const char *op, tn_tensor *logits, tn_tens
     samples batch = label(op, logits, labels, options->weight, options->ignore_index);
     tn_tensor *rows = classes_last(logits), *picked = pick(&batch, tn_detach(rows));
     double smoothing = options->weight ? 0 : options->label_smoothing;
-    tn_tensor *losses =
-        tn_apply(TN_CALL(&entropy_op, op, &smoothing, rows, batch.labels, batch.counts, picked));
+    tn_tensor *losses = tn_row_entropy(op, rows, batch.labels, batch.counts, picked, smoothing);
     losses = weighted(&batch, losses);
     if (options->weight && options->label_smoothing > 0) {
         tn_tensor *weight = widen(options->weight);

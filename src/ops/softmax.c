@@ -65,13 +65,56 @@ static const tn_op softmax_op = {
     .batch = tn_batch_broadcast,
 };
 
+/* Whether the rows lie side by side in memory, and are enough for turning them round to cost more
+ * than reducing columns does. */
+static bool runs_across_memory(const tn_tensor *x, int axis) {
+    int64_t order[TN_MAX_RANK], faster = 1;
+    if (x->count < 4096)
+        return false;
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    for (int i = x->rank - 1; order[i] != axis; i--)
+        faster *= x->shape[order[i]];
+    return faster >= 16;
+}
+
+/* exp(x - largest), or the result, given the logarithm or reciprocal of the sum of that. */
+static tn_tensor *shifted_step(const char *op, tn_tensor *x, tn_tensor *largest, tn_tensor *factor,
+                               softmax_attrs attrs) {
+    tn_program room, *program = &room;
+    tn_program_begin(program, tn_compute_dtype(x->dtype));
+    tn_register value = tn_emit_load(program, 0, x->dtype);
+    tn_register shifted = SUB(value, tn_emit_load(program, 1, x->dtype));
+    if (!factor) {
+        tn_emit_store(program, EXP(shifted));
+        return tn_apply_program(op, program, TN_TENSORS(x, largest));
+    }
+    tn_register other = tn_emit_load(program, 2, program->dtype);
+    tn_emit_store(program,
+                  CAST(attrs.logarithm ? SUB(shifted, other) : MUL(EXP(shifted), other), x->dtype));
+    return tn_apply_program(op, program, TN_TENSORS(x, largest, factor));
+}
+
+/* The result does not depend on the shift, so that is a constant. The powers are dropped before the
+ * result is made, which can then take their place in the cache. */
+static tn_tensor *softmax_by_reductions(const char *op, tn_tensor *x, int axis,
+                                        softmax_attrs attrs) {
+    tn_tensor *largest = tn_max(tn_detach(x), TN_AXES(axis), true);
+    tn_scope_begin();
+    tn_tensor *total =
+        tn_scope_end_with(tn_sum(shifted_step(op, x, largest, NULL, attrs), TN_AXES(axis), true));
+    return shifted_step(op, x, largest, attrs.logarithm ? tn_log(total) : tn_reciprocal(total),
+                        attrs);
+}
+
 static tn_tensor *softmax(const char *op, tn_tensor *x, int axis, softmax_attrs attrs) {
     TN_REQUIRE(op, x);
     if (tn_check_dtype(op, x->dtype, TN_KIND_FLOAT) || tn_check_axis(op, &axis, x->rank))
         return tn_failure();
-    if (axis == x->rank - 1)
-        return tn_apply(TN_CALL(&softmax_op, op, &attrs, x));
     tn_scope_begin();
+    if (runs_across_memory(x, axis))
+        return tn_scope_end_with(softmax_by_reductions(op, x, axis, attrs));
+    if (axis == x->rank - 1)
+        return tn_scope_end_with(tn_apply(TN_CALL(&softmax_op, op, &attrs, x)));
     tn_tensor *rows = tn_apply(TN_CALL(&softmax_op, op, &attrs, tn_swapaxes(x, axis, -1)));
     return tn_scope_end_with(tn_swapaxes(rows, axis, -1));
 }

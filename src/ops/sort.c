@@ -100,10 +100,8 @@ tn_status tn_topk(tn_tensor *x, int64_t k, int axis, bool largest, tn_tensor **v
     tn_scope_begin();
     tn_tensor *results[2] = {NULL, NULL};
     if (!check_topk(x, k, &axis)) {
-        tn_tensor *best =
-            apply_sort("topk", x, (tn_sort_params){0, k, axis, largest, indices != NULL});
-        results[0] = indices && values ? tn_take_along_axis(x, best, axis) : best;
-        results[1] = best;
+        results[1] = apply_sort("topk", x, (tn_sort_params){0, k, axis, largest, true});
+        results[0] = values ? tn_take_along_axis(x, results[1], axis) : NULL;
     }
     return tn_end_with_results(results, (tn_tensor * *const[]){values, indices}, 2);
 }

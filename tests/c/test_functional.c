@@ -33,7 +33,7 @@ static tn_tensor *plain_softmax(tn_tensor *x, int axis) {
 }
 
 TEST_CASE(softmax_along_each_axis) {
-    tn_tensor *x = logits_of(TN_SHAPE(3, 21, 5));
+    tn_tensor *x = logits_of(TN_SHAPE(40, 21, 5));
     for (int axis = 0; axis < 3; axis++) {
         check_same_function(tn_softmax(x, axis), plain_softmax(x, axis), x);
         check_same_function(tn_log_softmax(x, axis), tn_log(plain_softmax(x, axis)), x);

@@ -33,7 +33,7 @@ static bool identical(double a, double b) {
 /* Checks sort, argsort and topk along the last axis. */
 static void check_rows(tn_tensor *x, bool descending) {
     tn_scope_begin();
-    int64_t length = tn_size(x, -1), k = (length + 2) / 3;
+    int64_t length = tn_size(x, -1), k = length > 600 ? 5 : (length + 2) / 3;
     tn_tensor *values = tn_sort(x, -1, descending), *indices = tn_argsort(x, -1, descending);
     tn_tensor *top_values, *top_indices;
     assert_ok(tn_topk(x, k, -1, descending, &top_values, NULL));

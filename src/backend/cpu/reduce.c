@@ -5,6 +5,8 @@
 #include "core/memory.h"
 #include "kernel/program.h"
 
+enum { SURELY_ONE_CHUNK = 1024 };
+
 /* Values still to be reduced. Among the axes, operand 0 is the values, and operand 1 the dense
  * results, which do not step along the axes that are reduced. */
 typedef struct {
@@ -246,11 +248,28 @@ static tn_status fill_identity(const tn_launch *launch) {
                                        launch->outputs});
 }
 
+/* A small dense tensor reduced to one float needs no plan. Returns false for any other launch. */
+static bool reduce_directly(const tn_launch *launch) {
+    const tn_reduce_params *params = launch->params;
+    const tn_tensor *x = launch->inputs.values[0], *y = launch->outputs.values[0];
+    if (y->count != 1 || x->count > SURELY_ONE_CHUNK || x->dtype != y->dtype ||
+        (x->dtype != TN_F32 && x->dtype != TN_F64) || params->kind == TN_REDUCE_SQUARES ||
+        !tn_is_dense(x))
+        return false;
+    reducer(params->kind, x->dtype)
+        ->rows(&(tn_reduce_block){tn_address(x), 1, x->count, .y = tn_address(y)});
+    if (params->divisor != 1)
+        TN_SIMD_PICK(tn_reduce_kernels)->scale[x->dtype](tn_address(y), 1, 1, params->divisor);
+    return true;
+}
+
 tn_status tn_cpu_reduce(const tn_launch *launch) {
     const tn_reduce_params *params = launch->params;
     const tn_tensor *x = launch->inputs.values[0];
     if (x->count == 0)
         return fill_identity(launch);
+    if (reduce_directly(launch))
+        return TN_OK;
     bool is_complex = tn_isdtype(params->dtype, TN_KIND_COMPLEX);
     reduction job;
     job.kind = params->kind;

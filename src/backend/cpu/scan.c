@@ -56,7 +56,7 @@ static dense_rows choose_rows(const scan *job, const tn_strided_block *block, ch
 }
 
 static void scan_rows(const scan *job, const tn_strided_block *shape, const dense_rows *rows,
-                      char *carry, bool resume) {
+                      void *carry, bool resume) {
     tn_scan_kernel *kernel = find_kernel(job->kind, job->dtype);
     for (int64_t i = 0; i < shape->rows; i++)
         kernel(shape->columns, rows[Y].data + i * rows[Y].pitch, rows[X].data + i * rows[X].pitch,
@@ -64,7 +64,7 @@ static void scan_rows(const scan *job, const tn_strided_block *shape, const dens
 }
 
 static void scan_columns(const scan *job, const tn_strided_block *shape, const dense_rows *rows,
-                         char *carry, bool resume) {
+                         void *carry, bool resume) {
     tn_pointwise_kernel *multiply = tn_find_pointwise(TN_OP_multiply, job->dtype);
     tn_pointwise_kernel *combine =
         job->kind == TN_SCAN_PROD ? multiply : tn_find_pointwise(TN_OP_add, job->dtype);
@@ -86,8 +86,20 @@ static void scan_columns(const scan *job, const tn_strided_block *shape, const d
     memcpy(carry, last, bytes);
 }
 
+static void sum_f32_columns(const tn_strided_block *shape, const dense_rows *rows, double *totals,
+                            bool resume) {
+    for (int64_t i = 0; !resume && i < shape->columns; i++)
+        totals[i] = -0.0;
+    for (int64_t i = 0; i < shape->rows; i++)
+        TN_SIMD_PICK(tn_scan_kernels)
+            ->advance_f32(shape->columns, (float *)(rows[Y].data + i * rows[Y].pitch),
+                          (const float *)(rows[X].data + i * rows[X].pitch), totals, rows[Y].pitch,
+                          rows[X].pitch);
+}
+
 static void scan_block(const scan *job, int64_t line, int64_t count) {
-    _Alignas(64) char values[TILE_BYTES], factors[TILE_BYTES], carry[TILE_BYTES / 4];
+    _Alignas(64) char values[TILE_BYTES], factors[TILE_BYTES];
+    _Alignas(64) double carry[TILE_BYTES / sizeof(double)];
     int64_t offsets[TN_LINE_OPERANDS];
     tn_line_offsets(&job->lines, line, offsets);
     for (int64_t first = 0; first < job->lines.along.size; first += job->chunk) {
@@ -99,7 +111,12 @@ static void scan_block(const scan *job, int64_t line, int64_t count) {
             tn_strided_block z = part_of(job, Z, offsets, count, first);
             rows[Z] = choose_rows(job, &z, factors, true);
         }
-        (job->by_rows ? scan_rows : scan_columns)(job, &x, rows, carry, first > 0);
+        if (job->by_rows)
+            scan_rows(job, &x, rows, carry, first > 0);
+        else if (job->dtype == TN_F32)
+            sum_f32_columns(&x, rows, carry, first > 0);
+        else
+            scan_columns(job, &x, rows, carry, first > 0);
         if (rows[Y].data == values)
             tn_store_tile(&y, values, job->dtype);
     }
@@ -119,16 +136,16 @@ static void plan(scan *job) {
     const tn_line_axis *along = &job->lines.along, *inner = &job->lines.across[0];
     job->by_rows = inner->size < FEWEST_COLUMNS || llabs(along->steps[Y]) < llabs(inner->steps[Y]);
     tn_dtype dtype = job->operands[Y]->dtype;
-    job->dtype = tn_isdtype(dtype, TN_KIND_COMPLEX)                                  ? TN_C128
-                 : !tn_isdtype(dtype, TN_KIND_FLOAT)                                 ? TN_U64
-                 : dtype == TN_F32 && job->by_rows && find_kernel(job->kind, TN_F32) ? TN_F32
-                                                                                     : TN_F64;
+    job->dtype = tn_isdtype(dtype, TN_KIND_COMPLEX)            ? TN_C128
+                 : !tn_isdtype(dtype, TN_KIND_FLOAT)           ? TN_U64
+                 : dtype == TN_F32 && job->kind == TN_SCAN_SUM ? TN_F32
+                                                               : TN_F64;
     int64_t room = TILE_BYTES / tn_itemsize(job->dtype);
     if (job->by_rows) {
         job->chunk = tn_smaller(along->size, room);
         job->span = room / job->chunk;
     } else {
-        job->span = tn_smaller(inner->size, room / 4);
+        job->span = tn_smaller(inner->size, room / 2);
         job->chunk = room / job->span;
     }
 }

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/lines.h"
+#include "backend/cpu/reduce.h"
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
 #include "kernel/sort.h"
@@ -12,6 +13,7 @@
 
 enum { BLOCK = 4096, SIDE_BY_SIDE = 16, MOST_SIDE_BY_SIDE_BYTES = 1 << 20, MOST_RANGES = 64 };
 enum { X, Y };
+enum { FEWEST_GROUPS = 128 };
 
 typedef struct {
     const tn_sort_params *params;
@@ -19,11 +21,17 @@ typedef struct {
     tn_lines lines;
     tn_dtype dtype; /* that values have before they become keys */
     const tn_key_kernels *kernels;
+    int64_t groups; /* if few indices are wanted: into how many groups a line is dealt; else 0 */
     int64_t span;   /* how many lines are loaded together */
     int line_parts; /* how many threads share one line */
-    char *work;     /* for each part: `span` lines of keys, and then spare lines */
+    char *work; /* for each part: `span` lines of keys, as many results, and spare lines of i64 */
     int64_t work_bytes;
 } sorting;
+
+static const tn_key_kernels *key_kernels(int64_t size) {
+    return size == 4 ? &TN_SIMD_PICK(tn_sort_kernels)->narrow
+                     : &TN_SIMD_PICK(tn_sort_kernels)->wide;
+}
 
 static double time_to_sort(int64_t count) {
     return 0.1 * (double)count * (64 - __builtin_clzll((uint64_t)count));
@@ -52,17 +60,17 @@ static void sort_ranges(void *context, int64_t begin, int64_t end, int part) {
         line->kernels->sort(line->space, line->ranges[i]);
 }
 
-/* Sorts the `count` keys of `space`; on several threads, by first splitting them for each. */
-static void sort_keys(const sorting *job, const tn_sort_space *space, int64_t count, int parts) {
-    int64_t highest = tn_itemsize(job->dtype) == 4 ? INT32_MAX : INT64_MAX;
+/* Sorts `count` keys of `size` bytes, which start in buffers[1]. Threads first split them. */
+static void sort_keys(const tn_sort_space *space, int64_t count, int64_t size, int parts) {
+    int64_t highest = size == 4 ? INT32_MAX : INT64_MAX;
     int depth = 64 - __builtin_clzll((uint64_t)count);
-    tn_key_range all = {0, count, -highest - 1, highest, 0, 2 * depth};
+    tn_key_range all = {0, count, -highest - 1, highest, 1, 2 * depth};
     if (parts == 1) {
-        job->kernels->sort(space, all);
+        key_kernels(size)->sort(space, all);
         return;
     }
     int ranges = parts & (parts - 1) || parts > MOST_RANGES ? MOST_RANGES : parts;
-    shared_line line = {job->kernels, space, {all}, ranges};
+    shared_line line = {key_kernels(size), space, {all}, ranges};
     for (; line.distance > 1; line.distance /= 2) {
         int used = ranges / line.distance;
         tn_parallel((int)tn_smaller(parts, used), used, split_ranges, &line);
@@ -70,39 +78,8 @@ static void sort_keys(const sorting *job, const tn_sort_space *space, int64_t co
     tn_parallel((int)tn_smaller(parts, ranges), ranges, sort_ranges, &line);
 }
 
-static bool is_zero(const char *value, tn_dtype dtype) {
-    return dtype == TN_F32 ? *(const float *)value == 0 : *(const double *)value == 0;
-}
-
-/* Zeros share a key, so their signs are put back from `values`, in their first order. */
-static void restore_zeros(const sorting *job, char *sorted, const char *values) {
-    int64_t size = tn_itemsize(job->dtype), count = job->lines.along.size, place = 0;
-    while (!is_zero(sorted + place * size, job->dtype))
-        place++;
-    for (int64_t i = 0; i < count && place < count; i++)
-        if (is_zero(values + i * size, job->dtype))
-            memcpy(sorted + place++ * size, values + i * size, (size_t)size);
-}
-
-/* Sorts a line in place. `source` is where it was loaded from. */
-static void sort_values(const sorting *job, char *keys, char *spare,
-                        const tn_strided_block *source) {
-    const tn_sort_params *params = job->params;
-    int64_t count = job->lines.along.size, size = tn_itemsize(job->dtype);
-    bool signed_zeros = job->kernels->encode(keys, count, job->dtype, params->descending);
-    int64_t first = signed_zeros ? 0 : params->first;
-    int64_t end = signed_zeros ? count : first + params->count;
-    sort_keys(job, &(tn_sort_space){{keys, spare}, first, end}, count, job->line_parts);
-    job->kernels->decode(keys + first * size, end - first, job->dtype, params->descending);
-    if (signed_zeros) {
-        tn_load_tile(spare, job->dtype, source);
-        restore_zeros(job, keys, spare);
-    }
-}
-
 /* A line whose indices are being sorted. */
 typedef struct {
-    const sorting *job;
     const int64_t *keys;
     int64_t *spare;
     int index_bits;
@@ -142,29 +119,46 @@ static void break_ties(const indexed_line *line, int64_t *packed, int64_t count)
             continue;
         for (int64_t i = 0; i < length; i++)
             line->spare[i] = line->keys[index_of(line, run[i])];
-        bool exact =
-            TN_SIMD_PICK(tn_sort_kernels)->pack(run, line->spare, run, length, line->index_bits);
-        sort_keys(line->job, &(tn_sort_space){{run, line->spare}, 0, length}, length, 1);
+        bool exact = TN_SIMD_PICK(tn_sort_kernels)
+                         ->pack(line->spare, line->spare, run, length, line->index_bits);
+        sort_keys(&(tn_sort_space){{run, line->spare}, 0, length}, length, sizeof(int64_t), 1);
         if (!exact)
             break_ties(line, run, length);
     }
 }
 
-/* Replaces the wanted part of a line by the indices that sort it. `spare` has room for two lines.
- */
-static void sort_indices(const sorting *job, int64_t *keys, int64_t *spare) {
-    int64_t count = job->lines.along.size, *packed = spare + count;
+/* Sets the wanted places of `indices` to those that sort `count` keys. All three arrays are that
+ * long. */
+static void sort_indices(const sorting *job, int64_t *indices, const int64_t *keys, int64_t count,
+                         int64_t *spare) {
     int64_t first = job->params->first, end = first + job->params->count;
-    indexed_line line = {job, keys, spare, 64 - __builtin_clzll((uint64_t)(count - 1) | 1)};
-    job->kernels->encode(keys, count, job->dtype, job->params->descending);
-    bool exact = TN_SIMD_PICK(tn_sort_kernels)->pack(packed, keys, NULL, count, line.index_bits);
-    sort_keys(job, &(tn_sort_space){{packed, spare}, first, end}, count, job->line_parts);
+    indexed_line line = {keys, spare, 64 - __builtin_clzll((uint64_t)(count - 1) | 1)};
+    bool exact = TN_SIMD_PICK(tn_sort_kernels)->pack(spare, keys, NULL, count, line.index_bits);
+    sort_keys(&(tn_sort_space){{indices, spare}, first, end}, count, sizeof(int64_t),
+              job->line_parts);
     if (!exact) {
-        int64_t from = gather_ties(&line, packed, first, -1, -1);
-        break_ties(&line, packed + from, gather_ties(&line, packed, end - 1, 1, count) + 1 - from);
+        int64_t from = gather_ties(&line, indices, first, -1, -1);
+        break_ties(&line, indices + from,
+                   gather_ties(&line, indices, end - 1, 1, count) + 1 - from);
     }
     for (int64_t i = first; i < end; i++)
-        keys[i] = index_of(&line, packed[i]);
+        indices[i] = index_of(&line, indices[i]);
+}
+
+/* The first k indices of a long line. At least k keys are no higher than the kth lowest of the
+ * groups' minima, and seldom many more, so only those are sorted. `spare` holds four lines. */
+static void select_indices(const sorting *job, int64_t *indices, const char *keys, int64_t *spare) {
+    int64_t count = job->lines.along.size, k = job->params->count, size = tn_itemsize(job->dtype);
+    int64_t *found = spare + count, *places = found + count, *order = places + count;
+    TN_SIMD_PICK(tn_reduce_kernels)
+        ->reduce[size == 4 ? TN_I32 : TN_I64][TN_REDUCE_MIN]
+        .columns(&(tn_reduce_block){keys, count / job->groups, job->groups, job->groups, found,
+                                    .batches = 1});
+    sort_keys(&(tn_sort_space){{spare, found}, k - 1, k}, job->groups, size, 1);
+    count = job->kernels->collect(found, places, keys, count, (char *)spare + (k - 1) * size);
+    sort_indices(job, order, found, count, spare);
+    for (int64_t i = 0; i < k; i++)
+        indices[i] = places[order[i]];
 }
 
 static tn_strided_block lines_at(const sorting *job, int operand, const int64_t *offsets,
@@ -178,27 +172,91 @@ static tn_strided_block lines_at(const sorting *job, int operand, const int64_t 
                               job->lines.along.steps[operand]};
 }
 
-static void sort_block(const sorting *job, int64_t line, int64_t count, char *work) {
+static bool is_dense(const tn_strided_block *block, tn_dtype dtype) {
+    return block->dtype == dtype && block->column_step == 1 &&
+           (block->rows == 1 || block->row_step == block->columns);
+}
+
+/* The block's values, dense: where they are, or else in `tile`. */
+static const char *dense_values(const sorting *job, const tn_strided_block *x, char *tile) {
+    if (is_dense(x, job->dtype))
+        return x->data;
+    tn_load_tile(tile, job->dtype, x);
+    return tile;
+}
+
+static bool is_zero(const char *value, int64_t size) {
+    return size == 4 ? *(const float *)value == 0 : *(const double *)value == 0;
+}
+
+/* Zeros share a key, so their signs are put back from `values`, in their first order. Each sorted
+ * line has as many as it had before. */
+static void restore_zeros(char *sorted, const char *values, int64_t count, int64_t size) {
+    for (int64_t i = 0, place = 0; i < count; i++) {
+        if (!is_zero(values + i * size, size))
+            continue;
+        while (place < count && !is_zero(sorted + place * size, size))
+            place++;
+        if (place < count)
+            memcpy(sorted + place++ * size, values + i * size, (size_t)size);
+    }
+}
+
+/* Stores the wanted part of each line of `results`. */
+static void store_window(const sorting *job, const tn_strided_block *y, char *results,
+                         tn_dtype dtype) {
+    int64_t size = tn_itemsize(dtype), length = job->lines.along.size;
+    for (int64_t i = 0; y->columns < length && i < y->rows; i++)
+        memmove(results + i * y->columns * size, results + (i * length + job->params->first) * size,
+                (size_t)(y->columns * size));
+    tn_store_tile(y, results, dtype);
+}
+
+static void sort_block_values(const sorting *job, const tn_strided_block *x,
+                              const tn_strided_block *y, char *keys) {
     const tn_sort_params *params = job->params;
-    int64_t offsets[TN_LINE_OPERANDS], size = tn_itemsize(job->dtype);
+    int64_t length = x->columns, count = x->rows * length, size = tn_itemsize(job->dtype);
+    bool direct = y->columns == length && is_dense(y, job->dtype);
+    char *results = direct ? y->data : keys + count * size;
+    bool signed_zeros = job->kernels->encode(keys, dense_values(job, x, keys), count, job->dtype,
+                                             params->descending);
+    int64_t first = signed_zeros ? 0 : params->first,
+            end = signed_zeros ? length : first + params->count;
+    for (int64_t at = 0; at < count * size; at += length * size)
+        sort_keys(&(tn_sort_space){{results + at, keys + at}, first, end}, length, size,
+                  job->line_parts);
+    job->kernels->decode(results + first * size, results + first * size,
+                         count - length + end - first, job->dtype, params->descending);
+    if (signed_zeros)
+        restore_zeros(results, dense_values(job, x, keys), count, size);
+    if (!direct)
+        store_window(job, y, results, job->dtype);
+}
+
+static void sort_block_indices(const sorting *job, const tn_strided_block *x,
+                               const tn_strided_block *y, int64_t *keys) {
+    int64_t length = x->columns, count = x->rows * length;
+    bool direct = y->columns == length && is_dense(y, TN_I64);
+    int64_t *results = direct ? (int64_t *)y->data : keys + count, *spare = keys + 2 * count;
+    job->kernels->encode(keys, dense_values(job, x, (char *)keys), count, job->dtype,
+                         job->params->descending);
+    for (int64_t at = 0; at < count; at += length)
+        if (job->groups)
+            select_indices(job, results + at, (char *)keys + at * tn_itemsize(job->dtype), spare);
+        else
+            sort_indices(job, results + at, keys + at, length, spare);
+    if (!direct)
+        store_window(job, y, (char *)results, TN_I64);
+}
+
+static void sort_block(const sorting *job, int64_t line, int64_t count, char *work) {
+    int64_t offsets[TN_LINE_OPERANDS];
     tn_line_offsets(&job->lines, line, offsets);
     tn_strided_block x = lines_at(job, X, offsets, count), y = lines_at(job, Y, offsets, count);
-    tn_load_tile(work, job->dtype, &x);
-    char *spare = work + job->span * x.columns * size;
-    for (int64_t i = 0; i < count; i++) {
-        char *keys = work + i * x.columns * size;
-        tn_strided_block source = x;
-        source.data += i * x.row_step * tn_itemsize(x.dtype);
-        source.rows = 1;
-        if (params->indices)
-            sort_indices(job, (int64_t *)keys, (int64_t *)spare);
-        else
-            sort_values(job, keys, spare, &source);
-        if (y.columns < x.columns)
-            memmove(work + i * y.columns * size, keys + params->first * size,
-                    (size_t)(y.columns * size));
-    }
-    tn_store_tile(&y, work, params->indices ? TN_I64 : job->dtype);
+    if (job->params->indices)
+        sort_block_indices(job, &x, &y, (int64_t *)work);
+    else
+        sort_block_values(job, &x, &y, work);
 }
 
 static void sort_lines(void *context, int64_t begin, int64_t end, int part) {
@@ -234,10 +292,13 @@ tn_status tn_cpu_sort(const tn_launch *launch) {
     job.operands[X] = launch->inputs.values[0];
     job.operands[Y] = launch->outputs.values[0];
     tn_lines_of(&job.lines, (tn_tensors){job.operands, 2}, params->axis);
-    job.dtype = key_source(job.operands[X]->dtype, params->indices);
-    int64_t size = tn_itemsize(job.dtype), length = job.lines.along.size;
-    const tn_sort_kernels *kernels = TN_SIMD_PICK(tn_sort_kernels);
-    job.kernels = size == 4 ? &kernels->narrow : &kernels->wide;
+    int64_t length = job.lines.along.size;
+    job.groups = 0;
+    if (params->indices && params->first == 0 && length / 16 >= FEWEST_GROUPS / 4 + params->count)
+        job.groups = tn_pieces(4 * params->count, FEWEST_GROUPS) * FEWEST_GROUPS;
+    job.dtype = key_source(job.operands[X]->dtype, params->indices && !job.groups);
+    job.kernels = key_kernels(tn_itemsize(job.dtype));
+    int64_t size = tn_itemsize(params->indices ? TN_I64 : job.dtype);
     job.span = choose_span(&job.lines, size);
 
     int parts = tn_parts(job.lines.count, (time_to_sort(length) + 10) * (double)job.lines.count);
@@ -247,7 +308,7 @@ tn_status tn_cpu_sort(const tn_launch *launch) {
     else
         job.line_parts = 1;
 
-    int64_t bytes, lines = job.span + (params->indices ? 2 : 1);
+    int64_t bytes, lines = 2 * job.span + (job.groups ? 4 : params->indices);
     bool too_large = __builtin_mul_overflow(length + TN_ALIGNMENT, lines * size * parts, &bytes);
     job.work = tn_block_alloc(too_large ? SIZE_MAX : (size_t)bytes);
     if (!job.work)

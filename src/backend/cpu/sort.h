@@ -27,10 +27,16 @@ typedef struct {
     tn_key_range (*split)(const tn_sort_space *space, tn_key_range *range);
     void (*sort)(const tn_sort_space *space, tn_key_range range);
 
-    /* In place, between values of `dtype`, which has the size of a key, and keys in the same order
-     * or the reverse. NaNs share one key, and so do zeros. Returns whether it met a -0. */
-    bool (*encode)(void *keys, int64_t count, tn_dtype dtype, bool descending);
-    void (*decode)(void *keys, int64_t count, tn_dtype dtype, bool descending);
+    /* Between values of `dtype`, which has the size of a key, and keys in the same order or the
+     * reverse; in place or not. NaNs share one key, and so do zeros. Returns whether it met a -0.
+     */
+    bool (*encode)(void *keys, const void *values, int64_t count, tn_dtype dtype, bool descending);
+    void (*decode)(void *values, const void *keys, int64_t count, tn_dtype dtype, bool descending);
+
+    /* Lists the keys up to the one at `limit`, in the high bits of an i64, and their places.
+     * Returns how many there are. Both lists need room for `count`. */
+    int64_t (*collect)(int64_t *found, int64_t *places, const void *keys, int64_t count,
+                       const void *limit);
 } tn_key_kernels;
 
 typedef struct {

@@ -58,6 +58,11 @@ SOME_LANES(u64)
 SOME_LANES(f32)
 SOME_LANES(f64)
 
+/* Asks for the memory a page past `at`, which need not exist: the hardware stops at each page. */
+INLINE void fetch_ahead(const void *at) {
+    __builtin_prefetch((const char *)at + 4096);
+}
+
 /* The first byte of a comparison's result that is true; VECTOR_BYTES if none is. */
 INLINE int first_true_byte(vbytes mask) {
 #if VECTOR_BYTES == 64

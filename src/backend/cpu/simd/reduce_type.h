@@ -37,6 +37,7 @@ INLINE V F(row_to_vector)(tn_reduce_kind kind, const T *x, int64_t width, V cent
         V totals[4] = {identity, identity, identity, identity};
         for (; i + 4 * lanes <= width; i += 4 * lanes)
             UNROLLED for (int k = 0; k < 4; k++) {
+                fetch_ahead(x + i + k * lanes);
                 V term = F(term)(kind, x + i + k * lanes, lanes, center);
                 totals[k] = F(combine)(kind, totals[k], term);
             }
@@ -73,15 +74,44 @@ INLINE V F(fold_all)(tn_reduce_kind kind, V *vectors, int count) {
     return v;
 }
 
+INLINE V F(center_of)(tn_reduce_kind kind, const tn_reduce_block *block, int64_t row) {
+    return F(splat)(kind == TN_REDUCE_SQUARES ? ((const T *)block->center)[row * block->center_step]
+                                              : 0);
+}
+
+/* The same for rows that fit a vector, in registers, as long as whole vectors from their starts end
+ * before the last row does. Returns how many rows it has done. */
+INLINE int64_t F(reduce_short_rows)(tn_reduce_kind kind, const tn_reduce_block *block) {
+    VI used = FI(numbers)() < (I)block->width;
+    int64_t row = 0, end = block->rows - (LANES(T) - block->width + block->step - 1) / block->step;
+    for (; row + LANES(T) <= end; row += LANES(T)) {
+        V v[LANES(T)];
+        UNROLLED for (int i = 0; i < LANES(T); i++) {
+            const T *x = (const T *)block->x + (row + i) * block->step;
+            V term = F(term)(kind, x, LANES(T), F(center_of)(kind, block, row + i));
+            v[i] = F(select)(used, term, F(identity)(kind));
+        }
+        UNROLLED for (int round = 1; round <= __builtin_ctz(LANES(T)); round++) {
+            UNROLLED for (int i = 0; i < LANES(T) >> round; i++) {
+                v[i] = F(fold)(kind, v[2 * i], v[2 * i + 1]);
+            }
+        }
+        F(store)((T *)block->y + row, v[0]);
+    }
+    return row;
+}
+
 INLINE void F(reduce_rows)(tn_reduce_kind kind, tn_reduce_block block) {
-    const T *x = block.x, *centers = block.center;
-    for (int64_t row = 0; row < block.rows; row += LANES(T)) {
+    const T *x = block.x;
+    bool short_rows =
+        sizeof(T) > 1 && block.width <= LANES(T) && block.rows > LANES(T) && block.step > 0;
+    for (int64_t row = short_rows ? F(reduce_short_rows)(kind, &block) : 0; row < block.rows;
+         row += LANES(T)) {
         V vectors[LANES(T) + 1];
         int count = (int)smaller(block.rows - row, LANES(T)), i = 0;
         do {
-            T center = kind == TN_REDUCE_SQUARES ? centers[(row + i) * block.center_step] : 0;
-            vectors[i] =
-                F(row_to_vector)(kind, x + (row + i) * block.step, block.width, F(splat)(center));
+            V center = F(center_of)(kind, &block, row + i);
+            vectors[i] = F(row_to_vector)(kind, x + (row + i) * block.step, block.width, center);
         } while (++i < count);
         F(store_some)((T *)block.y + row, F(fold_all)(kind, vectors, count), count);
     }
@@ -168,6 +198,7 @@ static inline __attribute__((unused)) void F(find_in_rows)(const tn_reduce_block
         int byte = VECTOR_BYTES;
         int64_t i = -LANES(T);
         while (byte == VECTOR_BYTES && (i += LANES(T)) < block->width) {
+            fetch_ahead(x + block->width + i);
             V v = F(load_some)(x + i, block->width - i);
             byte = first_true_byte((vbytes)((v == best) | F(is_nan)(v)));
         }

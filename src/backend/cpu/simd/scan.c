@@ -28,7 +28,14 @@ SCANS(c128)
 /* As many f32 values as a vector has f64 lanes. */
 typedef float half_vf32 __attribute__((vector_size(VECTOR_BYTES / 2)));
 
-INLINE vf64 widen(half_vf32 v) {
+INLINE void store_narrow(f32 *to, vf64 v) {
+    half_vf32 narrow = __builtin_convertvector(v, half_vf32);
+    memcpy(to, &narrow, sizeof narrow);
+}
+
+INLINE vf64 load_wide(const f32 *from) {
+    half_vf32 v;
+    memcpy(&v, from, sizeof v);
 #if VECTOR_BYTES > 16
     return X86(cvtps_pd)(v);
 #else
@@ -54,11 +61,10 @@ static void sum_f32(int64_t count, void *results, const void *values, const void
     vf64 before = splat_f64(resume ? *(f64 *)carry : -0.0);
     int64_t i = 0;
     for (; i + LANES(f64) <= count; i += LANES(f64)) {
-        half_vf32 narrow;
-        memcpy(&narrow, x + i, sizeof narrow);
-        vf64 sums = sum_lanes(widen(narrow));
-        narrow = __builtin_convertvector(before + sums, half_vf32);
-        memcpy(y + i, &narrow, sizeof narrow);
+        fetch_ahead(x + i);
+        fetch_ahead(y + i);
+        vf64 sums = sum_lanes(load_wide(x + i));
+        store_narrow(y + i, before + sums);
         before += (vf64)shuffle_i64((vi64)sums, (vi64)sums, splat_i64(LANES(f64) - 1));
     }
     f64 last = before[0];
@@ -67,12 +73,27 @@ static void sum_f32(int64_t count, void *results, const void *values, const void
     *(f64 *)carry = last;
 }
 
+static void advance_f32(int64_t count, f32 *y, const f32 *x, f64 *totals, int64_t y_step,
+                        int64_t x_step) {
+    int64_t i = 0;
+    for (; i + LANES(f64) <= count; i += LANES(f64)) {
+        __builtin_prefetch((const char *)(x + i) + x_step);
+        __builtin_prefetch((char *)(y + i) + y_step);
+        vf64 sums = load_f64(totals + i) + load_wide(x + i);
+        store_f64(totals + i, sums);
+        store_narrow(y + i, sums);
+    }
+    for (; i < count; i++)
+        y[i] = (f32)(totals[i] += x[i]);
+}
+
 #define ENTRY(T) \
     { [TN_SCAN_SUM] = sum_##T, [TN_SCAN_PROD] = prod_##T, [TN_SCAN_AFFINE] = affine_##T }
 
 const tn_scan_kernels TN_SIMD(tn_scan_kernels) = {{
-    [TN_U64] = ENTRY(u64),
-    [TN_F64] = ENTRY(f64),
-    [TN_C128] = ENTRY(c128),
-    [TN_F32] = {[TN_SCAN_SUM] = sum_f32},
-}};
+                                                      [TN_U64] = ENTRY(u64),
+                                                      [TN_F64] = ENTRY(f64),
+                                                      [TN_C128] = ENTRY(c128),
+                                                      [TN_F32] = {[TN_SCAN_SUM] = sum_f32},
+                                                  },
+                                                  advance_f32};

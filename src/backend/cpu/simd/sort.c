@@ -31,17 +31,19 @@ EXTREMES(32)
 EXTREMES(64)
 
 /* separate_T writes the lanes up to the pivot from `low` on, and the others before `high`, and
- * returns how many those are. It may change a whole vector at each place. */
+ * returns how many those are. It writes one vector at both places: the lower lanes in their order,
+ * and then the higher. */
 #if VECTOR_BYTES == 64
-#define SEPARATE(bits)                                                                            \
-    INLINE int separate_i##bits(i##bits *low, i##bits *high, vi##bits v, vi##bits pivot) {        \
-        unsigned above = _mm512_cmpgt_epi##bits##_mask((__m512i)v, (__m512i)pivot);               \
-        int count = __builtin_popcount(above);                                                    \
-        _mm512_storeu_si512(low, _mm512_mask_compress_epi##bits((__m512i)v, ~above, (__m512i)v)); \
-        _mm512_mask_storeu_epi##bits(                                                             \
-            high - count, _bzhi_u32(~0U, (unsigned)count),                                        \
-            _mm512_mask_compress_epi##bits((__m512i)v, above, (__m512i)v));                       \
-        return count;                                                                             \
+#define SEPARATE(bits)                                                                          \
+    INLINE int separate_i##bits(i##bits *low, i##bits *high, vi##bits v, vi##bits pivot) {      \
+        __m512i keys = (__m512i)v, reverse = (__m512i)(LANES(i##bits) - 1 - numbers_i##bits()); \
+        unsigned above = _mm512_cmpgt_epi##bits##_mask(keys, (__m512i)pivot);                   \
+        __m512i top = _mm512_mask_compress_epi##bits(keys, above, keys);                        \
+        top = _mm512_permutexvar_epi##bits(reverse, top);                                       \
+        v = (vi##bits)_mm512_mask_compress_epi##bits(top, ~above, keys);                        \
+        store_i##bits(low, v);                                                                  \
+        store_i##bits(high - LANES(i##bits), v);                                                \
+        return __builtin_popcount(above);                                                       \
     }
 SEPARATE(32)
 SEPARATE(64)
@@ -112,6 +114,6 @@ static bool pack(int64_t *packed, const int64_t *keys, const int64_t *indices, i
 }
 
 #define KEY_KERNELS(T) \
-    { split_##T, sort_##T, encode_##T, decode_##T }
+    { split_##T, sort_##T, encode_##T, decode_##T, collect_##T }
 
 const tn_sort_kernels TN_SIMD(tn_sort_kernels) = {KEY_KERNELS(i32), KEY_KERNELS(i64), pack};

@@ -92,19 +92,45 @@ static void F(sort_short)(T *to, const T *from, int count) {
         F(sort_in_registers)(to, from, count, NETWORK_VECTORS);
 }
 
+#if VECTOR_BYTES > 16
+/* Separates `count` vectors. All are loaded first, so that no load waits for a store's address. */
+INLINE void F(separate_vectors)(T **low, T **high, const T *from, int count, V pivot) {
+    V v[4];
+    UNROLLED for (int k = 0; k < count; k++) {
+        v[k] = F(load)(from + k * LANES(T));
+    }
+    UNROLLED for (int k = 0; k < count; k++) {
+        int above = F(separate)(*low, *high, v[k], pivot);
+        *low += LANES(T) - above;
+        *high -= above;
+    }
+}
+
+/* The odd keys go first. The gap is then whole vectors, so its two ends never overlap in part. */
+INLINE T *F(partition_vectors)(T *low, T *high, const T *from, V pivot) {
+    const T *end = from + (high - low);
+    int odd = (int)((high - low) % LANES(T));
+    V first = F(select)(F(numbers)() < (T)odd, F(load)(from), pivot);
+    int above = F(separate)(low, high, first, pivot);
+    low += odd - above;
+    high -= above;
+    for (from += odd; end - from >= 4 * LANES(T); from += 4 * LANES(T))
+        F(separate_vectors)(&low, &high, from, 4, pivot);
+    for (; from < end; from += LANES(T))
+        F(separate_vectors)(&low, &high, from, 1, pivot);
+    return low;
+}
+#endif
+
 /* Copies the keys up to `pivot` to the start of `to`, and the rest to its end. Returns how many are
  * at the start. Each step may write anywhere in the gap between the two. */
 static int64_t F(partition)(T *to, const T *from, int64_t count, T pivot) {
     T *low = to, *high = to + count;
-    int64_t i = 0;
 #if VECTOR_BYTES > 16
-    for (; i + 2 * LANES(T) <= count; i += LANES(T)) {
-        int above = F(separate)(low, high, F(load)(from + i), F(splat)(pivot));
-        low += LANES(T) - above;
-        high -= above;
-    }
+    if (count >= 2 * LANES(T))
+        return F(partition_vectors)(low, high, from, F(splat)(pivot)) - to;
 #endif
-    for (; i < count; i++) {
+    for (int64_t i = 0; i < count; i++) {
         T key = from[i];
         *low = high[-1] = key;
         low += key <= pivot;
@@ -184,27 +210,45 @@ INLINE V F(flipped_bits)(tn_dtype dtype, bool descending) {
     return F(splat)((T)((tn_isdtype(dtype, TN_KIND_UNSIGNED) ? LOWEST : 0) ^ -(T)descending));
 }
 
-static bool F(encode)(void *keys, int64_t count, tn_dtype dtype, bool descending) {
+static bool F(encode)(void *keys, const void *values, int64_t count, tn_dtype dtype,
+                      bool descending) {
     bool is_float = tn_isdtype(dtype, TN_KIND_FLOAT);
     V flip = F(flipped_bits)(dtype, descending), negative_zeros = {0};
-    for (T *at = keys; count > 0; count -= LANES(T), at += LANES(T)) {
-        V v = F(load_some)(at, count);
+    for (int64_t i = 0; i < count; i += LANES(T)) {
+        V v = F(load_some)((const T *)values + i, count - i);
         if (is_float) {
             negative_zeros |= v == LOWEST;
             v = F(encode_floats)(v);
         }
-        F(store_some)(at, v ^ flip, count);
+        F(store_some)((T *)keys + i, v ^ flip, count - i);
     }
     return first_true_byte((vbytes)negative_zeros) < VECTOR_BYTES;
 }
 
-static void F(decode)(void *keys, int64_t count, tn_dtype dtype, bool descending) {
+static void F(decode)(void *values, const void *keys, int64_t count, tn_dtype dtype,
+                      bool descending) {
     bool is_float = tn_isdtype(dtype, TN_KIND_FLOAT);
     V flip = F(flipped_bits)(dtype, descending);
-    for (T *at = keys; count > 0; count -= LANES(T), at += LANES(T)) {
-        V v = F(load_some)(at, count) ^ flip;
-        F(store_some)(at, is_float ? F(decode_floats)(v) : v, count);
+    for (int64_t i = 0; i < count; i += LANES(T)) {
+        V v = F(load_some)((const T *)keys + i, count - i) ^ flip;
+        F(store_some)((T *)values + i, is_float ? F(decode_floats)(v) : v, count - i);
     }
+}
+
+static int64_t F(collect)(int64_t *found, int64_t *places, const void *keys, int64_t count,
+                          const void *limit) {
+    const T *all = keys, highest = *(const T *)limit;
+    int64_t total = 0;
+    for (int64_t i = 0; i < count; i += LANES(T)) {
+        if (first_true_byte((vbytes)(F(load_some)(all + i, count - i) <= highest)) == VECTOR_BYTES)
+            continue;
+        for (int64_t j = i; j < i + LANES(T) && j < count; j++) {
+            found[total] = (int64_t)((uint64_t)all[j] << (64 - 8 * sizeof(T)));
+            places[total] = j;
+            total += all[j] <= highest;
+        }
+    }
+    return total;
 }
 
 #undef F
