@@ -51,7 +51,15 @@ static inline tn_register tn_emit_instruction(tn_program *program, tn_instructio
         program->overflow = true;
         return 0;
     }
-    program->instructions[program->count] = instruction;
+    /* By fields: copying the whole would stall until the narrow stores that made it are done. */
+    tn_instruction *slot = &program->instructions[program->count];
+    *slot = (tn_instruction){0};
+    slot->code = instruction.code;
+    slot->dtype = instruction.dtype;
+    slot->args[0] = instruction.args[0];
+    slot->args[1] = instruction.args[1];
+    slot->args[2] = instruction.args[2];
+    slot->constant = instruction.constant;
     return program->count++;
 }
 
