@@ -1,6 +1,8 @@
 /* Reductions, statistics and scans, against plain loops. */
 #include "support.h"
 
+#include "core/memory.h"
+
 typedef enum { SUM, MAX, MIN, VAR, ARGMAX, ARGMIN } statistic;
 
 /* Whole numbers from -50 to 50, or 0 to 100: their sums are exact, and they tie often. */
@@ -268,6 +270,36 @@ TEST_CASE(tangents) {
     assert_values(tn_tangent(tn_cumulative_prod(x, 0, false)), 0, 1, 20, 40, 40);
 }
 
+static void use_temporaries(tn_tensor *x) {
+    tn_tensor *values, *counts;
+    tn_var(x, TN_ALL_AXES, 0, false);
+    tn_argmax(x, TN_ALL_AXES, true);
+    tn_sum(tn_astype(x, TN_F16), TN_AXES(0), false);
+    tn_median(x, TN_AXES(0), false);
+    tn_diff(x, 0, 2, x, NULL);
+    tn_unique_counts(x, &values, &counts);
+    tn_isin(x, x, false);
+    tn_tensor *logits = tn_copy(tn_narrow(x, 0, 0, 2));
+    tn_set_requires_grad(logits, true);
+    tn_tensor *products =
+        tn_prod(tn_cumulative_prod(tn_softmax(logits, 0), 1, false), TN_ALL_AXES, false);
+    tn_tensor *loss =
+        tn_cross_entropy(logits, tn_zeros(TN_SHAPE(2), TN_I32),
+                         TN_CROSS_ENTROPY(.weight = tn_select(x, 0, 0), .label_smoothing = 0.1));
+    tn_backward(tn_add(tn_add(loss, products), tn_max(logits, TN_ALL_AXES, false)));
+}
+
+TEST_CASE(any_allocation_may_fail) {
+    tn_tensor *x = integers(TN_F32, TN_SHAPE(1400, 3));
+    for (long n = 1, left = 0; left == 0; n++) {
+        tn_scope_begin();
+        tn_fail_allocation(n);
+        use_temporaries(x);
+        left = tn_fail_allocation(0);
+        assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED_TEST(awkward_shapes),
@@ -286,6 +318,7 @@ int main(void) {
         SCOPED_TEST(gradients),
         SCOPED_TEST(products_have_two_derivatives_at_zeros),
         SCOPED_TEST(tangents),
+        SCOPED_TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -31,8 +31,8 @@ EXTREMES(32)
 EXTREMES(64)
 
 /* separate_T writes the lanes up to the pivot from `low` on, and the others before `high`, and
- * returns how many those are. It writes one vector at both places: the lower lanes in their order,
- * and then the higher. */
+ * returns how many those are. The lower lanes keep their order. It may change a whole vector at
+ * each place. */
 #if VECTOR_BYTES == 64
 #define SEPARATE(bits)                                                                          \
     INLINE int separate_i##bits(i##bits *low, i##bits *high, vi##bits v, vi##bits pivot) {      \
@@ -74,6 +74,18 @@ INLINE int separate_i32(i32 *low, i32 *high, vi32 v, vi32 pivot) {
 INLINE int separate_i64(i64 *low, i64 *high, vi64 v, vi64 pivot) {
     return separate_lanes(low, high, (vi32)v, (vi32)(v > pivot)) / 2;
 }
+#else
+#define SEPARATE(bits)                                                                     \
+    INLINE int separate_i##bits(i##bits *low, i##bits *high, vi##bits v, vi##bits pivot) { \
+        int64_t above = 0;                                                                 \
+        UNROLLED for (int i = 0; i < LANES(i##bits); i++) {                                \
+            low[i - above] = high[-1 - above] = v[i];                                      \
+            above += v[i] > pivot[0];                                                      \
+        }                                                                                  \
+        return (int)above;                                                                 \
+    }
+SEPARATE(32)
+SEPARATE(64)
 #endif
 
 #define T i32

@@ -92,7 +92,6 @@ static void F(sort_short)(T *to, const T *from, int count) {
         F(sort_in_registers)(to, from, count, NETWORK_VECTORS);
 }
 
-#if VECTOR_BYTES > 16
 /* Separates `count` vectors. All are loaded first, so that no load waits for a store's address. */
 INLINE void F(separate_vectors)(T **low, T **high, const T *from, int count, V pivot) {
     V v[4];
@@ -120,16 +119,13 @@ INLINE T *F(partition_vectors)(T *low, T *high, const T *from, V pivot) {
         F(separate_vectors)(&low, &high, from, 1, pivot);
     return low;
 }
-#endif
 
 /* Copies the keys up to `pivot` to the start of `to`, and the rest to its end. Returns how many are
  * at the start. Each step may write anywhere in the gap between the two. */
 static int64_t F(partition)(T *to, const T *from, int64_t count, T pivot) {
     T *low = to, *high = to + count;
-#if VECTOR_BYTES > 16
     if (count >= 2 * LANES(T))
         return F(partition_vectors)(low, high, from, F(splat)(pivot)) - to;
-#endif
     for (int64_t i = 0; i < count; i++) {
         T key = from[i];
         *low = high[-1] = key;
