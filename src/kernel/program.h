@@ -12,6 +12,7 @@
 #define TN_KERNEL_PROGRAM_H
 
 #include "kernel/table.h"
+#include "kernel/update.h"
 
 #define TN_MAX_INSTRUCTIONS 96
 #define TN_MAX_PROGRAM_INPUTS 16
@@ -31,6 +32,7 @@ typedef struct {
     int output_count;
     tn_dtype dtype; /* of the constants that K writes */
     bool overflow;  /* it outgrew a limit above, and must not run */
+    uint8_t update; /* the tn_update that it is, if any; a pass that changes it clears this */
     uint8_t outputs[TN_MAX_PROGRAM_OUTPUTS];
     tn_instruction instructions[TN_MAX_INSTRUCTIONS];
 } tn_program;
@@ -44,6 +46,7 @@ static inline void tn_program_begin(tn_program *program, tn_dtype dtype) {
     program->count = program->output_count = 0;
     program->dtype = dtype;
     program->overflow = false;
+    program->update = TN_UPDATE_NONE;
 }
 
 static inline tn_register tn_emit_instruction(tn_program *program, tn_instruction instruction) {

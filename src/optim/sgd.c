@@ -2,10 +2,11 @@
 #include "optim/method.h"
 
 enum { LR, MOMENTUM, DAMPENING, WEIGHT_DECAY, NESTEROV, MAXIMIZE, OPTION_COUNT };
-enum { RATE, KEEP, GAIN, DECAY, SIGN_OF_GRADIENT, SCALAR_COUNT };
 
-static int state_count(const double *values) {
-    return values[MOMENTUM] != 0;
+static tn_update update(const double *values) {
+    if (values[MOMENTUM] == 0)
+        return TN_UPDATE_SGD;
+    return values[NESTEROV] != 0 ? TN_UPDATE_NESTEROV : TN_UPDATE_MOMENTUM;
 }
 
 /* Maximizing turns the gradient g into -g. The update works on g + DECAY * p, which is the
@@ -13,31 +14,13 @@ static int state_count(const double *values) {
 static tn_register prepare(tn_program *program, const tn_register *options, tn_register steps,
                            tn_register *scalars) {
     tn_register sign = SUB(K(1), MUL(K(2), options[MAXIMIZE]));
-    scalars[RATE] = options[LR];
-    scalars[KEEP] = options[MOMENTUM];
+    scalars[TN_SGD_RATE] = options[LR];
+    scalars[TN_SGD_KEEP] = options[MOMENTUM];
     /* The first gradient is the velocity, undamped. So only steps with momentum count. */
-    scalars[GAIN] = MUL(sign, SUB(K(1), MUL(options[DAMPENING], SIGN(steps))));
-    scalars[DECAY] = MUL(sign, options[WEIGHT_DECAY]);
-    scalars[SIGN_OF_GRADIENT] = sign;
+    scalars[TN_SGD_GAIN] = MUL(sign, SUB(K(1), MUL(options[DAMPENING], SIGN(steps))));
+    scalars[TN_SGD_DECAY] = MUL(sign, options[WEIGHT_DECAY]);
+    scalars[TN_SGD_SIGN] = sign;
     return ADD(steps, SIGN(options[MOMENTUM]));
-}
-
-static void update(tn_program *program, const double *values, tn_update *u) {
-    const tn_register *scalars = u->scalars;
-    /* Unlike MUL, CHAIN lets an infinite parameter be when there is no decay. */
-    tn_register gradient = ADD(u->gradient, CHAIN(scalars[DECAY], u->parameter));
-    tn_register move;
-    if (values[MOMENTUM] == 0) {
-        move = MUL(gradient, MUL(scalars[SIGN_OF_GRADIENT], scalars[RATE]));
-    } else {
-        tn_register kept = tn_emit_decay(program, u->state[0], scalars[KEEP]);
-        tn_register direction = u->state[0] = ADD(MUL(gradient, scalars[GAIN]), kept);
-        if (values[NESTEROV] != 0)
-            direction =
-                ADD(MUL(gradient, scalars[SIGN_OF_GRADIENT]), MUL(direction, scalars[KEEP]));
-        move = MUL(direction, scalars[RATE]);
-    }
-    u->parameter = SUB(u->parameter, move);
 }
 
 static const tn_method sgd = {
@@ -50,8 +33,7 @@ static const tn_method sgd = {
                 {"nesterov", TN_FLAG},
                 {"maximize", TN_FLAG}},
     .states = {"momentum_buffer"},
-    .scalar_count = SCALAR_COUNT,
-    .state_count = state_count,
+    .scalar_count = TN_SGD_SCALARS,
     .prepare = prepare,
     .update = update,
 };

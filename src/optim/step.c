@@ -2,6 +2,7 @@
 #include "ops/program.h"
 #include "optim/optimizer.h"
 
+#include <float.h>
 #include <string.h>
 #include <tenon/autograd.h>
 #include <tenon/view.h>
@@ -38,7 +39,7 @@ bool tn_step_keeps(const tn_method *method, const double *values, const tn_tenso
                    int place) {
     if (place == TN_KEPT_MASTER)
         return tn_compute_dtype(parameter->dtype) != parameter->dtype;
-    return place == TN_KEPT_STEP || place < method->state_count(values);
+    return place == TN_KEPT_STEP || place < tn_update_states(method->update(values));
 }
 
 /* The real dtype that a parameter's update is worked out in. */
@@ -140,30 +141,43 @@ static tn_register emit_exact_value(tn_program *program, tn_register parameter, 
     return WHERE(EQ(CAST(master, dtype), parameter), master, parameter);
 }
 
-static tn_status update_parameter(const tn_method *method, const tn_group *group,
-                                  const tn_parameter_state *state, tn_tensor *parameter) {
-    tn_tensor *master = state->kept[TN_KEPT_MASTER], *states[TN_MAX_STATES];
-    tn_tensor *pairs = as_pairs(parameter, parameter);
-    int state_count = method->state_count(group->values);
+/* Replaces the registers in `state`, and returns the new parameter. */
+static tn_register emit_update(tn_program *program, tn_update update, tn_register p, tn_register g,
+                               tn_register *state, const tn_register *s) {
+#define VALUE tn_register
+#define LEAST_NORMAL (program->dtype == TN_F64 ? DBL_MIN : FLT_MIN)
+#include "kernel/update.def"
+    program->update = update;
+    return p;
+}
+
+/* The operands are in the order that kernel/update.h asks for. */
+static tn_status update_parameter(const tn_method *method, const tn_group *group, int index) {
+    tn_tensor *parameter = group->parameters[index], *pairs = as_pairs(parameter, parameter);
+    const tn_parameter_state *own = &group->states[index];
+    tn_tensor *master = own->kept[TN_KEPT_MASTER], *states[TN_MAX_STATES];
+    tn_update update = method->update(group->values);
+    int state_count = tn_update_states(update);
     job j;
+    tn_program *program = &j.program;
     begin(&j, working_dtype(parameter));
-    tn_update u;
-    u.parameter = load(&j, pairs);
+
+    tn_register p = load(&j, pairs), state[TN_MAX_STATES] = {0}, scalars[TN_MAX_SCALARS] = {0};
     if (master)
-        u.parameter = emit_exact_value(&j.program, u.parameter, load(&j, master), pairs->dtype);
-    u.gradient = load(&j, as_pairs(tn_grad(parameter), parameter));
+        p = emit_exact_value(program, p, load(&j, master), pairs->dtype);
+    tn_register g = load(&j, as_pairs(tn_grad(parameter), parameter));
     for (int k = 0; k < state_count; k++)
-        u.state[k] = load(&j, states[k] = as_pairs(state->kept[k], parameter));
+        state[k] = load(&j, states[k] = as_pairs(own->kept[k], parameter));
     for (int k = 0; k < method->scalar_count; k++)
-        u.scalars[k] = tn_emit_cast(&j.program, load(&j, state->scalars[k]), j.program.dtype);
+        scalars[k] = CAST(load(&j, own->scalars[k]), program->dtype);
 
-    method->update(&j.program, group->values, &u);
+    p = emit_update(program, update, p, g, state, scalars);
 
-    store(&j, pairs, u.parameter);
+    store(&j, pairs, p);
     if (master)
-        store(&j, master, u.parameter);
+        store(&j, master, p);
     for (int k = 0; k < state_count; k++)
-        store(&j, states[k], u.state[k]);
+        store(&j, states[k], state[k]);
     return run(&j);
 }
 
@@ -171,7 +185,7 @@ static tn_status step_group(const tn_method *method, const tn_group *group) {
     TN_TRY(compute_scalars(method, group));
     for (int i = 0; i < group->count; i++)
         if (is_moving(group->parameters[i]))
-            TN_TRY(update_parameter(method, group, &group->states[i], group->parameters[i]));
+            TN_TRY(update_parameter(method, group, i));
     return TN_OK;
 }
 

@@ -41,15 +41,22 @@ static double reference_adamw(double p, const double *gradients, const tn_adamw_
     return p;
 }
 
+/* A copy that lies backwards in memory, which no single loop takes. */
+static tn_tensor *reversed_copy(tn_tensor *t) {
+    return tn_detach(tn_flip(tn_contiguous(tn_flip(t, TN_AXES(0))), TN_AXES(0)));
+}
+
 /* One of the two sets of options is given. */
 static void check_method(const tn_sgd_options *sgd, const tn_adamw_options *adamw) {
     for (tn_dtype dtype = TN_F32; dtype <= TN_F64; dtype++) {
         tn_tensor *start = noise(dtype, TN_SHAPE(COUNT), 1), *gradients[STEPS];
-        tn_tensor *p =
-            variable(tn_detach(tn_flip(tn_copy(tn_flip(start, TN_AXES(0))), TN_AXES(0))));
-        tn_optimizer *optimizer = sgd ? tn_sgd(TN_TENSORS(p), sgd) : tn_adamw(TN_TENSORS(p), adamw);
-        for (int t = 0; t < STEPS; t++)
+        tn_tensor *p = variable(tn_copy(start)), *twin = variable(reversed_copy(start));
+        tn_tensors both = TN_TENSORS(p, twin);
+        tn_optimizer *optimizer = sgd ? tn_sgd(both, sgd) : tn_adamw(both, adamw);
+        for (int t = 0; t < STEPS; t++) {
+            tn_set_grad(twin, gradient_at(t, dtype));
             step_with(optimizer, p, gradients[t] = gradient_at(t, dtype));
+        }
         double expected[COUNT], g[STEPS];
         for (int i = 0; i < COUNT; i++) {
             for (int t = 0; t < STEPS; t++)
@@ -59,7 +66,23 @@ static void check_method(const tn_sgd_options *sgd, const tn_adamw_options *adam
         }
         assert_close(p, tensor_of(dtype, tn_shape(p), expected, COUNT),
                      dtype == TN_F32 ? 1e-6 : 1e-13);
+        assert_close(twin, p, 0);
     }
+}
+
+TEST_CASE(layouts_threads_and_neighbours_change_no_bit) {
+    tn_tensor *start = noise(TN_F32, TN_SHAPE(203, 301), 1), *g = noise(TN_F32, tn_shape(start), 2);
+    tn_tensor *rows = variable(tn_copy(start)), *beside_f64 = variable(tn_copy(start));
+    tn_tensor *columns = variable(tn_copy_in_order(start, TN_COLUMN_MAJOR));
+    tn_optimizer *optimizer = tn_adamw(TN_TENSORS(rows, columns), NULL);
+    tn_optimizer_add_group(optimizer, TN_TENSORS(beside_f64, variable(VECTOR(1))));
+    for (tn_order order = TN_ROW_MAJOR; order <= TN_COLUMN_MAJOR; order++) {
+        tn_set_grad(columns, tn_copy_in_order(g, order));
+        tn_set_grad(beside_f64, g);
+        step_with(optimizer, rows, g);
+    }
+    assert_close(columns, rows, 0);
+    assert_close(beside_f64, rows, 0);
 }
 
 TEST_CASE(sgd_follows_its_formula) {
@@ -204,6 +227,7 @@ TEST_CASE(bad_arguments_are_named) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        SCOPED_TEST(layouts_threads_and_neighbours_change_no_bit),
         SCOPED_TEST(sgd_follows_its_formula),
         SCOPED_TEST(adamw_follows_its_formula),
         SCOPED_TEST(complex_parameters_are_real_pairs),

@@ -5,6 +5,7 @@
 #include "backend/cpu/move.h"
 #include "backend/cpu/plan.h"
 #include "backend/cpu/threads.h"
+#include "backend/cpu/update.h"
 #include "core/memory.h"
 
 enum {
@@ -112,5 +113,7 @@ static __attribute__((noinline)) tn_status run_in_tiles(const tn_launch *launch)
 }
 
 tn_status tn_cpu_program(const tn_launch *launch) {
+    if (((const tn_program *)launch->params)->update && tn_cpu_update(launch))
+        return TN_OK;
     return run_directly(launch) ? TN_OK : run_in_tiles(launch);
 }
