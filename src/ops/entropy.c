@@ -95,7 +95,7 @@ static void expand_slopes(const tn_call *call, tn_tensor **outputs) {
     tn_register x = load(program, call, LOGITS), power = EXP(SUB(x, ROW_MAX(x)));
     tn_register slope = emit_slope(program, call, power, ROW_SUM(power));
     tn_register at_label = emit_label_slope(program, call, slope),
-                labels = load(program, call, LABELS);
+                labels = CAST(load(program, call, LABELS), TN_I64);
     slope = WHERE(EQ(tn_emit_index(program), labels), at_label, slope);
     tn_emit_store(program, CAST(slope, call->inputs.values[LOGITS]->dtype));
     outputs[0] = tn_apply_program(call->name, program, (tn_tensors){call->inputs.values, SEED + 1});

@@ -60,7 +60,7 @@ static tn_status check_labels(const char *op, tn_tensor *x, tn_tensor *labels) {
 typedef struct {
     const char *op;
     tn_tensor *input;
-    tn_tensor *labels;  /* i64, and 0 where ignored */
+    tn_tensor *labels;  /* i64 or u64, and 0 where ignored */
     tn_tensor *counts;  /* bool: not ignored */
     tn_tensor *weights; /* of each sample's label, and 0 where ignored; NULL if classes have none */
 } samples;
@@ -84,7 +84,10 @@ static samples label(const char *op, tn_tensor *x, tn_tensor *labels, tn_tensor 
     tn_program_begin(program, TN_I64);
     tn_register given = CAST(tn_emit_load(program, 0, labels->dtype), TN_I64);
     tn_register counts = NE(given, tn_emit_load(program, 1, TN_I64));
-    tn_emit_store(program, WHERE(counts, given, K(0)));
+    /* A u64 label past the largest i64 must not pass for a negative one, or for `ignore_index`. */
+    bool is_u64 = labels->dtype == TN_U64;
+    counts = is_u64 ? OR(counts, LT(given, K(0))) : counts;
+    tn_emit_store(program, CAST(WHERE(counts, given, K(0)), is_u64 ? TN_U64 : TN_I64));
     tn_emit_store(program, counts);
     tn_tensor *column = tn_unsqueeze(labels, -1), *results[2];
     tn_apply_program_all(op, program, TN_TENSORS(column, tn_scalar(ignore_index, TN_I64)), results);
