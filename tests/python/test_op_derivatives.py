@@ -1,0 +1,189 @@
+"""Every op's derivatives: reverse mode, forward mode and finite differences all agree.
+
+First derivatives are checked against differences of the NumPy reference. Second derivatives are
+the first derivatives of a vector-Jacobian or Jacobian-vector product, and get the same check.
+A complex value counts as a real pair, so the inner product of a and b is Re(sum(conj(a) * b)).
+"""
+
+import numpy as np
+import pytest
+import tenon as tn
+
+from op_table import each_op
+from op_table.dtypes import EPSILON, name_of, real_part, to_numpy, to_tensor, wide
+from op_table.smooth import WIDE_DTYPES, Smooth, is_differentiable, tensors
+
+STEP = 1e-6
+
+each_differentiable_op = each_op(is_differentiable)
+
+
+def pull_by_transform(function, inputs, cotangents):
+    return tuple(tn.vjp(function, *inputs)[1](tuple(cotangents)))
+
+
+def pull_by_autograd(function, inputs, cotangents):
+    inputs = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+    tracked = [(y, u) for y, u in zip(function(*inputs), cotangents) if y.requires_grad]
+    grads = [None] * len(inputs)
+    if tracked:
+        outputs, seeds = map(list, zip(*tracked))
+        grads = tn.autograd.grad(outputs, inputs, seeds, create_graph=True, allow_unused=True)
+    return tuple(tn.zeros_like(x) if grad is None else grad for x, grad in zip(inputs, grads))
+
+
+def push(function, inputs, tangents):
+    return tuple(tn.jvp(function, tuple(inputs), tuple(tangents))[1])
+
+
+def evaluated(function, point):
+    """`function` on NumPy arrays, for finite differences."""
+    return lambda *values: [
+        to_numpy(y) for y in function(*(to_tensor(v, x.dtype) for v, x in zip(values, point)))
+    ]
+
+
+def difference(reference, point, place, tangent):
+    def at(step):
+        moved = [x.values + step * tangent if i == place else x.values for i, x in enumerate(point)]
+        return reference(*moved)
+
+    return [(after - before) / (2 * STEP) for after, before in zip(at(STEP), at(-STEP))]
+
+
+def inner(left, right):
+    return sum(np.vdot(a, b).real for a, b in zip(left, right))
+
+
+def assert_close(got, expected, tolerance, what):
+    scale = max(1, np.abs(expected).max(initial=0))
+    np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale, err_msg=what)
+    assert np.shape(got) == np.shape(expected), what
+
+
+def check_derivatives(smooth, function, reference, point, pulls, forward):
+    """Moves each input alone, so that no wrong partial hides behind another."""
+    outputs = function(*tensors(point))
+    cotangents = [smooth.direction(tuple(y.shape), name_of(y)) for y in outputs]
+    seeds = [u.values for u in cotangents]
+    pulled = [pull(function, tensors(point), tensors(cotangents)) for pull in pulls]
+    for place, x in enumerate(point):
+        tangent = smooth.direction(x.shape, x.dtype)
+        slopes = difference(reference, point, place, tangent.values)
+        size = 1 + inner(map(np.abs, seeds), map(np.abs, slopes))
+        expected, tolerance = inner(seeds, slopes), 1e-6
+        if forward:
+            still = [tn.zeros_like(t) for t in tensors(point)]
+            pushed = push(
+                function, tensors(point), [*still[:place], tangent.tensor(), *still[place + 1 :]]
+            )
+            for y, got, slope in zip(outputs, pushed, slopes):
+                assert got.dtype == y.dtype
+                assert_close(to_numpy(got), slope, 1e-6, f"forward mode, input {place}")
+            expected, tolerance = inner(seeds, map(to_numpy, pushed)), 1e-11
+        for pull, grads in zip(pulls, pulled):
+            assert (tuple(grads[place].shape), name_of(grads[place])) == (x.shape, x.dtype)
+            got = inner([to_numpy(grads[place])], [tangent.values])
+            assert got == pytest.approx(expected, abs=tolerance * size), (
+                f"{pull.__name__}, input {place}"
+            )
+
+
+def check_product(smooth, product, vectors, pulls, forward):
+    """Differentiates `product(smooth, inputs, vectors)` by both the inputs and the vectors."""
+    count, point = len(smooth.point), [*smooth.point, *vectors]
+
+    def function(*variables):
+        return product(smooth, variables[:count], variables[count:])
+
+    check_derivatives(smooth, function, evaluated(function, point), point, pulls, forward)
+
+
+def also_zero(vectors):
+    return [vectors, [vector.holding(np.zeros_like(vector.values)) for vector in vectors]]
+
+
+@each_differentiable_op
+def test_backward(op, seed):
+    for smooth in Smooth.of(op, seed, WIDE_DTYPES, ["single", "empty", *["small"] * 6]):
+        with smooth.case.named():
+            check_derivatives(
+                smooth, smooth, smooth.reference, smooth.point, [pull_by_autograd], False
+            )
+
+
+@each_differentiable_op
+def test_backward_twice(op, seed):
+    for smooth in Smooth.of(op, seed, WIDE_DTYPES, ["single", "small", "small"]):
+        with smooth.case.named():
+            for cotangents in also_zero(smooth.cotangents()):
+                check_product(smooth, pull_by_autograd, cotangents, [pull_by_autograd], False)
+
+
+@each_differentiable_op
+def test_forward_and_reverse_transforms(op, seed):
+    for smooth in Smooth.of(op, seed + 1000, WIDE_DTYPES, ["single", "empty", *["small"] * 4]):
+        with smooth.case.named():
+            check_derivatives(
+                smooth, smooth, smooth.reference, smooth.point, [pull_by_transform], True
+            )
+
+
+@each_differentiable_op
+def test_transforms_nested_in_every_order(op, seed):
+    for smooth in Smooth.of(op, seed + 1000, WIDE_DTYPES, ["small", "small"]):
+        for product, drawn in [(pull_by_transform, smooth.cotangents()), (push, smooth.tangents())]:
+            with smooth.case.named(f"over {product.__name__}"):
+                for vectors in also_zero(drawn):
+                    check_product(smooth, product, vectors, [pull_by_transform], True)
+
+
+@each_op(lambda op: is_differentiable(op) and not op.dynamic)
+def test_vmap_of_a_gradient_is_a_loop(op, seed):
+    for smooth in Smooth.of(op, seed, WIDE_DTYPES, ["single", *["small"] * 3]):
+        count, operands = len(smooth.point), [*smooth.point, *smooth.cotangents()]
+        # Batching the cotangents alone is what a Jacobian does.
+        axes = tuple(
+            0 if i >= count or smooth.case.draw.flag() else None for i in range(len(operands))
+        )
+        samples = [
+            tensors(x if axis is None else x.holding(x.sample()) for x, axis in zip(operands, axes))
+            for _ in range(3)
+        ]
+
+        def gradient(*variables, smooth=smooth, count=count):
+            return pull_by_transform(smooth, variables[:count], variables[count:])
+
+        with smooth.case.named(f"batched along {axes}"):
+            batch = [x[0] if axis is None else tn.stack(x) for x, axis in zip(zip(*samples), axes)]
+            batched = tn.vmap(gradient, axes)(*batch)
+            for i, sample in enumerate(samples):
+                for got, expected in zip(batched, gradient(*sample)):
+                    assert_close(to_numpy(got[i]), to_numpy(expected), 1e-12, f"sample {i}")
+
+
+@each_differentiable_op
+def test_narrow_gradients_are_the_wide_ones(op, seed):
+    """Narrow dtypes and large sizes have kernels of their own."""
+    for dtype, extents in [
+        ("float32", ["small", "vectors", "tiles", "threads"]),
+        ("complex64", ["vectors"]),
+        ("float16", ["small"]),
+        ("bfloat16", ["small"]),
+    ]:
+        for smooth in Smooth.of(op, seed, [dtype], extents):
+            cotangents = smooth.cotangents()
+            with smooth.case.named():
+                grads = pull_by_autograd(smooth, tensors(smooth.point), tensors(cotangents))
+                widened = [
+                    [to_tensor(x.values, wide(x.dtype)) for x in xs]
+                    for xs in (smooth.point, cotangents)
+                ]
+                for x, got, expected in zip(
+                    smooth.point, grads, pull_by_autograd(smooth, *widened)
+                ):
+                    assert name_of(got) == x.dtype
+                    ulps = 8 if dtype in ("float16", "bfloat16") else 200
+                    assert_close(
+                        to_numpy(got), to_numpy(expected), ulps * EPSILON[real_part(dtype)], ""
+                    )
