@@ -163,6 +163,13 @@ static bool holds(tn_dtype dtype, double bound) {
     return bound <= (tn_itemsize(dtype) <= 2 ? 127 : 1 << 23);
 }
 
+static void emit_arithmetic(trial *t, tn_register a, tn_register b, bool may_multiply) {
+    static const tn_opcode codes[] = {TN_OP_add, TN_OP_subtract, TN_OP_multiply};
+    tn_opcode code = codes[below(may_multiply ? 3 : 2)];
+    bool swapped = below(2);
+    tn_emit(&t->program, code, swapped ? b : a, swapped ? a : b, 0);
+}
+
 /* Emits nothing where the draw would not be exact. */
 static void emit_random(trial *t, bool with_rows) {
     tn_program *program = &t->program;
@@ -182,11 +189,8 @@ static void emit_random(trial *t, bool with_rows) {
         CONJ(NEG(a));
         break;
     case 2:
-        ADD(a, tn_emit_constant(program, 2, dtype));
-        break;
     case 3:
-        if (holds(dtype, x * z))
-            MUL(a, CAST(b, dtype));
+        emit_arithmetic(t, a, tn_emit_constant(program, 2, dtype), holds(dtype, 2 * x));
         break;
     case 4:
         b = CAST(b, dtype);
@@ -206,7 +210,7 @@ static void emit_random(trial *t, bool with_rows) {
             SUB(a, CAST(tn_emit_index(program), dtype));
         break;
     default:
-        SUB(a, CAST(b, dtype));
+        emit_arithmetic(t, a, CAST(b, dtype), holds(dtype, x * z));
     }
     evaluate_new_instructions(t);
 }
@@ -392,6 +396,16 @@ TEST_CASE(sixteen_bit_floats_round_only_in_casts_and_stores) {
     assert_values(rounded, 0, 0);
 }
 
+TEST_CASE(merged_arithmetic_rounds_after_each_operation) {
+    tn_program storage, *program = &storage;
+    tn_program_begin(program, TN_F32);
+    tn_register x = tn_emit_load(program, 0, TN_F32);
+    tn_emit_store(program, SUB(MUL(x, x), K(1)));
+    tn_tensor *values = TENSOR(TN_F32, TN_SHAPE(2), 1 + 0x1p-13, 3);
+    assert_ok(launch(program, TN_TENSORS(values), TN_TENSORS(values)));
+    assert_values(values, 0, 0x1p-12, 8);
+}
+
 /* Every pattern of 16 bits occurs, signalling NaNs among them. */
 TEST_CASE(a_transposing_copy_keeps_every_bit) {
     const tn_dtype dtypes[] = {TN_U8, TN_F16, TN_F32, TN_F64, TN_C128};
@@ -411,6 +425,20 @@ TEST_CASE(a_transposing_copy_keeps_every_bit) {
                                  tn_address(x) + i * size, (size_t)size);
             assert_false(differ);
         }
+}
+
+TEST_CASE(every_second_element_of_any_size_is_picked) {
+    const tn_dtype dtypes[] = {TN_U8, TN_U16, TN_U32, TN_U64, TN_C128};
+    for (int d = 0; d < COUNT(dtypes); d++) {
+        tn_tensor *base = tn_empty(TN_SHAPE(255), dtypes[d]),
+                  *y = tn_empty(TN_SHAPE(128), dtypes[d]);
+        for (int64_t i = 0; i < base->count; i++)
+            assert_ok(tn_store_number("test", tn_address(base) + i * tn_itemsize(dtypes[d]),
+                                      dtypes[d], tn_int(i)));
+        assert_ok(tn_cpu_copy(y, tn_result(tn_tensor_view(base, tn_shape(y), (int64_t[]){2}, 0))));
+        for (int64_t i = 0; i < y->count; i++)
+            assert_int_equal((int)value_of(y, i), 2 * i);
+    }
 }
 
 TEST_CASE(an_output_larger_than_the_caches_is_whole) {
@@ -434,7 +462,8 @@ TEST_CASE(an_output_larger_than_the_caches_is_whole) {
 TEST_CASE(failures_are_errors) {
     tn_program program;
     emit_centring(&program, TN_F32);
-    tn_tensor *x = noise(TN_F32, TN_SHAPE(30000), 5);
+    /* With a conversion, the registers of so long a row do not fit the stack. */
+    tn_tensor *x = noise(TN_F16, TN_SHAPE(30000), 5);
     tn_tensor *sum = tn_empty(TN_SHAPE(1), TN_F32), *max = tn_empty(TN_SHAPE(1), TN_F32);
     assert_fails((tn_fail_allocation(1), launch(&program, TN_TENSORS(x), TN_TENSORS(x, sum, max))),
                  TN_ERROR_OUT_OF_MEMORY, "memory");
@@ -453,7 +482,9 @@ int main(void) {
         SCOPED_TEST(long_rows_sum_accurately_in_place),
         SCOPED_TEST(a_counter_updated_in_place_is_read_before_it_moves),
         SCOPED_TEST(sixteen_bit_floats_round_only_in_casts_and_stores),
+        SCOPED_TEST(merged_arithmetic_rounds_after_each_operation),
         SCOPED_TEST(a_transposing_copy_keeps_every_bit),
+        SCOPED_TEST(every_second_element_of_any_size_is_picked),
         SCOPED_TEST(an_output_larger_than_the_caches_is_whole),
         SCOPED_TEST(failures_are_errors),
     };

@@ -2,6 +2,8 @@
  * layouts call for, does each step as seldom as its value changes, and shares out the registers. */
 #include "backend/cpu/plan.h"
 
+#include "backend/cpu/arithmetic.h"
+
 enum { NONE = 0 }; /* step 0 is an output, which is never a value's other form */
 
 /* What is known of a step's value while lowering. */
@@ -10,12 +12,14 @@ typedef struct {
     uint16_t wide;      /* this value in its compute dtype */
     uint16_t last_read; /* the last step that reads it */
     uint16_t next_free; /* once it is dead: another dead register of its size */
+    uint8_t term;       /* if it is arithmetic with room for a second term: the first */
 } forms;
 
 typedef struct {
     tn_plan *plan;
     tn_tensor *const *operands;
-    uint32_t aliased; /* the inputs that an output writes over, by operand number */
+    const tn_program *program;
+    uint16_t reads[TN_MAX_INSTRUCTIONS]; /* of each of the program's registers */
     forms forms[TN_MAX_STEPS];
 } lowering;
 
@@ -62,12 +66,10 @@ static tn_variation variation_of_operand(const tn_plan *plan, int operand) {
     return TN_UNIFORM;
 }
 
-/* Whether every tile of an operand is laid out as a register of `variation` is. */
-static bool is_like_register(const lowering *l, int operand, tn_variation variation) {
-    const tn_plan *plan = l->plan;
+bool tn_is_like_register(const tn_plan *plan, int operand, tn_variation variation) {
     if (variation == TN_UNIFORM)
         return true;
-    int64_t stride = tn_itemsize(step_at(l, operand)->dtype);
+    int64_t stride = tn_itemsize(plan->steps[operand].dtype);
     for (int i = variation == TN_PER_ROW; i < plan->tile_rank; i++) {
         const tn_axis *axis = &plan->axes[i];
         bool cut_inside = i + 1 < plan->tile_rank && plan->extents[i] < axis->size;
@@ -90,7 +92,8 @@ static bool may_repeat(const tn_plan *plan, int operand) {
 static int as_dense(lowering *l, int value, tn_variation variation) {
     const tn_step *source = step_at(l, value);
     bool operand = is_operand(l, value);
-    if (source->variation == variation && (!operand || is_like_register(l, value, variation)))
+    if (source->variation == variation &&
+        (!operand || tn_is_like_register(l->plan, value, variation)))
         return value;
     uint16_t *dense = &l->forms[value].dense[variation];
     if (*dense == NONE) {
@@ -133,11 +136,52 @@ static int conjugated(lowering *l, int value) {
 static int lower_load(lowering *l, const tn_instruction *load) {
     int operand = l->plan->outputs + load->args[0], value = operand;
     /* A value that many tiles read is saved before any of them writes over it. */
-    if (l->aliased >> operand & 1 && step_at(l, operand)->variation != TN_PER_ELEMENT)
+    if (l->plan->overwrites >> operand & 1 && step_at(l, operand)->variation != TN_PER_ELEMENT)
         value = add_copy(l, value);
     if (l->operands[operand]->conj)
         value = conjugated(l, value);
     return as_dtype(l, value, load->dtype);
+}
+
+/* Whether a value has one element for the whole of a tile, where a step of `variation` has many. */
+static bool is_scalar(const lowering *l, int value, tn_variation variation) {
+    tn_variation own = step_at(l, value)->variation;
+    return own < variation && (own == TN_UNIFORM || l->plan->tile_rank == 1);
+}
+
+/* Whether the step that makes register `r` can become the first term of the step that reads it. */
+static bool can_merge(const lowering *l, tn_register r, int value, tn_variation variation) {
+    return l->forms[value].term && step_at(l, value)->variation == variation && l->reads[r] == 1 &&
+           l->program->instructions[r].code < TN_ROW_COUNT;
+}
+
+static int lower_arithmetic(lowering *l, const tn_instruction *instruction, const int *values,
+                            tn_variation variation) {
+    const uint8_t *args = instruction->args;
+    bool merges_first = can_merge(l, args[0], values[args[0]], variation);
+    bool merges_second = can_merge(l, args[1], values[args[1]], variation);
+    int side = !merges_first && (merges_second || is_scalar(l, values[args[0]], variation));
+    int other = values[args[!side]];
+    bool scalar = is_scalar(l, other, variation);
+    int vector = as_argument(l, values[args[side]], variation);
+    other = as_argument(l, other, scalar ? step_at(l, other)->variation : variation);
+
+    tn_dtype dtype = tn_compute_dtype(instruction->dtype);
+    tn_term term = tn_term_of(instruction->code, side, scalar);
+    int value = add_step(l, TN_STEP_KERNEL, dtype, variation);
+    if (merges_first || merges_second) {
+        tn_step *merged = step_at(l, vector);
+        add_source(l, value, merged->from[0]);
+        add_source(l, value, merged->from[1]);
+        *merged = (tn_step){.action = TN_STEP_NONE, .to = (uint16_t)vector};
+        step_at(l, value)->kernel = tn_find_arithmetic(dtype, l->forms[vector].term, term);
+    } else {
+        add_source(l, value, vector);
+        l->forms[value].term = term;
+        step_at(l, value)->kernel = tn_find_arithmetic(dtype, term, TN_TERM_NONE);
+    }
+    add_source(l, value, other);
+    return value;
 }
 
 /* NONE if there is no kernel, here and below. */
@@ -147,6 +191,8 @@ static int lower_row(lowering *l, const tn_instruction *instruction, const int *
     for (int k = 0; k < arity; k++)
         if (step_at(l, values[instruction->args[k]])->variation > variation)
             variation = step_at(l, values[instruction->args[k]])->variation;
+    if (tn_is_arithmetic(instruction->code, tn_compute_dtype(instruction->dtype)))
+        return lower_arithmetic(l, instruction, values, variation);
     tn_dtype dtype = TN_BOOL;
     for (int k = 0; k < arity; k++) {
         arguments[k] = as_argument(l, values[instruction->args[k]], variation);
@@ -206,29 +252,25 @@ static bool can_write_directly(const lowering *l, int value, int output) {
     const tn_step *step = step_at(l, value);
     if (is_operand(l, value) || step->to != value || step->variation != TN_PER_ELEMENT ||
         step_at(l, output)->variation != TN_PER_ELEMENT ||
-        !is_like_register(l, output, TN_PER_ELEMENT))
+        !tn_is_like_register(l->plan, output, TN_PER_ELEMENT))
         return false;
     /* Only a pointwise kernel may read what it is writing. */
     int last_safe = step->action == TN_STEP_KERNEL ? value : value - 1;
-    for (int input = l->plan->outputs; l->aliased >> input; input++)
+    for (int input = l->plan->outputs; l->plan->overwrites >> input; input++)
         if (writes_over(l, output, input) &&
             (l->plan->in_passes || l->forms[input].last_read > last_safe))
             return false;
     return true;
 }
 
-/* Streaming gains nothing where the target has just been read, nor over the C library's copy. */
-static bool should_stream(const lowering *l, int value, int output) {
-    if (!l->plan->streams || is_operand(l, value))
-        return false;
-    for (int input = l->plan->outputs; l->aliased >> input; input++)
-        if (writes_over(l, output, input))
-            return false;
-    return step_at(l, output)->variation == TN_PER_ELEMENT;
+/* Streaming gains nothing where the target has just been read. */
+static bool should_stream(const lowering *l, int output) {
+    return l->plan->streams && !(l->plan->overwrites >> output & 1) &&
+           step_at(l, output)->variation == TN_PER_ELEMENT;
 }
 
 static void store(lowering *l, int value, int output) {
-    bool streams = should_stream(l, value, output);
+    bool streams = should_stream(l, output);
     if (!streams && can_write_directly(l, value, output)) {
         step_at(l, value)->to = (uint16_t)output;
         return;
@@ -248,13 +290,16 @@ static void lower_outputs(lowering *l, const tn_program *program, const int *val
         int value = as_dtype(l, values[program->outputs[i]], l->operands[i]->dtype);
         if (l->operands[i]->conj)
             value = conjugated(l, value);
-        stored[i] = is_operand(l, value) && l->aliased >> value & 1 ? add_copy(l, value) : value;
+        stored[i] =
+            is_operand(l, value) && l->plan->overwrites >> value & 1 ? add_copy(l, value) : value;
     }
     for (int i = 0; i < outputs; i++)
         store(l, stored[i], i);
 }
 
 static uint64_t stage_of(const tn_plan *plan, const tn_step *step) {
+    if (step->action == TN_STEP_NONE)
+        return 0;
     if (step->variation == TN_UNIFORM)
         return TN_STAGE_LAUNCH;
     bool spreads_uniform = step->action == TN_STEP_MOVE && step->to >= plan->operands &&
@@ -296,9 +341,8 @@ static void schedule_passes(tn_plan *plan) {
 
 /* Whether a step's register can serve others once its value is dead. */
 static bool is_shared(const tn_step *step, int value) {
-    return step->to == value && step->variation == TN_PER_ELEMENT &&
-           step->action != TN_STEP_OPERAND && step->action != TN_STEP_RELOAD &&
-           step->stages != TN_STAGE_PART;
+    return step->to == value && step->variation == TN_PER_ELEMENT && step->action != TN_STEP_NONE &&
+           step->action != TN_STEP_RELOAD && step->stages != TN_STAGE_PART;
 }
 
 static void free_dead_sources(lowering *l, int value, uint16_t *free_by_size, int64_t only_size) {
@@ -351,17 +395,32 @@ static void finish_steps(lowering *l) {
             plan->steps[i].from[k] = plan->steps[plan->steps[i].from[k]].to;
 }
 
+static void count_reads(lowering *l) {
+    const tn_program *program = l->program;
+    for (int i = 0; i < program->count; i++) {
+        const tn_instruction *instruction = &program->instructions[i];
+        l->reads[i] = 0;
+        for (int k = tn_instruction_arity(instruction); k > 0; k--)
+            l->reads[instruction->args[k - 1]]++;
+    }
+    for (int i = 0; i < program->output_count; i++)
+        l->reads[program->outputs[i]]++;
+}
+
 tn_status tn_lower_program(tn_plan *plan, const tn_launch *launch, tn_tensor *const *operands) {
     const tn_program *program = launch->params;
     lowering l;
     l.plan = plan;
     l.operands = operands;
-    l.aliased = 0;
+    plan->overwrites = 0;
+    l.program = program;
+    count_reads(&l);
     plan->step_count = 0;
     for (int k = 0; k < plan->operands; k++) {
-        add_step(&l, TN_STEP_OPERAND, operands[k]->dtype, variation_of_operand(plan, k));
+        add_step(&l, TN_STEP_NONE, operands[k]->dtype, variation_of_operand(plan, k));
         for (int output = 0; k >= plan->outputs && output < plan->outputs; output++)
-            l.aliased |= (uint32_t)writes_over(&l, output, k) << k;
+            if (writes_over(&l, output, k))
+                plan->overwrites |= 1U << k | 1U << output;
     }
     int values[TN_MAX_INSTRUCTIONS];
     for (int i = 0; i < program->count; i++) {

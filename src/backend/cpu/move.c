@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-enum { MIN_STREAM_BYTES = 256 };
+enum { MIN_STREAM_BYTES = 512 };
 
 static const tn_span single = {1, 0, 0};
 

@@ -2,18 +2,24 @@
 #include "backend/cpu/plan.h"
 
 #include "backend/cpu/threads.h"
+#include "core/memory.h"
 
 #include <stdlib.h>
 
+/* Sizes of tiles, in elements. */
 enum {
-    /* Of a tile, in elements. Below the first, the cost of calling each step shows. */
-    MIN_TILE = 512,
+    MIN_TILE = 512, /* below this, the cost of calling each step shows */
     MAX_TILE = 2048,
-    /* The most that is kept, in the second-level cache, to save computing it in every pass. */
-    MAX_WHOLE_ROWS = 65536,
-    TILE_BYTES = 32 << 10,  /* the registers and operands of a tile, to fit the first level */
-    TRANSPOSED_RUN = 64,    /* elements that a transposed tile takes along each operand's memory */
-    STREAM_BYTES = 32 << 20 /* an output of this size leaves the caches before it is read */
+    UNCACHED_TILE = 512, /* short steps keep the stream of prefetches even */
+    TRANSPOSED_RUN = 64, /* along the memory of each operand */
+    /* Rows up to this are kept in the second-level cache, to save computing them in every pass. */
+    MAX_WHOLE_ROWS = 65536
+};
+
+enum {
+    TILE_BYTES = 32 << 10,     /* the registers and operands of a tile, to fit the first cache */
+    UNCACHED_BYTES = 32 << 20, /* data of this size outgrows the last cache */
+    PREFETCH_BYTES = 4096      /* how far ahead to ask for it */
 };
 
 static int64_t lesser(int64_t a, int64_t b) {
@@ -126,25 +132,23 @@ static void cut_long_rows(tn_plan *plan) {
 }
 
 /* The elements that a tile may have if all that its steps touch is to stay in the first cache. */
-static int64_t tile_capacity(const tn_plan *plan) {
+static int64_t tile_capacity(const tn_plan *plan, bool uncached) {
     if (plan->step_count == plan->operands + 1)
         return INT64_MAX;
-    int64_t bytes = plan->widths[TN_PER_ELEMENT];
+    int64_t bytes = plan->widths[TN_PER_ELEMENT], most = uncached ? UNCACHED_TILE : MAX_TILE;
     if (plan->axes[0].size < MIN_TILE)
         bytes += plan->widths[TN_PER_ROW] / (plan->axes[0].size ? plan->axes[0].size : 1);
     for (int k = 0; k < plan->operands; k++)
         if (plan->steps[k].variation == TN_PER_ELEMENT)
             bytes += tn_itemsize(plan->steps[k].dtype);
-    return bytes * MAX_TILE <= TILE_BYTES ? MAX_TILE : TILE_BYTES / bytes;
+    return bytes * most <= TILE_BYTES ? most : TILE_BYTES / bytes;
 }
 
 /* Cuts the tile's last axis into pieces that fit the cache, and that the parts share evenly. */
-static void cut_last_axis(tn_plan *plan, int64_t elements) {
+static void cut_last_axis(tn_plan *plan, int64_t elements, bool uncached) {
     int axis = plan->tile_rank - 1;
-    if (plan->parts == 1 && elements <= MIN_TILE)
-        return;
     int64_t size = plan->axes[axis].size, inner = tile_count(plan, 0, axis);
-    int64_t extent = lesser(tile_capacity(plan) / (inner ? inner : 1), size);
+    int64_t extent = lesser(tile_capacity(plan, uncached) / (inner ? inner : 1), size);
     if (extent < size || plan->parts > 1) {
         int64_t pieces = divide_up(size, extent ? extent : 1);
         if (elements / size < 16 * plan->parts * inner)
@@ -155,27 +159,24 @@ static void cut_last_axis(tn_plan *plan, int64_t elements) {
     plan->extents[axis] = extent;
 }
 
-double tn_instruction_cost(const tn_instruction *instruction, tn_dtype operand_dtype) {
-    double bytes = (double)tn_itemsize(tn_compute_dtype(operand_dtype));
-    switch (instruction->code) {
-    case TN_CONSTANT:
-        return 0;
-    case TN_OP_negative:
-    case TN_OP_add:
-    case TN_OP_subtract:
-    case TN_OP_multiply:
-    case TN_OP_chain:
-    case TN_OP_relu:
-    case TN_OP_maximum:
-    case TN_OP_where:
-        return 0.005 * bytes;
-    default:
-        if (instruction->code >= TN_ROW_COUNT || tn_rows[instruction->code].form == TN_FORM_TEST)
-            return 0.005 * bytes;
-        return (operand_dtype == TN_F64 || tn_isdtype(operand_dtype, TN_KIND_COMPLEX) ? 0.15
-                                                                                      : 0.05) *
-               bytes;
-    }
+/* Whether an instruction takes no longer than its loads and stores. */
+static bool is_light(tn_opcode code) {
+    static const bool light[TN_ROW_COUNT] = {
+        [TN_OP_positive] = true, [TN_OP_negative] = true,
+        [TN_OP_square] = true,   [TN_OP_add] = true,
+        [TN_OP_subtract] = true, [TN_OP_multiply] = true,
+        [TN_OP_chain] = true,    [TN_OP_maximum] = true,
+        [TN_OP_minimum] = true,  [TN_OP_clamp] = true,
+        [TN_OP_relu] = true,     [TN_OP_relu_slope] = true,
+        [TN_OP_where] = true,    [TN_OP_one_minus_square] = true};
+    return code >= TN_ROW_COUNT || light[code] || tn_rows[code].form == TN_FORM_TEST ||
+           !(tn_rows[code].kinds & TN_KIND_INEXACT);
+}
+
+double tn_instruction_cost(tn_opcode code, tn_dtype operand_dtype) {
+    int64_t bytes = tn_itemsize(tn_compute_dtype(operand_dtype));
+    double per_byte = code == TN_CONSTANT ? 0 : is_light(code) ? 0.005 : bytes <= 4 ? 0.04 : 0.1;
+    return per_byte * (double)bytes;
 }
 
 /* Roughly the nanoseconds that one element takes. */
@@ -183,7 +184,7 @@ static double element_cost(const tn_plan *plan, const tn_program *program) {
     double cost = 0;
     for (int i = 0; i < program->count; i++) {
         const tn_instruction *instruction = &program->instructions[i];
-        cost += tn_instruction_cost(instruction, instruction->dtype);
+        cost += tn_instruction_cost(instruction->code, instruction->dtype);
     }
     for (int k = 0; k < plan->operands; k++) {
         int64_t stride = plan->axes[0].strides[k], size = tn_itemsize(plan->steps[k].dtype);
@@ -216,12 +217,71 @@ static row_needs find_row_needs(const tn_launch *launch) {
     return needs;
 }
 
-static void count_tiles(tn_plan *plan) {
-    plan->tiles = 1;
+static void count_tiles(tn_plan *plan, int64_t elements) {
+    plan->tiles = elements > 0;
     for (int i = plan->in_passes; i < plan->rank; i++)
         if (plan->extents[i] != plan->axes[i].size)
             plan->tiles *= divide_up(plan->axes[i].size, plan->extents[i]);
-    plan->parts = (int)lesser(plan->parts, plan->tiles);
+    plan->parts = (int)lesser(plan->parts, plan->tiles ? plan->tiles : 1);
+}
+
+static double total_bytes(tn_tensor *const *operands, int count) {
+    double bytes = 0;
+    for (int k = 0; k < count; k++)
+        bytes += (double)(operands[k]->count * tn_itemsize(operands[k]->dtype));
+    return bytes;
+}
+
+static bool is_streamed(const tn_plan *plan, int operand) {
+    for (int i = plan->operands; i < plan->step_count; i++)
+        if (plan->steps[i].action == TN_STEP_STREAM && plan->steps[i].to == operand)
+            return true;
+    return false;
+}
+
+static void plan_prefetches(tn_plan *plan) {
+    int next = 0, steps = 0;
+    while (plan->extents[next] == plan->axes[next].size)
+        next++;
+    for (int i = plan->operands; i < plan->step_count; i++)
+        steps +=
+            plan->steps[i].stages == TN_STAGE_TILE && plan->steps[i].variation == TN_PER_ELEMENT;
+    for (int k = 0; steps && k < plan->operands; k++) {
+        int64_t advance = plan->axes[next].strides[k] * plan->extents[next];
+        int64_t size = tile_count(plan, 0, plan->tile_rank) * tn_itemsize(plan->steps[k].dtype);
+        bool needless = k < plan->outputs && (plan->overwrites >> k & 1 || is_streamed(plan, k));
+        if (!advance || needless || size > TILE_BYTES ||
+            !tn_is_like_register(plan, k, TN_PER_ELEMENT))
+            continue;
+        plan->prefetches[plan->prefetch_count++] =
+            (tn_prefetch){k, advance * divide_up(PREFETCH_BYTES, size), size,
+                          divide_up(size, steps * TN_ALIGNMENT) * TN_ALIGNMENT};
+    }
+}
+
+/* Chooses the tile's axes. Returns whether its extents are final. */
+static bool shape_tile(tn_plan *plan, row_needs needs, int64_t elements) {
+    for (int i = 0; i < plan->rank; i++)
+        plan->extents[i] = 1;
+    int transposed = elements > MIN_TILE && plan->axes[0].size ? find_transposed(plan) : -1;
+    if (transposed >= 0)
+        shape_transposed_tile(plan, transposed, needs.whole_rows);
+    else
+        shape_plain_tile(plan);
+    bool final = transposed >= 0 || (needs.whole_rows && plan->tile_rank == 1);
+    plan->in_passes = false;
+    plan->tiles_in_row = 1;
+    if (final && needs.whole_rows && needs.folds < TN_MAX_PASSES)
+        cut_long_rows(plan);
+    return final;
+}
+
+/* An empty row counts as one element, since it still has its reductions. */
+static int64_t count_elements(const tn_plan *plan) {
+    int64_t elements = plan->axes[0].size ? plan->axes[0].size : 1;
+    for (int i = 1; i < plan->rank; i++)
+        elements *= plan->axes[i].size;
+    return elements;
 }
 
 tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch) {
@@ -233,33 +293,19 @@ tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch) {
                                         : launch->inputs.values[k - plan->outputs];
     row_needs needs = find_row_needs(launch);
     plan->rank = tn_merge_axes((tn_tensors){operands, plan->operands}, needs.keep_last, plan->axes);
-
-    int64_t rows = 1;
-    for (int i = 0; i < plan->rank; i++) {
-        plan->extents[i] = 1;
-        rows *= i ? plan->axes[i].size : 1;
-    }
-    int64_t elements = rows * (plan->axes[0].size ? plan->axes[0].size : 1);
-    int transposed = elements > MIN_TILE && plan->axes[0].size ? find_transposed(plan) : -1;
-    if (transposed >= 0)
-        shape_transposed_tile(plan, transposed, needs.whole_rows);
-    else
-        shape_plain_tile(plan);
-    plan->in_passes = false;
-    plan->tiles_in_row = 1;
-    if (needs.whole_rows && needs.folds < TN_MAX_PASSES &&
-        (transposed >= 0 || plan->tile_rank == 1))
-        cut_long_rows(plan);
-    plan->streams = elements * tn_itemsize(operands[0]->dtype) >= STREAM_BYTES;
-
+    int64_t elements = count_elements(plan);
+    bool final = shape_tile(plan, needs, elements), small = elements <= TN_SURELY_SMALL;
+    plan->streams = !small && total_bytes(operands, plan->outputs) >= UNCACHED_BYTES;
     TN_TRY(tn_lower_program(plan, launch, operands));
-    plan->parts = elements <= 64
-                      ? 1
-                      : tn_parts(elements, (double)elements * element_cost(plan, launch->params));
-    if (transposed < 0 && (plan->tile_rank > 1 || !needs.whole_rows))
-        cut_last_axis(plan, elements);
-    count_tiles(plan);
-    if (rows == 0)
-        plan->tiles = 0;
+
+    bool uncached = !small && total_bytes(operands, plan->operands) >= UNCACHED_BYTES;
+    plan->parts =
+        small ? 1 : tn_parts(elements, (double)elements * element_cost(plan, launch->params));
+    if (!final && !small)
+        cut_last_axis(plan, elements, uncached);
+    count_tiles(plan, elements);
+    plan->prefetch_count = 0;
+    if (uncached && plan->tiles > 1 && !plan->in_passes)
+        plan_prefetches(plan);
     return TN_OK;
 }

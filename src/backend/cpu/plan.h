@@ -14,12 +14,14 @@
 /* The worst instruction is a load that is copied, conjugated, cast, widened and spread twice. */
 #define TN_MAX_STEPS (TN_MAX_OPERANDS + 6 * TN_MAX_INSTRUCTIONS + 5 * TN_MAX_PROGRAM_OUTPUTS)
 #define TN_MAX_ITEMSIZE 16
+/* So few elements are never worth cutting or sharing between threads. */
+#define TN_SURELY_SMALL 256
 
 /* How often a value changes. A row is a run along axes[0]. */
 typedef enum { TN_UNIFORM, TN_PER_ROW, TN_PER_ELEMENT } tn_variation;
 
 typedef enum {
-    TN_STEP_OPERAND, /* does nothing: it stands for an output or an input */
+    TN_STEP_NONE, /* stands for an operand, or has been merged into a later step */
     TN_STEP_KERNEL,
     TN_STEP_CONSTANT,
     TN_STEP_INDEX,
@@ -61,17 +63,26 @@ typedef struct {
     uint8_t dtype;
 } tn_step;
 
+/* The part of an operand that a later tile will need, in bytes. */
+typedef struct {
+    int operand;
+    int64_t ahead; /* of this tile's first element */
+    int64_t size, per_step;
+} tn_prefetch;
+
 typedef struct {
     int outputs, operands; /* the outputs are the first operands */
     int rank, tile_rank;   /* a tile spans the first axes */
     bool in_passes;        /* the rows are cut, and one thread goes along each */
-    bool streams;
-    int passes, parts, step_count;
+    bool streams;          /* the outputs are too large to be worth caching */
+    uint32_t overwrites;   /* by operand: the outputs that are also inputs, and those inputs */
+    int passes, parts, step_count, prefetch_count;
     int64_t tiles;        /* with passes, all the tiles along a row count as one */
     int64_t tiles_in_row; /* with passes; else 1 */
     int64_t widths[3];    /* by variation: the bytes of all registers, for each element of them */
     int64_t extents[TN_MAX_RANK]; /* of a whole tile */
     tn_axis axes[TN_MAX_RANK];
+    tn_prefetch prefetches[TN_MAX_OPERANDS];
     tn_step steps[TN_MAX_STEPS];
 } tn_plan;
 
@@ -85,7 +96,10 @@ tn_status tn_run_plan(const tn_plan *plan, char *const *addresses);
  * may still change its extent. */
 tn_status tn_lower_program(tn_plan *plan, const tn_launch *launch, tn_tensor *const *operands);
 
+/* Whether every tile of an operand is laid out as a register of `variation` is. */
+bool tn_is_like_register(const tn_plan *plan, int operand, tn_variation variation);
+
 /* Roughly the nanoseconds that an instruction takes for an element that is in cache. */
-double tn_instruction_cost(const tn_instruction *instruction, tn_dtype operand_dtype);
+double tn_instruction_cost(tn_opcode code, tn_dtype operand_dtype);
 
 #endif

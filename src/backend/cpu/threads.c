@@ -125,7 +125,8 @@ static void announce(mailbox *box, mailbox_state state) {
 
 static bool take_offer(mailbox *box, mailbox_state next) {
     mailbox_state offered = OFFERED;
-    return atomic_compare_exchange_strong(&box->state, &offered, next);
+    /* Looking first leaves the cache line with a worker that is running. */
+    return box->state == OFFERED && atomic_compare_exchange_strong(&box->state, &offered, next);
 }
 
 static void run_part(const region *work, int part) {

@@ -141,16 +141,47 @@ static void take_step(cursor *c, const tn_step *step) {
     }
 }
 
+static inline void run_step(cursor *c, const tn_step *step) {
+    if (step->action == TN_STEP_KERNEL)
+        step->kernel(c->counts[step->variation], c->at[step->to], c->at[step->from[0]],
+                     c->at[step->from[1]], c->at[step->from[2]]);
+    else
+        take_step(c, step);
+}
+
 static void run_stage(cursor *c, uint64_t stage) {
     const tn_step *end = c->plan->steps + c->plan->step_count;
-    for (const tn_step *step = c->plan->steps + c->plan->operands; step < end; step++) {
-        if (!(step->stages & stage))
+    for (const tn_step *step = c->plan->steps + c->plan->operands; step < end; step++)
+        if (step->stages & stage)
+            run_step(c, step);
+}
+
+/* The addresses may lie past the operand's end, which a prefetch allows and a pointer does not. GCC
+ * drops a call to a function that only prefetches, unless it is inlined first. */
+static inline __attribute__((always_inline)) void
+prefetch_share(const cursor *c, const tn_prefetch *p, int64_t share) {
+    int64_t first = share * p->per_step;
+    int64_t end = first + p->per_step < p->size ? first + p->per_step : p->size;
+    uintptr_t start = (uintptr_t)c->at[p->operand] + (uintptr_t)p->ahead;
+    for (int64_t offset = first; offset < end; offset += TN_ALIGNMENT)
+        __builtin_prefetch((const void *)(start + (uintptr_t)offset));
+}
+
+/* Only a tile's first steps touch memory. Asking for a share of a later tile before each step keeps
+ * the memory busy during all of them. */
+static void run_tile_prefetching(cursor *c) {
+    const tn_plan *plan = c->plan;
+    int64_t share = 0;
+    for (int i = plan->operands; i < plan->step_count; i++) {
+        const tn_step *step = &plan->steps[i];
+        if (step->stages != TN_STAGE_TILE)
             continue;
-        if (step->action == TN_STEP_KERNEL)
-            step->kernel(c->counts[step->variation], c->at[step->to], c->at[step->from[0]],
-                         c->at[step->from[1]], c->at[step->from[2]]);
-        else
-            take_step(c, step);
+        if (step->variation == TN_PER_ELEMENT) {
+            for (int k = 0; k < plan->prefetch_count; k++)
+                prefetch_share(c, &plan->prefetches[k], share);
+            share++;
+        }
+        run_step(c, step);
     }
 }
 
@@ -195,6 +226,8 @@ static void run_tiles(cursor *c, int64_t begin, int64_t end) {
             next_tile(c);
         if (c->plan->in_passes)
             run_passes(c);
+        else if (c->plan->prefetch_count)
+            run_tile_prefetching(c);
         else
             run_stage(c, TN_STAGE_TILE);
     }
@@ -207,7 +240,7 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
     _Alignas(TN_ALIGNMENT) char stack[STACK_BYTES];
     cursor c;
     start_cursor(&c, work, work->heap ? work->heap + part * work->part_bytes : stack);
-    if (work->plan->parts <= 1 || begin == end)
+    if (work->plan->parts == 1 || begin == end)
         run_stage(&c, TN_STAGE_LAUNCH);
     if (begin < end)
         run_tiles(&c, begin, end);
@@ -231,8 +264,7 @@ tn_status tn_run_plan(const tn_plan *plan, char *const *addresses) {
     work.part_bytes = whole_lines(plan->widths[TN_PER_ROW] * work.capacity[TN_PER_ROW] +
                                   plan->widths[TN_PER_ELEMENT] * work.capacity[TN_PER_ELEMENT]);
     if (work.part_bytes > STACK_BYTES) {
-        work.heap =
-            tn_block_alloc((size_t)work.part_bytes * (size_t)(plan->parts ? plan->parts : 1));
+        work.heap = tn_block_alloc((size_t)work.part_bytes * (size_t)plan->parts);
         if (!work.heap)
             return TN_ERROR_OUT_OF_MEMORY;
     }

@@ -101,7 +101,6 @@ FROM_INTEGER(u64, u64, *x)
     MAP(F##_to_bool, F, u8, *x != 0)                                                           \
     MAP(F##_to_##Other, F, Other, *x)                                                          \
     LOOP(F##_to_##C, F, 1, F, 2, (y[0] = *x, y[1] = 0))                                        \
-    LOOP(C##_to_##F, F, 2, F, 1, *y = x[0])                                                    \
     LOOP(C##_to_bool, F, 2, u8, 1, *y = (x[0] != 0) | (x[1] != 0))                             \
     LOOP(conjugate_##C, U, 2, U, 2, (y[0] = x[0], y[1] = x[1] ^ bits_of_##F((F)-0.0)))         \
     static void C##_to_##OtherC(int64_t count, void *restrict to, const void *restrict from) { \
@@ -109,6 +108,11 @@ FROM_INTEGER(u64, u64, *x)
     }
 FROM_FLOAT(f32, u32, c64, f64, c128)
 FROM_FLOAT(f64, u64, c128, f32, c64)
+
+/* Read as the low half of a word, since the compiler does not vectorize loads that leave gaps. */
+typedef u64 __attribute__((aligned(4), may_alias)) c64_bits;
+MAP(c64_to_f32, c64_bits, u32, *x)
+LOOP(c128_to_f64, f64, 2, f64, 1, *y = x[0])
 
 /* 16-bit floats. */
 

@@ -95,6 +95,19 @@ INLINE void reverse_run(char *restrict to, const char *restrict from, int64_t co
         memcpy(to + done * size, from - done * size, (size_t)size);
 }
 
+/* Takes every second element, such as the real parts of complex ones. The last is moved by itself,
+ * as the gap after it may not be readable. */
+INLINE void alternate_run(char *to, const char *from, int64_t count, int size) {
+    int64_t done = 0, lanes = VECTOR_BYTES / size;
+    for (; done + lanes < count; done += lanes) {
+        const char *pair = from + 2 * done * size;
+        vbytes first = (vbytes)load_u8(pair), second = (vbytes)load_u8(pair + VECTOR_BYTES);
+        store_u8(to + done * size, (vu8)even_items(first, second, size));
+    }
+    for (; done < count; done++)
+        memcpy(to + done * size, from + 2 * done * size, (size_t)size);
+}
+
 INLINE void move_singly(char *to, const char *from, tn_span outer, tn_span inner, int size) {
     for (int64_t i = 0; i < outer.size; i++) {
         char *target = to + i * outer.to;
@@ -164,6 +177,9 @@ INLINE void move_block(char *to, const char *from, tn_span rows, tn_span columns
     } else if (adjacent && columns.from == -size) {
         for (int64_t r = 0; r < rows.size; r++)
             reverse_run(to + r * rows.to, from + r * rows.from, columns.size, size);
+    } else if (adjacent && columns.from == 2 * size && columns.size * size > VECTOR_BYTES) {
+        for (int64_t r = 0; r < rows.size; r++)
+            alternate_run(to + r * rows.to, from + r * rows.from, columns.size, size);
     } else if (!adjacent || rows.from != size || !transpose(to, from, rows, columns, size)) {
         bool short_rows = columns.size < 8 && rows.size > columns.size;
         move_singly(to, from, short_rows ? columns : rows, short_rows ? rows : columns, size);

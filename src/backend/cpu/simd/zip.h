@@ -54,6 +54,18 @@ INLINE vbytes zip(vbytes a, vbytes b, int size, bool high) {
 
 #undef ZIP
 
+/* The items of `size` bytes at even places in `a` and then `b`. A zip of two vectors of n items
+ * is undone by log2(n) more, so groups are unzipped that way, and then the items within them. */
+INLINE vbytes even_items(vbytes a, vbytes b, int size) {
+    UNROLLED for (int round = 0; round < __builtin_ctz(GROUPS * (GROUP_BYTES / size)); round++) {
+        int item = round < __builtin_ctz(GROUPS) ? GROUP_BYTES : size;
+        vbytes low = zip(a, b, item, false);
+        b = zip(a, b, item, true);
+        a = low;
+    }
+    return a;
+}
+
 /* Transposes the `count` by `count` items of `size` bytes in v[0], v[step], v[2 * step]... */
 INLINE void transpose_items(vbytes *v, int count, int step, int size) {
     UNROLLED for (int round = 0; round < __builtin_ctz((unsigned)count); round++) {
