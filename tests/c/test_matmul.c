@@ -56,10 +56,10 @@ TEST_CASE(takes_any_layout) {
 }
 
 TEST_CASE(cuts_large_products) {
-    const int64_t sizes[][3] = {{101, 70, 60}, {27, 450, 420}, {20, 17, 1500}, {3, 700, 90}, {5, 6, 9000}};
+    const int64_t sizes[][3] = {{101, 70, 60}, {27, 450, 420}, {20, 17, 1500}, {3, 700, 90}, {1, 1290, 523}, {5, 6, 9000}};
     int threads = tn_get_num_threads();
-    for (int i = 0; i < 5; i++) {
-        assert_ok(tn_set_num_threads(2 + i));
+    for (int i = 0; i < 6; i++) {
+ assert_ok(tn_set_num_threads(1 + i));
         check_product(TN_F32, sizes[i][0], sizes[i][1], sizes[i][2], 2);
     }
     check_product(TN_C128, 30, 40, 300, 2);
@@ -120,6 +120,20 @@ TEST_CASE(wraps_integers_and_widens_halves) {
     }
 }
 
+TEST_CASE(takes_large_halves) {
+    const int64_t sizes[][3] = {{3, 259, 1600}, {300, 1, 257}, {20, 70, 66}, {18, 19, 33}};
+    for (int i = 0; i < 4 * 4; i++) {
+        const int64_t *size = sizes[i / 4];
+        tn_dtype dtype = i % 4 == 3 ? TN_F16 : TN_BF16;
+        tn_tensor *a = noise(dtype, TN_SHAPE(1, size[0], size[2]), 1), *bias = noise(dtype, TN_SHAPE(size[1]), 3);
+        tn_tensor *b = noise(dtype, TN_SHAPE(size[1], size[2]), 2);
+        if (size[1] > 1)
+            a = tn_concat(TN_TENSORS(a, tn_negative(a)), 0);
+        tn_tensor *expected = tn_linear(tn_astype(a, TN_F64), tn_astype(b, TN_F64), tn_astype(bias, TN_F64));
+        assert_close(tn_linear(in_layout(a, i % 2), in_layout(b, i / 2 % 2), bias), expected, 0x1p-8);
+    }
+}
+
 TEST_CASE(mixes_real_and_complex) {
     tn_tensor *a = noise(TN_F64, TN_SHAPE(3, 4), 1), *b = noise(TN_C128, TN_SHAPE(4, 2), 2);
     assert_close(tn_matmul(a, b), plain_product(a, b), 1e-14);
@@ -171,6 +185,7 @@ int main(void) {
         SCOPED_TEST(broadcasts_batches_and_their_gradients),
         SCOPED_TEST(gives_gradients_in_their_inputs_order),
         SCOPED_TEST(wraps_integers_and_widens_halves),
+        SCOPED_TEST(takes_large_halves),
         SCOPED_TEST(mixes_real_and_complex),
         SCOPED_TEST(sums_nothing_to_zero),
         SCOPED_TEST(refuses_what_does_not_fit),

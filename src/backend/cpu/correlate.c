@@ -1,15 +1,13 @@
 /* Sharing a correlation between the threads, and its direct method. */
 #include "backend/cpu/correlate.h"
 
+#include "backend/cpu/depthwise.h"
 #include "backend/cpu/pointwise.h"
 #include "backend/cpu/threads.h"
 #include "core/error.h"
 #include "core/memory.h"
 
-enum {
-    CHANNELS_AT_ONCE = 128, /* small groups are loaded together, up to this many channels */
-    COLUMN_UNIT = 16
-};
+enum { CHANNELS_AT_ONCE = 128 }; /* small groups are loaded together, up to this many channels */
 
 typedef enum { CUT_WINDOWS, CUT_GROUPS, CUT_COLUMNS } cut_kind;
 
@@ -45,8 +43,7 @@ static bool sums_parts(const schedule *s) {
 }
 
 /* Runs the boxes of some windows for the groups and columns that `task` is set to. */
-static void run_windows(const schedule *s, tn_box_task *task, range windows, int64_t group,
-                        int64_t column) {
+static void run_windows(const schedule *s, tn_box_task *task, range windows, int64_t group) {
     const tn_correlation *job = s->job;
     int64_t *window_offsets = (int64_t *)(task->space + s->gemm_bytes);
     int64_t *target_offsets = window_offsets + s->boxes.largest.count, steps[TN_IMAGE_AXES];
@@ -63,7 +60,7 @@ static void run_windows(const schedule *s, tn_box_task *task, range windows, int
         task->source = tn_load_box(&s->boxes, &job->windows, &task->box, group * job->in,
                                    task->groups * job->in, buffer);
         task->target = job->target.data +
-                       (tn_image_offset(task->box.start, job->target.strides) + column) * s->itemsize;
+                       (tn_image_offset(task->box.start, job->target.strides) + task->column) * s->itemsize;
         task->accumulate = at > windows.begin;
         s->method->run(s->method->context, task);
     }
@@ -82,12 +79,12 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
         int64_t column = group * job->out + columns.begin;
         tn_box_task task = {.groups = least(groups.end - group, s->groups_at_once),
                             .columns = columns.end - columns.begin,
-                            .weights = weights + column * s->itemsize,
+                            .column = column, .weights = weights,
                             .bias = job->bias ? job->bias + column * s->itemsize : NULL,
                             .source_strides = s->boxes.strides,
                             .tap_offsets = s->tap_offsets,
                             .space = s->space + part * s->part_bytes};
-        run_windows(s, &task, ranges[CUT_WINDOWS], group, column);
+        run_windows(s, &task, ranges[CUT_WINDOWS], group);
     }
 }
 
@@ -112,7 +109,7 @@ static int64_t choose_cut(schedule *s) {
         s->windows < 1024 * (int64_t)parts) {
         s->cut = CUT_GROUPS, s->unit = 1, units = job->groups;
     } else if (job->out >= 64 * (int64_t)parts && s->windows < job->out / 2 * parts) {
-        s->cut = CUT_COLUMNS, s->unit = COLUMN_UNIT, units = (job->out - 1) / COLUMN_UNIT + 1;
+        s->cut = CUT_COLUMNS, s->unit = TN_COLUMN_UNIT, units = (job->out - 1) / TN_COLUMN_UNIT + 1;
     } else {
         s->cut = CUT_WINDOWS, s->unit = s->windows / width >= 8 * (int64_t)parts ? width : 1;
         units = s->windows / s->unit;
@@ -130,7 +127,7 @@ static tn_status allocate(schedule *s) {
     s->buffer_bytes = whole_lines(s->boxes.bytes);
     s->part_bytes = s->gemm_bytes + s->table_bytes + s->buffer_bytes +
                     whole_lines(count * s->method->spare_bytes);
-    s->weight_bytes = whole_lines(s->depth * job->groups * job->out * s->itemsize);
+    s->weight_bytes = whole_lines(s->method->weight_count * s->itemsize);
     int64_t partials_bytes = sums_parts(s) ? (s->parts - 1) * s->weight_bytes : 0;
     s->space = tn_block_alloc((size_t)(s->parts * s->part_bytes + taps_bytes + partials_bytes));
     if (!s->space)
@@ -157,20 +154,27 @@ tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method) {
     tn_grid_offsets(s.tap_offsets, taps, steps, job->in);
     tn_parallel(s.parts, units, run_part, &s);
     if (sums_parts(&s) && s.parts > 1) {
-        int64_t count = s.depth * job->groups * job->out;
+        int64_t count = method->weight_count;
         tn_parallel(tn_parts(count, (double)count * s.parts / 8), count, add_partials, &s);
     }
     tn_block_free(s.space);
     return TN_OK;
 }
 
-/* The product for a task's first group. */
-static tn_gemm box_product(const tn_correlation *job, const tn_box_task *task) {
-    int64_t depth = job->in, channels = job->groups * job->out;
+/* The taps times the channels of a group. */
+static int64_t depth_of(const tn_correlation *job) {
+    int64_t depth = job->in;
     for (int i = 0; i < TN_IMAGE_AXES; i++)
         depth *= job->windows.axes[i].taps;
+    return depth;
+}
+
+/* The product for a task's first group. */
+static tn_gemm box_product(const tn_correlation *job, const tn_box_task *task) {
+    int64_t depth = depth_of(job), channels = job->groups * job->out;
     tn_gemm g = {.n = task->columns, .a = {task->source, 0, 0}};
-    tn_matrix weights = {task->weights, channels, 1}, target = {task->target, channels, 1};
+    tn_matrix weights = {task->weights + task->column * tn_itemsize(job->windows.dtype), channels, 1};
+    tn_matrix target = {task->target, channels, 1};
     if (job->to_weights) {
         g.m = depth, g.a_rows = task->tap_offsets;
         g.k = task->box.count, g.a_columns = task->window_offsets;
@@ -187,11 +191,6 @@ static void multiply_box(void *context, const tn_box_task *task) {
     const tn_correlation *job = context;
     const tn_gemm_kernels *kernels = tn_find_gemm(job->windows.dtype);
     tn_gemm g = box_product(job, task);
-    if (job->groups > 1 && job->in == 1 && job->out == 1) {
-        g.n = task->groups;
-        kernels->multiply_lanes(&g);
-        return;
-    }
     int64_t itemsize = tn_itemsize(job->windows.dtype), out_bytes = job->out * itemsize;
     for (int64_t i = 0; i < task->groups; i++) {
         kernels->multiply(&g, task->space);
@@ -201,7 +200,28 @@ static void multiply_box(void *context, const tn_box_task *task) {
     }
 }
 
+static bool can_slide(const tn_window_axis *axes) {
+    return axes[1].taps == 1 && axes[TN_HEIGHT].taps == 3 && axes[TN_HEIGHT].dilation == 1 &&
+           axes[TN_WIDTH].taps == 3 && axes[TN_WIDTH].dilation == 1 && axes[TN_WIDTH].stride == 1;
+}
+
+static void multiply_depthwise(void *context, const tn_box_task *task) {
+    const tn_correlation *job = context;
+    const tn_depthwise_kernels *kernels = job->windows.dtype == TN_F32 ? TN_SIMD_PICK(tn_depthwise_f32) : TN_SIMD_PICK(tn_depthwise_f64);
+    if (can_slide(job->windows.axes)) {
+        kernels->slide(job, task);
+        return;
+    }
+    tn_gemm g = box_product(job, task);
+    g.n = task->groups;
+    kernels->multiply(&g);
+}
+
 tn_status tn_correlate_directly(const tn_correlation *job) {
     tn_correlation context = *job;
-    return tn_run_boxes(job, &(tn_box_method){multiply_box, &context, 1024, 0});
+    bool depthwise = job->groups > 1 && job->in == 1 && job->out == 1;
+    return tn_run_boxes(job, &(tn_box_method){.run = depthwise ? multiply_depthwise : multiply_box,
+                                              .context = &context,
+                                              .box_limit = 1024,
+                                              .weight_count = depth_of(job) * job->groups * job->out});
 }

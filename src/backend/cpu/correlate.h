@@ -15,12 +15,17 @@ typedef struct {
     bool to_weights;
 } tn_correlation;
 
+/* A thread's share of the columns starts at a multiple of this. */
+enum { TN_COLUMN_UNIT = 64 };
+
 /* One thread's next step: a box of windows, some groups, and some of each one's `out` channels. */
 typedef struct {
     tn_box box;
     int64_t groups, columns;
-    char *source, *target, *weights; /* each at the first group and column */
+    int64_t column;        /* the first, among those of all groups */
+    char *source, *target; /* at the first group and column, like the bias */
     const char *bias;
+    char *weights; /* the job's, or this thread's own sum of them */
     const int64_t *source_strides;
     const int64_t *window_offsets, *tap_offsets; /* into `source`, for gemm.h */
     const int64_t *target_offsets;
@@ -34,6 +39,7 @@ typedef struct {
     void *context;
     int64_t box_limit;   /* the most windows in a box */
     int64_t spare_bytes; /* for each window of a box */
+    int64_t weight_count;
 } tn_box_method;
 
 /* Shares the boxes between the threads, and sums what they make of the weights. */

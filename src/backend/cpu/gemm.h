@@ -32,12 +32,13 @@ typedef struct {
     bool complex, conj_a, conj_b;
 } tn_gemm;
 
+static inline bool tn_is_plain_gemm(const tn_gemm *g) {
+    return !g->complex && !g->a_rows && !g->a_columns && !g->c_rows;
+}
+
 typedef struct {
     /* `space` is aligned, and has tn_gemm_space bytes. */
     void (*multiply)(const tn_gemm *gemm, void *space);
-    /* The same, real and with both tables for a, where column j of c reads a at j elements further
-     * on. So each lane of a vector makes a product of its own. */
-    void (*multiply_lanes)(const tn_gemm *gemm);
 } tn_gemm_kernels;
 
 TN_SIMD_DECLARE(tn_gemm_kernels, tn_gemm_f32);
@@ -52,6 +53,17 @@ static inline const tn_gemm_kernels *tn_find_gemm(tn_dtype dtype) {
            : dtype == TN_F64         ? TN_SIMD_PICK(tn_gemm_f64)
            : tn_itemsize(dtype) == 4 ? TN_SIMD_PICK(tn_gemm_u32)
                                      : TN_SIMD_PICK(tn_gemm_u64);
+}
+
+/* Kernels whose a and b hold pairs of bf16 along k, and whose c is f32; NULL unless the CPU does
+ * those faster than f32. They read subnormal values as 0. */
+static inline const tn_gemm_kernels *tn_find_bf16_gemm(void) {
+#ifdef __x86_64__
+    extern const tn_gemm_kernels tn_gemm_bf16_pairs;
+    if (tn_cpu_isa() == TN_AVX512 && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"))
+        return &tn_gemm_bf16_pairs;
+#endif
+    return NULL;
 }
 
 /* The most work space that any product needs. */

@@ -8,14 +8,16 @@
 #include "core/memory.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 
-enum { TAPS = 3, TILE = 4, SIDE = 6, POINTS = SIDE * SIDE };
+enum { TAPS = 3, TILE = 4, SIDE = 6, POINTS = SIDE * SIDE, BOX_TILES = 32 };
 
 typedef struct {
     const tn_correlation *job;
     const tn_winograd_kernels *kernels;
-    float *weights; /* transformed: [POINTS, in, out] */
+    /* Transformed: for each point, panels of [in, TN_COLUMN_UNIT], which a product reads as one
+     * stream and has no need to pack. */
+    float *weights;
+    int64_t panel_width, point_size;
     atomic_bool finite;
 } winograd;
 
@@ -25,7 +27,6 @@ static int64_t tile_count(int64_t size) {
 
 bool tn_suits_winograd(const tn_correlation *job) {
     const tn_window_axis *axes = job->windows.axes;
-    if (getenv("NOWINO")) return false;
     if (job->windows.dtype != TN_F32 || job->groups > 1 || axes[1].taps > 1 || job->in < 8 || job->out < 8)
         return false;
     double tiles = (double)(axes[0].count * axes[1].count), windows = tiles;
@@ -37,7 +38,8 @@ bool tn_suits_winograd(const tn_correlation *job) {
     }
     /* In multiply-adds for each pair of channels. Transforms cost in proportion to the channels. */
     double transforms = 12 / (double)job->in + 12 / (double)job->out;
-    return POINTS * (tiles * (1 + transforms) + 32) < TAPS * TAPS * windows;
+    double weights = job->in * job->out > (1 << 17) ? 64 : 16; /* more if they outgrow the caches */
+    return POINTS * (tiles * (1 + transforms) + weights) < TAPS * TAPS * windows;
 }
 
 /* The floats from one point of a tile to the next. */
@@ -59,16 +61,22 @@ static void note(winograd *w, bool finite) {
         w->finite = false;
 }
 
+static int64_t panel_columns(int64_t columns, int64_t first) {
+    return columns - first < TN_COLUMN_UNIT ? columns - first : TN_COLUMN_UNIT;
+}
+
 static void transform_weights(void *context, int64_t begin, int64_t end, int part) {
     (void)part;
     winograd *w = context;
-    int64_t out = w->job->out, step = w->job->in * out;
-    for (int64_t i = begin; i < end; i++) {
-        tn_square taps = square_of((float *)w->job->weights + i * out, TAPS, step);
-        tn_square points = square_of(w->weights + i * out, SIDE, step);
-        bool back = w->job->to_weights;
-        tn_transform_args args = {back ? taps : points, back ? points : taps, out, 0, 0, NULL};
-        note(w, w->kernels->transforms[back ? TN_TO_WEIGHTS : TN_FROM_WEIGHTS](&args));
+    int64_t in = w->job->in, out = w->job->out;
+    bool back = w->job->to_weights;
+    for (int64_t j = 0; j < out; j += TN_COLUMN_UNIT) {
+        for (int64_t i = begin; i < end; i++) {
+            tn_square taps = square_of((float *)w->job->weights + i * out + j, TAPS, in * out);
+            tn_square points = square_of(w->weights + j * in + i * w->panel_width, SIDE, w->point_size);
+            tn_transform_args args = {.to = back ? taps : points, .from = back ? points : taps, .channels = panel_columns(out, j)};
+            note(w, w->kernels->transforms[back ? TN_TO_WEIGHTS : TN_FROM_WEIGHTS](&args));
+        }
     }
 }
 
@@ -103,17 +111,21 @@ static void transform_outputs(winograd *w, const tn_box_task *task, float *outpu
     }
 }
 
-static void multiply_points(const tn_correlation *job, const tn_box_task *task, float *inputs,
+static void multiply_points(const winograd *w, const tn_box_task *task, float *inputs,
                             float *outputs) {
-    int64_t tiles = task->box.count, n = task->columns;
+    int64_t tiles = task->box.count, in = w->job->in, out = task->columns;
     for (int point = 0; point < POINTS; point++) {
-        tn_matrix x = {(char *)(inputs + point * point_step(job->in)), tile_step(job->in), 1};
-        tn_matrix y = {(char *)(outputs + point * point_step(n)), tile_step(n), 1};
-        tn_matrix u = {(char *)((float *)task->weights + point * job->in * job->out), job->out, 1};
-        tn_gemm g = {.m = tiles, .n = n, .k = job->in, .a = x, .b = u, .c = y};
-        if (job->to_weights)
-            g = (tn_gemm){job->in, n, tiles, tn_transposed(x), y, u, .accumulate = task->accumulate};
-        tn_find_gemm(TN_F32)->multiply(&g, task->space);
+        for (int64_t j = 0; j < out; j += TN_COLUMN_UNIT) {
+            float *panel = (float *)task->weights + point * w->point_size + (task->column + j) * in;
+            tn_matrix x = {(char *)(inputs + point * point_step(in)), tile_step(in), 1};
+            tn_matrix y = {(char *)(outputs + point * point_step(out) + j), tile_step(out), 1};
+            tn_matrix u = {(char *)panel, w->panel_width, 1};
+            int64_t n = panel_columns(out, j);
+            tn_gemm g = {.m = tiles, .n = n, .k = in, .a = x, .b = u, .c = y};
+            if (w->job->to_weights)
+                g = (tn_gemm){in, n, tiles, tn_transposed(x), y, u, .accumulate = task->accumulate};
+            tn_find_gemm(TN_F32)->multiply(&g, task->space);
+        }
     }
 }
 
@@ -123,7 +135,7 @@ static void run_box(void *context, const tn_box_task *task) {
     transform_inputs(w, task, inputs);
     if (w->job->to_weights)
         transform_outputs(w, task, outputs);
-    multiply_points(w->job, task, inputs, outputs);
+    multiply_points(w, task, inputs, outputs);
     if (!w->job->to_weights)
         transform_outputs(w, task, outputs);
 }
@@ -137,13 +149,16 @@ static tn_status run_tiles(winograd *w) {
         tiled.target.strides[i] *= TILE;
     }
     int64_t tile_bytes = (tile_step(tiled.in) + tile_step(tiled.out)) * (int64_t)sizeof(float);
-    int64_t limit = getenv("WL") ? atoi(getenv("WL")) : 32;
-    return tn_run_boxes(&tiled, &(tn_box_method){run_box, w, limit, tile_bytes});
+    return tn_run_boxes(&tiled, &(tn_box_method){run_box, w, BOX_TILES, tile_bytes, POINTS * w->point_size});
 }
 
 tn_status tn_correlate_by_winograd(const tn_correlation *job) {
-    int64_t count = POINTS * job->in * job->out;
-    winograd w = {job, TN_SIMD_PICK(tn_winograd_kernels), tn_block_alloc((size_t)count * sizeof(float)), true};
+    winograd w = {.job = job, .kernels = TN_SIMD_PICK(tn_winograd_kernels), .finite = true};
+    w.panel_width = point_step(panel_columns(job->out, 0));
+    /* The extra cache line keeps the points out of each other's sets. */
+    w.point_size = ((job->out - 1) / TN_COLUMN_UNIT + 1) * job->in * w.panel_width + 16;
+    int64_t count = POINTS * w.point_size;
+    w.weights = tn_block_alloc((size_t)count * sizeof(float));
     if (!w.weights)
         return TN_ERROR_OUT_OF_MEMORY;
     int parts = tn_parts(job->in, (double)count / 10);

@@ -5,7 +5,9 @@
 
 #include "backend/cpu/simd/lanes.h"
 
-#define W (VECTOR_BYTES / T_BYTES)
+#include <stdbool.h>
+
+#define W  (VECTOR_BYTES / T_BYTES)
 #define OF_T(name) TN_PASTE(name, T)
 /* I is the integer of T's size, and VI its vector: the type of masks and of lanes' numbers. */
 #if T_BYTES == 4
@@ -63,6 +65,11 @@ INLINE void store_first(T *to, V v, int64_t count) {
 #else
     OF_T(store_part)(to, v, count);
 #endif
+}
+
+/* store_first, or with `accumulate` adds to what is there. */
+INLINE void store_sum(T *to, V sum, bool accumulate, int64_t count) {
+    store_first(to, accumulate ? sum + load_first(to, count) : sum, count);
 }
 
 INLINE V multiply_add(V a, V b, V c) {

@@ -5,35 +5,24 @@
 #ifndef TN_BACKEND_CPU_SIMD_GEMM_TEMPLATE_H
 #define TN_BACKEND_CPU_SIMD_GEMM_TEMPLATE_H
 
-#include "backend/cpu/simd/gemm_dots.h"
-#include "backend/cpu/simd/gemm_lanes.h"
+#include "backend/cpu/simd/gemm_thin.h"
+
 #include "backend/cpu/simd/gemm_pack.h"
 #include "backend/cpu/simd/gemm_tiles.h"
 
-#ifndef XD
-#define XD 512
-#endif
-#ifndef XB
-#define XB (VECTOR_BYTES == 64 ? 512 : 256)
-#endif
-#ifndef XG
-#define XG 48
-#endif
-#ifndef XM
-#define XM 400
-#endif
-#ifndef XA
-#define XA 256
-#endif
-#ifndef XS
-#define XS 1024
-#endif
+#include <stdlib.h>
+
 enum {
-    DEPTH = XD,                                              /* the most rows in a block */
-    BLOCK = XB * 1024 / T_BYTES, /* its most elements */
-    MAX_PANELS = 64,                                          /* and its most panels */
-    BAND = XG
+    /* The limits of a block. CPUs with the widest vectors also have the largest caches. */
+    DEPTH = VECTOR_BYTES == 64 ? 512 : 256,
+    BLOCK_BYTES = VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10,
+    BLOCK = BLOCK_BYTES / T_BYTES,
+    MAX_PANELS = 64,
+    BAND = 8 * ROWS,
+    FEW_ROWS = 4 * ROWS,
+    IN_PLACE_ROWS = VECTOR_BYTES == 64 ? 400 : 96  /* for more rows of a, packing always pays */
 };
+_Static_assert(BLOCK_BYTES + BAND * DEPTH * T_BYTES <= TN_GEMM_SPACE, "a block and a band fit");
 
 /* Some rows and columns of b, counted in real values. */
 typedef struct {
@@ -59,21 +48,30 @@ INLINE int64_t even_piece(int64_t size, int64_t limit, int64_t unit) {
     return ((size + pieces - 1) / pieces + unit - 1) / unit * unit;
 }
 
+/* Rows of b can be read in place by many tiles if vectors stay within cache lines, and the rows
+ * spread over the cache's sets. */
+INLINE bool is_well_placed(tn_matrix b) {
+    int64_t row_bytes = b.row_stride * T_BYTES;
+    return ((uintptr_t)b.data | (uintptr_t)row_bytes) % VECTOR_BYTES == 0 && row_bytes % 1024 != 0;
+}
+
 INLINE plan make_plan(const tn_gemm *g) {
     plan p = {.n = g->complex ? 2 * g->n : g->n, .k = g->complex ? 2 * g->k : g->k};
-    int64_t row_bytes = g->b.row_stride * T_BYTES;
-    bool compact = g->b.row_stride <= PANEL || p.k * row_bytes <= (32 << 10);
-    bool friendly = row_bytes % VECTOR_BYTES == 0 && (uintptr_t)g->b.data % VECTOR_BYTES == 0 && row_bytes % XS != 0;
-    p.pack_b = g->complex || g->b.column_stride != 1 || (!compact && g->m > (friendly ? XM : 24));
-    /* A wide b that is read in place is read as a few long streams. */
-    p.depth = even_piece(p.k, p.pack_b || compact || p.n <= 2 * PANEL || g->m > 24 ? DEPTH : 32, 16);
-    p.width = p.n <= PANEL ? p.n : even_piece(p.n, least(BLOCK / p.depth / PANEL, MAX_PANELS) * PANEL, PANEL);
-    if (g->m * p.depth * T_BYTES <= XA * 1024 && g->m > 24)
-        p.width = least(p.width, PANEL);
-#ifndef NOPA
-    p.pack_a = !g->a_rows && !g->a_columns && !g->complex && g->a.row_stride == 1 && p.n > 64 &&
-               p.depth > 64 && g->m > BAND && g->a.column_stride * T_BYTES % 4096 == 0;
-#endif
+    int64_t b_step = llabs(g->b.row_stride);
+    bool compact = b_step <= PANEL || p.k * b_step * T_BYTES <= 32 << 10;
+    p.pack_b = g->complex || g->b.column_stride != 1 ||
+               (!compact && g->m > (is_well_placed(g->b) ? IN_PLACE_ROWS : FEW_ROWS));
+    /* For a few rows, the time goes in reading b, which is fastest as a few long streams. */
+    bool streams = g->m <= FEW_ROWS && !p.pack_b && !compact && p.n > 2 * PANEL;
+    p.depth = even_piece(p.k, streams ? 32 : DEPTH, 4);
+    /* If a stays in the cache, each panel is best used as soon as it is packed. */
+    if (p.n <= PANEL || (g->m > FEW_ROWS && g->m * p.depth <= BLOCK / 2 ))
+        p.width = least(p.n, PANEL);
+    else
+        p.width = even_piece(p.n, least(BLOCK / p.depth / PANEL, MAX_PANELS) * PANEL, PANEL);
+    /* Else each column of a band of a would be on a page of its own. */
+    p.pack_a = tn_is_plain_gemm(g) && g->a.row_stride == 1 && g->m > BAND && p.width > 64 &&
+               p.depth > 64 && g->a.column_stride * T_BYTES >= 4096;
     return p;
 }
 
@@ -152,12 +150,13 @@ INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) 
     s.depth = at.depth;
     s.accumulate = at.row > 0 || g->accumulate;
     s.next.runs = 0;
-#ifndef NOPB
+
     if (next.width > 0 && p->n * p->k > 4 * BLOCK)
         s.next = look_at(g, next);
-#endif
     for (int64_t i = 0; i < g->m; i += s.rows) {
         s.rows = least(g->m - i, BAND);
+        if (p->pack_a && s.next.runs <= 0 && i + BAND < g->m)
+            s.next = (lookahead){(uintptr_t)tn_matrix_from(g->a, i + BAND, at.row, T_BYTES).data, g->a.column_stride * T_BYTES, at.depth, (BAND - 1) * T_BYTES + 64, 0};
         s.c_rows = offsets(g->c_rows, g->c.row_stride * parts, i, s.rows, c_rows);
         s.a_rows = offsets(g->a_rows, g->a.row_stride * parts, p->pack_a ? 0 : i, s.rows, a_rows);
         if (p->pack_a)
@@ -171,16 +170,26 @@ INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) 
     }
 }
 
-static void multiply(const tn_gemm *g, void *space) {
-    if (suits_dots(g)) {
-        multiply_by_dots(g);
-        return;
-    }
+static __attribute__((noinline)) void multiply_by_tiles(const tn_gemm *g, void *space) {
     plan p = make_plan(g);
     for (block at = block_at(&p, 0, 0); at.width > 0; at = next_block(&p, at))
         multiply_block(g, &p, at, space);
 }
 
-const tn_gemm_kernels TN_SIMD(OF_T(tn_gemm)) = {multiply, multiply_lanes};
+static void multiply(const tn_gemm *g, void *space) {
+    if (is_tiny(g))
+        multiply_tiny(*g);
+    else if (suits_dots(g))
+        multiply_by_dots(g);
+    else if (is_long_row(g))
+        multiply_row(g, space);
+    else
+        multiply_by_tiles(g, space);
+}
+
+#ifndef KERNELS
+#define KERNELS TN_SIMD(OF_T(tn_gemm))
+#endif
+const tn_gemm_kernels KERNELS = {multiply};
 
 #endif

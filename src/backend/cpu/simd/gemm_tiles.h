@@ -67,14 +67,13 @@ INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECT
 
 INLINE void tile(int rows, int vectors, bool fetch, sweep *s, int64_t row) {
     s = opaque(s);
-#ifndef NOPC
+
     if (s->depth >= 64) {
         UNROLLED for (int i = 0; i < rows; i++) {
             UNROLLED for (int v = 0; v < vectors; v += 64 / VECTOR_BYTES)
                 __builtin_prefetch(s->c + s->c_rows[row + i] + v * W, 1);
         }
     }
-#endif
     V sums[ROWS][VECTORS];
     int64_t last = s->width - (vectors - 1) * W;
     UNROLLED for (int v = 0; v < vectors; v++) {

@@ -7,7 +7,7 @@
 #include "backend/cpu/simd/element.h"
 #include "backend/cpu/simd/masks.h"
 
-#define UNROLLED_2 _Pragma("GCC unroll 2")
+#define UNROLLED_3 _Pragma("GCC unroll 3")
 
 /* One window, in `count` channels. */
 typedef struct {
@@ -57,8 +57,8 @@ INLINE VI tap_number(const tn_pool_span *s, int64_t i, int64_t j) {
 INLINE void take_max(const tn_pool_span *s, window w) {
     V best = splat(LOWEST);
     VI chosen = tap_number(s, 0, 0);
-    UNROLLED_2 for (int64_t i = 0; i < w.rows; i++) {
-        UNROLLED_2 for (int64_t j = 0; j < w.columns; j++) {
+    UNROLLED_3 for (int64_t i = 0; i < w.rows; i++) {
+        UNROLLED_3 for (int64_t j = 0; j < w.columns; j++) {
             V v = load_first(tap_address(s, w, i, j), w.count);
             VI is_nan = ~(best >= splat(LOWEST)), stays = (v <= best) | is_nan;
             best = (V)((stays & (VI)best) | (~stays & (VI)v));
@@ -73,9 +73,9 @@ INLINE void take_max(const tn_pool_span *s, window w) {
 INLINE void gather(tn_pool_mode mode, const tn_pool_span *s, window w) {
     VI chosen = mode == TN_POOL_PICK ? load_taps(s, w) : (VI){0};
     V sum = {0};
-    UNROLLED_2 for (int64_t i = 0; i < w.rows; i++) {
+    UNROLLED_3 for (int64_t i = 0; i < w.rows; i++) {
         V row = {0};
-        UNROLLED_2 for (int64_t j = 0; j < w.columns; j++) {
+        UNROLLED_3 for (int64_t j = 0; j < w.columns; j++) {
             V v = load_first(tap_address(s, w, i, j), w.count);
             row += mode == TN_POOL_PICK ? (V)((chosen == tap_number(s, i, j)) & (VI)v) : v;
         }
@@ -90,8 +90,8 @@ INLINE void scatter(tn_pool_mode mode, const tn_pool_span *s, window w) {
     V y = load_first(w.y, w.count);
     if (mode == TN_POOL_SHARE)
         y /= (T)s->divisor;
-    UNROLLED_2 for (int64_t i = 0; i < w.rows; i++) {
-        UNROLLED_2 for (int64_t j = 0; j < w.columns; j++) {
+    UNROLLED_3 for (int64_t i = 0; i < w.rows; i++) {
+        UNROLLED_3 for (int64_t j = 0; j < w.columns; j++) {
             T *x = tap_address(s, w, i, j);
             V v = mode == TN_POOL_PLACE ? (V)((chosen == tap_number(s, i, j)) & (VI)y) : y;
             store_first(x, s->overlap ? v + load_first(x, w.count) : v, w.count);
@@ -115,11 +115,13 @@ INLINE void run_windows(tn_pool_mode mode, const tn_pool_span *s, int64_t rows, 
     }
 }
 
-/* The commonest window gets code of its own, without loops over the taps. */
+/* The commonest windows get code of their own, without loops over the taps. */
 INLINE void run_span(tn_pool_mode mode, tn_pool_span s) {
     int64_t whole = s.channels & -W;
     if (s.rows == 2 && s.columns == 2 && !s.wide_taps && !s.overlap)
         run_windows(mode, &s, 2, 2, 0, whole, W);
+    else if (s.rows == 3 && s.columns == 3 && !s.wide_taps)
+        run_windows(mode, &s, 3, 3, 0, whole, W);
     else
         run_windows(mode, &s, s.rows, s.columns, 0, whole, W);
     if (whole < s.channels)

@@ -1,0 +1,4 @@
+/* Depthwise convolution for f32. */
+#define T f32
+#define T_BYTES 4
+#include "backend/cpu/simd/depthwise_template.h"

@@ -1,0 +1,4 @@
+/* Depthwise convolution for f64. */
+#define T f64
+#define T_BYTES 8
+#include "backend/cpu/simd/depthwise_template.h"
