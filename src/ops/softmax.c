@@ -82,8 +82,8 @@ static tn_tensor *shifted_step(const char *op, tn_tensor *x, tn_tensor *largest,
                                softmax_attrs attrs) {
     tn_program room, *program = &room;
     tn_program_begin(program, tn_compute_dtype(x->dtype));
-    tn_register value = tn_emit_load(program, 0, x->dtype);
-    tn_register shifted = SUB(value, tn_emit_load(program, 1, x->dtype));
+    tn_register value = CAST(tn_emit_load(program, 0, x->dtype), program->dtype);
+    tn_register shifted = SUB(value, CAST(tn_emit_load(program, 1, x->dtype), program->dtype));
     if (!factor) {
         tn_emit_store(program, EXP(shifted));
         return tn_apply_program(op, program, TN_TENSORS(x, largest));
