@@ -171,7 +171,9 @@ static __attribute__((noinline)) PyObject *invoke_in_full(const tn_py_binding *b
 /* Whether the operands are small tensors of one dtype that the binding takes as they are. */
 static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
     const tn_py_binding *binding = call->binding;
-    for (int i = 0; i < binding->count; i++) {
+    for (int i = binding->positional; i < binding->count; i++)
+        call->values[i].object = Py_None;
+    for (int i = 0; i < binding->positional; i++) {
         if (!Py_IS_TYPE(arguments[i], tn_py_tensor_type))
             return false;
         tn_tensor *t = call->values[i].tensor = tn_py_unwrap(arguments[i]);
@@ -185,7 +187,7 @@ static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
 
 PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *keywords) {
-    if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->count && !keywords) {
+    if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->positional && !keywords) {
         tn_py_call call;
         call.binding = binding;
         call.work = 0;

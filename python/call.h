@@ -83,7 +83,7 @@ enum {
     TN_PY_LONG = 4,           /* it gives up the GIL, whatever the sizes */
     TN_PY_SPREAD = 8,         /* the last positional parameter may be written out: f(2, 3) */
     TN_PY_PROMOTES = 16,      /* some parameters are operands */
-    TN_PY_ONLY_OPERANDS = 32, /* all of them are, and positional */
+    TN_PY_ONLY_OPERANDS = 32, /* those are the positional ones, and the rest default to None */
     TN_PY_INEXACT = 64        /* integer operands become floats */
 };
 

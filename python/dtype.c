@@ -47,9 +47,9 @@ static PyGetSetDef attributes[] = {
      &(unsigned){TN_KIND_FLOAT}},
     {"is_complex", get_is_kind, NULL, "Whether it is complex.", &(unsigned){TN_KIND_COMPLEX}},
     {"__module__", get_module, NULL, NULL, NULL},
-    {NULL}};
+    {0}};
 
-static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL}};
+static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
 
 static PyTypeObject dtype_type = {.ob_base = {PyObject_HEAD_INIT(NULL) 0},
                                   .tp_name = "tenon.dtype",

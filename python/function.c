@@ -63,9 +63,9 @@ static PyGetSetDef attributes[] = {{.name = "__name__", .get = get_name},
                                    {.name = "__module__", .get = get_module},
                                    {.name = "__doc__", .get = get_doc},
                                    {.name = "__text_signature__", .get = get_signature},
-                                   {NULL}};
+                                   {0}};
 
-static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL}};
+static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
 
 /* clang-format off */
 #define CALLABLE_TYPE(name, flags) {                                     \

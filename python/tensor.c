@@ -98,12 +98,11 @@ static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
     return tn_py_int_tuple(tn_shape_of(tn_py_unwrap(self)));
 }
 
-static PyGetSetDef attributes[] = {{"shape", get_shape, NULL, "The size of each axis.", NULL},
-                                   {NULL}};
+static PyGetSetDef attributes[] = {{"shape", get_shape, NULL, "The size of each axis.", NULL}, {0}};
 
 static PyMemberDef members[] = {
     {"__weaklistoffset__", T_PYSSIZET, offsetof(tn_py_tensor, weak_references), READONLY, NULL},
-    {NULL}};
+    {0}};
 
 static const PyType_Slot own_slots[] = {
     {Py_tp_doc, "A strided view of shared storage, which may carry a gradient.\n\n"

@@ -36,7 +36,9 @@ def flags(row: Row) -> str:
         "LONG": "long" in row.marks,
         "SPREAD": "spread" in row.marks,
         "PROMOTES": operands,
-        "ONLY_OPERANDS": operands and len(operands) == len(row.parameters) == row.positional,
+        "ONLY_OPERANDS": operands
+        and operands == row.parameters[: row.positional]
+        and all(p.kind.optional and p.default == "None" for p in row.parameters[row.positional :]),
         "INEXACT": "inexact" in row.marks,
     }
     return " | ".join(f"TN_PY_{flag}" for flag, on in applies.items() if on) or "0"
