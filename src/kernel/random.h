@@ -1,8 +1,8 @@
 /* RANDOM fills a tensor from the counter-based generator Philox4x32-10.
  *
- * Input: u64 states of shape [..., 2], each a key and the number of a draw. Output: row-major, with
- * the states' leading axes and then any others; each state fills its own slice. The state is only
- * read: another launch advances it, so that a recorded step draws afresh when it is replayed.
+ * Input: u64 states of shape [..., 2], each a key and the number of a draw. Output: row-major, of
+ * which the states fill equal shares in turn. A state is only read: another launch advances it, so
+ * that a recorded step draws afresh when it is replayed.
  *
  * Block b of a draw is Philox of the counter (b, the draw's number) under the key, low words first.
  * The blocks form a stream, of which element i takes word i. The output's dtype says how:

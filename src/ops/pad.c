@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+enum { SHORT_ROW_BYTES = 256 };
+
 /* The attributes are one of these for each axis. The inputs are `x` and the 0-d constant. */
 typedef struct {
     int64_t before, after;
@@ -39,20 +41,26 @@ static tn_status copy_to_box(tn_tensor *whole, const tn_dims *box, int64_t offse
     return status;
 }
 
-/* Fills both margins of each axis in turn, while the box that is left shrinks to `x`. */
+/* Fills both margins of each axis in turn, while the box that is left shrinks to `x`. Margins at
+ * the ends of short rows touch most cache lines anyway, and one dense fill is then faster. */
 static tn_status run_pad(const tn_call *call, tn_tensor *const *outputs) {
     const margins *widths = call->attrs;
     tn_tensor *x = call->inputs.values[0], *constant = call->inputs.values[1], *whole = *outputs;
     int64_t offset = whole->offset;
     tn_dims box;
     tn_dims_set(&box, tn_shape_of(whole));
+    int last = x->rank - 1;
+    bool filled = last >= 0 && whole->shape[last] > x->shape[last] &&
+                  x->shape[last] * tn_itemsize(x->dtype) <= SHORT_ROW_BYTES;
+    if (filled)
+        TN_TRY(tn_run_copy("pad", whole, constant));
     for (int axis = 0; axis < x->rank; axis++) {
         box.sizes[axis] = widths[axis].before;
-        if (box.sizes[axis])
+        if (box.sizes[axis] && !filled)
             TN_TRY(copy_to_box(whole, &box, offset, constant));
         offset += widths[axis].before * whole->strides[axis];
         box.sizes[axis] = widths[axis].after;
-        if (box.sizes[axis])
+        if (box.sizes[axis] && !filled)
             TN_TRY(
                 copy_to_box(whole, &box, offset + x->shape[axis] * whole->strides[axis], constant));
         box.sizes[axis] = x->shape[axis];

@@ -1,10 +1,10 @@
 /* Moving items by index, checking indices, and finding the true bytes of a mask. */
 #include "backend/cpu/lookup.h"
 
-#include "backend/cpu/simd/vector.h"
+#include "backend/cpu/simd/copy.h"
 
 /* Rows are too short for the hardware to prefetch, so this many bytes are asked for ahead. */
-enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_ROW = 4096, LONG_STRETCH = 32768 };
+enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_STRETCH = 32768 };
 
 typedef void move_fn(char *table, char *values, int64_t width);
 
@@ -47,32 +47,6 @@ INLINE void each_row(const tn_lookup_block *block, move_fn *move) {
     each_item(block, move, width, 1 + PREFETCH_BYTES / (width + CACHE_LINE));
 }
 
-/* Copies from `piece` to twice as many bytes, as two pieces that may overlap. */
-INLINE void copy_ends(char *to, const char *from, int64_t bytes, size_t piece) {
-    memcpy(to, from, piece);
-    memcpy(to + bytes - piece, from + bytes - piece, piece);
-}
-
-INLINE void copy_row(char *to, const char *from, int64_t bytes) {
-    if (bytes >= LONG_ROW) {
-        memcpy(to, from, (size_t)bytes);
-    } else if (bytes >= VECTOR_BYTES) {
-        for (int64_t i = 0; i < bytes - VECTOR_BYTES; i += VECTOR_BYTES)
-            store_u8(to + i, load_u8(from + i));
-        store_u8(to + bytes - VECTOR_BYTES, load_u8(from + bytes - VECTOR_BYTES));
-    } else if (bytes >= 32) {
-        copy_ends(to, from, bytes, 32);
-    } else if (bytes >= 16) {
-        copy_ends(to, from, bytes, 16);
-    } else if (bytes >= 8) {
-        copy_ends(to, from, bytes, 8);
-    } else if (bytes >= 4) {
-        copy_ends(to, from, bytes, 4);
-    } else {
-        copy_ends(to, from, bytes, 2);
-    }
-}
-
 INLINE void get_element(char *table, char *values, int64_t width) {
     memcpy(values, table, (size_t)width);
 }
@@ -82,11 +56,11 @@ INLINE void set_element(char *table, char *values, int64_t width) {
 }
 
 INLINE void get_row(char *table, char *values, int64_t width) {
-    copy_row(values, table, width);
+    copy_run(values, table, width);
 }
 
 INLINE void set_row(char *table, char *values, int64_t width) {
-    copy_row(table, values, width);
+    copy_run(table, values, width);
 }
 
 INLINE void copy_items(const tn_lookup_block *block, move_fn *element, move_fn *row) {
