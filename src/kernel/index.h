@@ -12,8 +12,8 @@
  * SCATTER  inputs: the table, the indices, and values that broadcast to the selection. Output: the
  *          very elements of the table, with each value combined into its element, in the
  *          selection's row-major order. Adding and maximum take no 16-bit floats.
- * Both take a tn_lookup, and check every index before they write. A negative one counts from the
- * end.
+ * Both take a tn_lookup, and check every index; a negative one counts from the end. A scatter does
+ * so before it writes, unless its table is `fresh`.
  *
  * NONZERO  takes no parameters. Input: a bool tensor. Output, i64 and row-major: if it is 0-d, how
  *          many elements are true; else their positions, with the shape [rank, that many]. */
@@ -29,6 +29,7 @@ typedef struct {
     uint8_t combine; /* a tn_combine */
     bool distinct;   /* no element of the table is selected twice */
     bool from_start; /* a negative index is out of range, as a label is */
+    bool fresh;      /* the table is a new result, which an error discards */
     uint8_t rank;    /* of the selection */
     uint8_t index_count;
     struct {

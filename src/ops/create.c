@@ -175,7 +175,7 @@ tn_tensor *tn_arange_numbers(tn_number start, tn_number stop, tn_number step, tn
         step.kind == TN_NUMBER_COMPLEX)
         return tn_error_tensor(TN_ERROR_UNEXPECTED_DTYPE, "arange",
                                "start, stop and step must be real; use linspace");
-    if (tn_number_to_double(step) == 0)
+    if (is_integer(step) ? step.i == 0 : step.real == 0)
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "arange", "the step cannot be 0");
     if (is_integer(start) && is_integer(stop) && is_integer(step))
         return integer_range(start, stop, step, dtype);

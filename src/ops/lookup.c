@@ -49,13 +49,14 @@ static tn_call call_of(const tn_op *op, const char *name, const tn_lookup *looku
 
 static tn_status check_indices(const tn_call *call, tn_dims *selection) {
     const tn_lookup *lookup = call->attrs;
+    TN_TRY(tn_selection_shape(call->name, lookup, call->inputs.values, selection));
     for (int i = 1; i <= lookup->index_count; i++) {
         tn_dtype dtype = call->inputs.values[i]->dtype;
         if (!tn_isdtype(dtype, TN_KIND_INTEGER))
             return tn_fail(TN_ERROR_UNEXPECTED_DTYPE, call->name,
                            "indices must be integers, not %s", tn_dtype_name(dtype));
     }
-    return tn_selection_shape(call->name, lookup, call->inputs.values, selection);
+    return TN_OK;
 }
 
 static tn_status infer_gather(const tn_call *call, tn_tensor **outputs) {
@@ -97,13 +98,15 @@ static tn_tensor **rearranged(const tn_lookup *lookup, tn_tensor *const *old, tn
 
 static tn_status run_scatter(const tn_call *call, tn_tensor *const *outputs) {
     tn_tensor *const *inputs = call->inputs.values, *operands[TN_MAX_LOOKUP_OPERANDS];
-    if (!tn_same_elements(*outputs, inputs[0]))
+    tn_lookup lookup = *(const tn_lookup *)call->attrs;
+    lookup.fresh = !tn_same_elements(*outputs, inputs[0]);
+    if (lookup.fresh)
         TN_TRY(tn_run_copy(call->name, *outputs, inputs[0]));
     rearranged(call->attrs, inputs, *outputs, inputs[call->inputs.count - 1], operands);
     return tn_run(&(tn_launch){TN_PRIMITIVE_SCATTER,
                                call->name,
-                               call->attrs,
-                               call->attrs_size,
+                               &lookup,
+                               sizeof lookup,
                                {operands, call->inputs.count},
                                {outputs, 1}});
 }

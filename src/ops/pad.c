@@ -123,7 +123,7 @@ static tn_tensor *extend_axis(tn_tensor *x, int axis, margins width, tn_pad_mode
     return tn_scope_end_with(tn_concat(TN_TENSORS(before, x, after), axis));
 }
 
-static tn_status read_widths(const tn_tensor *x, tn_ints given, margins *widths) {
+static tn_status check_widths(const tn_tensor *x, tn_ints given) {
     if (given.count != 1 && given.count != 2 && given.count != 2 * x->rank)
         return tn_fail(TN_ERROR_BAD_ARGUMENT, "pad", "shape %s takes 1, 2 or %d widths, not %d",
                        TN_SHAPE_TEXT(x), 2 * x->rank, given.count);
@@ -133,11 +133,12 @@ static tn_status read_widths(const tn_tensor *x, tn_ints given, margins *widths)
         if (given.values[i] < 0)
             return tn_fail(TN_ERROR_BAD_ARGUMENT, "pad",
                            "widths %s cannot be negative; slice instead", tn_ints_text(given).text);
-    for (int axis = 0; axis < x->rank; axis++)
-        widths[axis] = (margins){given.values[2 * axis % given.count],
-                                 given.values[(2 * axis + 1) % given.count]};
-    tn_dims shape;
-    return padded_shape(x, widths, &shape);
+    return TN_OK;
+}
+
+static margins margins_of(tn_ints widths, int axis) {
+    const int64_t *pair = widths.values + (widths.count > 2 ? 2 * axis : 0);
+    return (margins){pair[0], pair[widths.count > 1]};
 }
 
 tn_tensor *tn_pad(tn_tensor *x, tn_ints widths, const tn_pad_options *options) {
@@ -146,7 +147,12 @@ tn_tensor *tn_pad(tn_tensor *x, tn_ints widths, const tn_pad_options *options) {
     margins by_axis[TN_MAX_RANK];
     if ((unsigned)how.mode > TN_PAD_WRAP)
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "pad", "there is no mode %d", (int)how.mode);
-    if (read_widths(x, widths, by_axis))
+    if (check_widths(x, widths))
+        return tn_failure();
+    for (int axis = 0; axis < x->rank; axis++)
+        by_axis[axis] = margins_of(widths, axis);
+    tn_dims shape;
+    if (padded_shape(x, by_axis, &shape))
         return tn_failure();
     tn_scope_begin();
     if (how.mode == TN_PAD_CONSTANT) {

@@ -67,6 +67,11 @@ TEST_CASE(every_index_is_checked_before_any_write) {
                  TN_ERROR_INDEX_OUT_OF_RANGE, "index 9223372036854775807 ");
     assert_fails(tn_index(x, TN_AT(INDICES(2), MASK(0, 0, 0))), TN_ERROR_INDEX_OUT_OF_RANGE,
                  "size 2");
+    tn_tensor *rows = tn_zeros(TN_SHAPE(100000, 1), TN_I64),
+              *wide = tn_broadcast_to(VECTOR(1, 2), TN_SHAPE(100000, 2));
+    assert_ok(tn_set_element(rows, TN_INTS(-1, 0), 2));
+    assert_fails(tn_gather(wide, 1, rows), TN_ERROR_INDEX_OUT_OF_RANGE, "index 2 ");
+    assert_fails(tn_scatter_add(wide, 1, rows, wide), TN_ERROR_INDEX_OUT_OF_RANGE, "index 2 ");
     tn_tensor *empty = tn_zeros(TN_SHAPE(3, 0), TN_F32);
     assert_shape(tn_index_select(empty, INDICES(2, 2), 0), 2, 0);
     assert_fails(tn_index_select(empty, INDICES(3), 0), TN_ERROR_INDEX_OUT_OF_RANGE, "size 3");

@@ -34,6 +34,22 @@ static tn_tensor *into_dense(tn_tensor *owned, tn_dtype dtype) {
     return dense;
 }
 
+/* A dense i64 index, and what turns it into an offset in the table. */
+typedef struct {
+    tn_tensor *index;
+    int64_t size, wrap, stride; /* `wrap` is the size, or 0 where no index counts from the end */
+    bool holds_offsets;         /* made from indices that were checked */
+} locator;
+
+/* The locator of index tensor `i`, not yet checked. Its index is NULL after raising. */
+static locator locate_axis(const tn_launch *launch, int i) {
+    tn_tensor *table = launch->inputs.values[0], *given = launch->inputs.values[1 + i];
+    int axis = table->rank - ((const tn_lookup *)launch->params)->indexed[i].table;
+    int64_t size = table->shape[axis], wrap = tn_isdtype(given->dtype, TN_KIND_SIGNED) ? size : 0;
+    return (locator){into_dense(without_repeats(given), TN_I64), size, wrap, table->strides[axis],
+                     false};
+}
+
 typedef struct {
     const int64_t *index;
     int64_t low, high;
@@ -45,38 +61,27 @@ static void check_part(void *context, int64_t begin, int64_t end, int part) {
     range_check *check = context;
     if (!TN_SIMD_PICK(tn_lookup_kernels)
              ->in_range(check->index + begin, end - begin, check->low, check->high))
-        atomic_store_explicit(&check->failed, true, memory_order_relaxed);
+        check->failed = true;
 }
 
-static void fail_range(const char *op, const range_check *check, bool is_unsigned, int axis) {
-    const int64_t *index = check->index;
-    while (*index >= check->low && *index < check->high)
-        index++;
-    bool negative = *index < 0 && !is_unsigned;
-    unsigned long long magnitude = negative ? -(uint64_t)*index : (uint64_t)*index;
-    tn_fail(TN_ERROR_INDEX_OUT_OF_RANGE, op,
-            "index %s%llu is out of range for axis %d of size %lld", negative ? "-" : "", magnitude,
-            axis, (long long)check->high);
-}
-
-/* Index tensor `i` as dense i64 values, all in range. NULL after raising. */
-static tn_tensor *checked_index(const tn_launch *launch, int i) {
-    const tn_lookup *lookup = launch->params;
-    tn_tensor *table = launch->inputs.values[0], *given = launch->inputs.values[1 + i];
-    tn_tensor *index = into_dense(without_repeats(given), TN_I64);
-    if (!index)
-        return NULL;
-    int64_t size = tn_size_from_end(tn_shape_of(table), lookup->indexed[i].table);
-    bool is_unsigned = tn_isdtype(given->dtype, TN_KIND_UNSIGNED);
-    int64_t lowest = is_unsigned || lookup->from_start ? 0 : -size;
-    range_check check = {(const int64_t *)tn_address(index), lowest, size, false};
-    tn_parallel(tn_parts(index->count, 0.1 * (double)index->count), index->count, check_part,
-                &check);
+/* Raises for the first of index tensor `i`'s values that is out of range. */
+static tn_status check_range(const tn_launch *launch, int i, locator place) {
+    if (!place.index)
+        return tn_last_error()->code;
+    int64_t count = place.index->count;
+    range_check check = {(const int64_t *)tn_address(place.index), -place.wrap, place.size, false};
+    tn_parallel(tn_parts(count, 0.1 * (double)count), count, check_part, &check);
     if (!check.failed)
-        return index;
-    fail_range(launch->op, &check, is_unsigned, lookup->indexed[i].named);
-    tn_release(index);
-    return NULL;
+        return TN_OK;
+    const int64_t *bad = check.index;
+    while (*bad >= check.low && *bad < check.high)
+        bad++;
+    bool negative = *bad < 0 && tn_isdtype(launch->inputs.values[1 + i]->dtype, TN_KIND_SIGNED);
+    unsigned long long magnitude = negative ? -(uint64_t)*bad : (uint64_t)*bad;
+    return tn_fail(TN_ERROR_INDEX_OUT_OF_RANGE, launch->op,
+                   "index %s%llu is out of range for axis %d of size %lld", negative ? "-" : "",
+                   magnitude, ((const tn_lookup *)launch->params)->indexed[i].named,
+                   (long long)place.size);
 }
 
 /* The offset in the table that an index, which is the program's input `input`, stands for. */
@@ -85,19 +90,6 @@ static tn_register emit_offset(tn_program *program, int input, int64_t wrap, int
     if (wrap)
         index = WHERE(LT(index, K(0)), ADD(index, K((double)wrap)), index);
     return stride == 1 ? index : MUL(index, K((double)stride));
-}
-
-/* A dense i64 index, and what turns it into an offset in the table. */
-typedef struct {
-    tn_tensor *index;
-    int64_t wrap, stride;
-} locator;
-
-static tn_status locate_axis(const tn_launch *launch, int i, locator *place) {
-    const tn_tensor *table = launch->inputs.values[0];
-    int axis = table->rank - ((const tn_lookup *)launch->params)->indexed[i].table;
-    *place = (locator){checked_index(launch, i), table->shape[axis], table->strides[axis]};
-    return place->index ? TN_OK : tn_last_error()->code;
 }
 
 /* The sum of the two locators' offsets. NULL after raising. */
@@ -124,26 +116,29 @@ static tn_tensor *add_offsets(const char *op, locator a, locator b) {
     return sum;
 }
 
-/* Checks all the indices and makes one locator of them, whose index the caller releases. */
-static tn_status locate(const tn_launch *launch, locator *place) {
-    const tn_lookup *lookup = launch->params;
-    TN_TRY(locate_axis(launch, 0, place));
-    for (int i = 1; i < lookup->index_count; i++) {
-        locator next;
-        tn_tensor *sum =
-            locate_axis(launch, i, &next) ? NULL : add_offsets(launch->op, *place, next);
-        tn_release(next.index);
-        tn_release(place->index);
-        *place = (locator){sum, 0, 1};
-        if (!sum)
-            return tn_last_error()->code;
+/* One locator for all the indices; its index is the caller's to release, or NULL after raising. A
+ * single index is left for the kernel to check, unless `check_first`. */
+static locator locate(const tn_launch *launch, bool check_first) {
+    int count = ((const tn_lookup *)launch->params)->index_count;
+    locator place = locate_axis(launch, 0);
+    if ((check_first || count > 1 || place.size == 0) && check_range(launch, 0, place)) {
+        tn_release(place.index);
+        place.index = NULL;
     }
-    return TN_OK;
+    for (int i = 1; place.index && i < count; i++) {
+        locator next = locate_axis(launch, i);
+        tn_tensor *sum = check_range(launch, i, next) ? NULL : add_offsets(launch->op, place, next);
+        tn_release(next.index);
+        tn_release(place.index);
+        place = (locator){sum, .stride = 1, .holds_offsets = true};
+    }
+    return place;
 }
 
 typedef struct {
     tn_lookup_kernel *kernel;
     tn_lookup_block block; /* without its loops */
+    atomic_bool failed;    /* it met an index out of range */
     int depth;
     int shared; /* the loop that threads share, or -1 for the pieces of a row */
     tn_lookup_loop loops[TN_MAX_RANK + 2];
@@ -165,12 +160,14 @@ static void add_loop(loop_nest *nest, tn_lookup_loop loop) {
 static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *shape,
                        const tn_tensor *table, locator place, const tn_tensor *values) {
     int64_t item = tn_itemsize(table->dtype);
-    nest->block = (tn_lookup_block){.table = tn_address(table),
-                                    .values = tn_address(values),
-                                    .index = (const int64_t *)tn_address(place.index),
-                                    .wrap = place.wrap,
-                                    .step = place.stride * item,
-                                    .width = item};
+    nest->block =
+        (tn_lookup_block){.table = tn_address(table),
+                          .values = tn_address(values),
+                          .index = (const int64_t *)tn_address(place.index),
+                          .wrap = place.wrap,
+                          .last = place.holds_offsets ? UINT64_MAX : (uint64_t)place.size - 1,
+                          .step = place.stride * item,
+                          .width = item};
     nest->depth = 2; /* a kernel always runs two loops */
     nest->loops[0] = nest->loops[1] = (tn_lookup_loop){1, 0, 0, 0};
     for (int axis = 0; axis < shape->rank; axis++)
@@ -192,7 +189,7 @@ static tn_lookup_block advanced(tn_lookup_block block, tn_lookup_loop loop, int6
     return block;
 }
 
-static void run_loops(const loop_nest *nest, int level, tn_lookup_block block, int64_t share) {
+static void run_loops(loop_nest *nest, int level, tn_lookup_block block, int64_t share) {
     tn_lookup_loop loop = nest->loops[level];
     if (level == nest->shared)
         loop.size = share;
@@ -205,12 +202,13 @@ static void run_loops(const loop_nest *nest, int level, tn_lookup_block block, i
     block.inner = nest->loops[level + 1];
     if (level + 1 == nest->shared)
         block.inner.size = share;
-    nest->kernel(&block);
+    if (!nest->kernel(&block))
+        nest->failed = true;
 }
 
 static void run_part(void *context, int64_t begin, int64_t end, int part) {
     (void)part;
-    const loop_nest *nest = context;
+    loop_nest *nest = context;
     tn_lookup_block block = nest->block;
     if (nest->shared >= 0) {
         block = advanced(block, nest->loops[nest->shared], begin);
@@ -253,17 +251,22 @@ static bool has_elements(const tn_dims *shape) {
 }
 
 static tn_status run_lookup(const tn_launch *launch, const tn_dims *shape, tn_tensor *values,
-                            tn_lookup_kernel *kernel, bool may_collide) {
-    locator place;
-    TN_TRY(locate(launch, &place));
-    if (has_elements(shape)) {
-        loop_nest nest;
-        nest.kernel = kernel;
-        plan_loops(&nest, launch->params, shape, launch->inputs.values[0], place, values);
-        run_nest(&nest, may_collide);
+                            tn_lookup_kernel *kernel) {
+    const tn_lookup *lookup = launch->params;
+    bool scatters = launch->primitive == TN_PRIMITIVE_SCATTER, moves = has_elements(shape);
+    locator place = locate(launch, !moves || (scatters && !lookup->fresh));
+    if (!place.index)
+        return tn_last_error()->code;
+    loop_nest nest;
+    nest.kernel = kernel;
+    atomic_init(&nest.failed, false);
+    if (moves) {
+        plan_loops(&nest, lookup, shape, launch->inputs.values[0], place, values);
+        run_nest(&nest, scatters && !lookup->distinct);
     }
+    tn_status status = nest.failed ? check_range(launch, 0, place) : TN_OK;
     tn_release(place.index);
-    return TN_OK;
+    return status;
 }
 
 static tn_status conjugate_in_place(tn_tensor *t) {
@@ -280,7 +283,7 @@ tn_status tn_cpu_gather(const tn_launch *launch) {
     tn_tensor *table = launch->inputs.values[0], *selection = launch->outputs.values[0];
     tn_dims shape;
     tn_dims_set(&shape, tn_shape_of(selection));
-    TN_TRY(run_lookup(launch, &shape, selection, TN_SIMD_PICK(tn_lookup_kernels)->get, false));
+    TN_TRY(run_lookup(launch, &shape, selection, TN_SIMD_PICK(tn_lookup_kernels)->get));
     return table->conj == selection->conj ? TN_OK : conjugate_in_place(selection);
 }
 
@@ -323,7 +326,7 @@ tn_status tn_cpu_scatter(const tn_launch *launch) {
     tn_lookup_kernel *kernel = lookup->combine == TN_COMBINE_SET   ? kernels->set
                                : lookup->combine == TN_COMBINE_ADD ? kernels->add[table->dtype]
                                                                    : kernels->max[table->dtype];
-    tn_status status = run_lookup(launch, &shape, values, kernel, !lookup->distinct);
+    tn_status status = run_lookup(launch, &shape, values, kernel);
     tn_release(values);
     return status;
 }

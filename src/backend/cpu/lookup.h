@@ -16,10 +16,12 @@ typedef struct {
     char *table, *values;
     const int64_t *index;
     int64_t wrap, step, width;
+    uint64_t last; /* the largest index that is in range */
     tn_lookup_loop outer, inner;
 } tn_lookup_block;
 
-typedef void tn_lookup_kernel(const tn_lookup_block *block);
+/* Stops and gives false at an index that is out of range. */
+typedef bool tn_lookup_kernel(const tn_lookup_block *block);
 
 typedef struct {
     tn_lookup_kernel *get, *set, *add[TN_DTYPE_COUNT], *max[TN_DTYPE_COUNT];

@@ -8,43 +8,44 @@ enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_STRETCH = 32768 };
 
 typedef void move_fn(char *table, char *values, int64_t width);
 
-INLINE int64_t offset_of(const tn_lookup_block *block, int64_t index) {
-    return (index + (index >> 63 & block->wrap)) * block->step;
-}
-
-INLINE void prefetch(const char *from, int64_t bytes) {
+/* The address need not be valid. */
+INLINE void prefetch(const char *base, u64 offset, int64_t bytes) {
     for (int64_t line = 0; line < bytes; line += CACHE_LINE)
-        __builtin_prefetch(from + line);
+        __builtin_prefetch((const char *)((uintptr_t)base + offset + (u64)line));
 }
 
 /* `ahead` is how many items early to prefetch, or 0. */
-INLINE void each_item(const tn_lookup_block *shared, move_fn *move, int64_t width, int64_t ahead) {
+INLINE bool each_item(const tn_lookup_block *shared, move_fn *move, int64_t width, int64_t ahead) {
     const tn_lookup_block block = *shared; /* which no store can alias */
     const tn_lookup_loop outer = block.outer, inner = block.inner;
     /* Where the inner loop jumps all over one short stretch, the next is worth fetching whole. */
     int64_t stretch = block.wrap * block.step;
-    if (!outer.table || inner.table || stretch > LONG_STRETCH || stretch > inner.size * CACHE_LINE)
+    if (!outer.table || inner.table || stretch > LONG_STRETCH || stretch / CACHE_LINE > inner.size)
         stretch = 0;
     for (int64_t i = 0; i < outer.size; i++) {
         char *table = block.table + i * outer.table, *values = block.values + i * outer.values;
-        const int64_t *index = block.index + i * outer.index;
-        if (i + 1 < outer.size)
-            prefetch(table + outer.table, stretch);
+        const int64_t *indices = block.index + i * outer.index;
+        prefetch(table, (u64)outer.table, stretch);
         for (int64_t j = 0; j < inner.size; j++) {
-            int64_t next = j + ahead;
+            int64_t index = indices[j * inner.index], next = j + ahead;
+            if (__builtin_expect((u64)index > block.last, 0)) {
+                if (index >= 0 || index < -block.wrap)
+                    return false;
+                index += block.wrap;
+            }
             if (ahead && next < inner.size)
-                prefetch(table +
-                             (next * inner.table + offset_of(&block, index[next * inner.index])),
+                prefetch(table + next * inner.table,
+                         (u64)indices[next * inner.index] * (u64)block.step,
                          width < PREFETCH_BYTES ? width : PREFETCH_BYTES);
-            move(table + (j * inner.table + offset_of(&block, index[j * inner.index])),
-                 values + j * inner.values, width);
+            move(table + j * inner.table + index * block.step, values + j * inner.values, width);
         }
     }
+    return true;
 }
 
-INLINE void each_row(const tn_lookup_block *block, move_fn *move) {
+INLINE bool each_row(const tn_lookup_block *block, move_fn *move) {
     int64_t width = block->width;
-    each_item(block, move, width, 1 + PREFETCH_BYTES / (width + CACHE_LINE));
+    return each_item(block, move, width, 1 + PREFETCH_BYTES / (width + CACHE_LINE));
 }
 
 INLINE void get_element(char *table, char *values, int64_t width) {
@@ -63,45 +64,45 @@ INLINE void set_row(char *table, char *values, int64_t width) {
     copy_run(table, values, width);
 }
 
-INLINE void copy_items(const tn_lookup_block *block, move_fn *element, move_fn *row) {
-    if (block->width == 1)
-        each_item(block, element, 1, 0);
-    else if (block->width == 2)
-        each_item(block, element, 2, 0);
-    else if (block->width == 4)
-        each_item(block, element, 4, 0);
-    else if (block->width == 8)
-        each_item(block, element, 8, 0);
-    else
-        each_row(block, row);
+INLINE bool copy_items(const tn_lookup_block *block, move_fn *element, move_fn *row) {
+    switch (block->width) {
+    case 1:
+        return each_item(block, element, 1, 0);
+    case 2:
+        return each_item(block, element, 2, 0);
+    case 4:
+        return each_item(block, element, 4, 0);
+    case 8:
+        return each_item(block, element, 8, 0);
+    default:
+        return each_row(block, row);
+    }
 }
 
-static void get(const tn_lookup_block *block) {
-    copy_items(block, get_element, get_row);
+static bool get(const tn_lookup_block *block) {
+    return copy_items(block, get_element, get_row);
 }
 
-static void set(const tn_lookup_block *block) {
-    copy_items(block, set_element, set_row);
+static bool set(const tn_lookup_block *block) {
+    return copy_items(block, set_element, set_row);
 }
 
 /* The kernel name_T, from what the element `a` of the table becomes when it meets the value `b`. */
-#define COMBINE(name, T, of_vectors, of_scalars)                            \
-    INLINE void name##_item_##T(char *table, char *values, int64_t width) { \
-        int64_t i = 0;                                                      \
-        for (; i + VECTOR_BYTES <= width; i += VECTOR_BYTES) {              \
-            v##T a = load_##T(table + i), b = load_##T(values + i);         \
-            store_##T(table + i, of_vectors);                               \
-        }                                                                   \
-        for (; i < width; i += sizeof(T)) {                                 \
-            T a = *(T *)(table + i), b = *(T *)(values + i);                \
-            *(T *)(table + i) = (T)(of_scalars);                            \
-        }                                                                   \
-    }                                                                       \
-    static void name##_##T(const tn_lookup_block *block) {                  \
-        if (block->width == sizeof(T))                                      \
-            each_item(block, name##_item_##T, sizeof(T), 0);                \
-        else                                                                \
-            each_row(block, name##_item_##T);                               \
+#define COMBINE(name, T, of_vectors, of_scalars)                                           \
+    INLINE void name##_item_##T(char *table, char *values, int64_t width) {                \
+        int64_t i = 0;                                                                     \
+        for (; i + VECTOR_BYTES <= width; i += VECTOR_BYTES) {                             \
+            v##T a = load_##T(table + i), b = load_##T(values + i);                        \
+            store_##T(table + i, of_vectors);                                              \
+        }                                                                                  \
+        for (; i < width; i += sizeof(T)) {                                                \
+            T a = *(T *)(table + i), b = *(T *)(values + i);                               \
+            *(T *)(table + i) = (T)(of_scalars);                                           \
+        }                                                                                  \
+    }                                                                                      \
+    static bool name##_##T(const tn_lookup_block *block) {                                 \
+        return block->width == sizeof(T) ? each_item(block, name##_item_##T, sizeof(T), 0) \
+                                         : each_row(block, name##_item_##T);               \
     }
 #define ADDITION(T) COMBINE(add, T, a + b, a + b)
 #define INTEGER_MAXIMUM(T) COMBINE(max, T, select_##T(b > a, b, a), b > a ? b : a)

@@ -40,7 +40,7 @@ INLINE void store_zipped(char *to, vu64 a, vu64 b) {
 INLINE vu64 lane_blocks(void) {
     vu64 blocks = {0};
     for (int lane = 0; lane < LANES(u64); lane++)
-        blocks[lane] = (u64)(lane / 2 + lane % 2 * LANES(u64) / 2);
+        blocks[lane] = lane / 2 + lane % 2 * LANES(u64) / 2;
     return blocks;
 }
 
@@ -58,7 +58,8 @@ INLINE counters mixed(counters x, u32 key0, u32 key1) {
 /* Writes `count` blocks from `first`, and as many more as complete a group. */
 static void philox(u64 key, u64 number, u64 first, int64_t count, void *blocks) {
     const vu64 lanes = lane_blocks();
-    for (int64_t done = 0; done < count; done += GROUP) {
+    int64_t done = 0;
+    do {
         counters x[CHAINS];
 #pragma GCC unroll 4
         for (int i = 0; i < CHAINS; i++) {
@@ -76,7 +77,8 @@ static void philox(u64 key, u64 number, u64 first, int64_t count, void *blocks) 
             store_zipped((char *)blocks + (done + (int64_t)i * LANES(u64)) * BLOCK_BYTES,
                          (x[i].a & UINT32_MAX) | x[i].b << 32,
                          (x[i].c & UINT32_MAX) | x[i].d << 32);
-    }
+        done += GROUP;
+    } while (done < count);
 }
 
 /* A tile of words, which become elements where they are. */
