@@ -15,11 +15,6 @@
 enum { EPOCHS = 4, BATCH_SIZE = 64 };
 static const double first_rate = 2e-3;
 
-/* Images of shape [count, 28, 28] and labels of shape [count], both u8. */
-typedef struct {
-    tn_tensor *images, *labels;
-} dataset;
-
 static tn_tensor *read_idx(const char *folder, const char *name) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
@@ -57,9 +52,9 @@ static double step(tn_module *net, tn_optimizer *optimizer, tn_tensor *images, t
     return value;
 }
 
-static void train(tn_module *net, dataset data) {
+static void train(tn_module *net, tn_tensor *images, tn_tensor *labels) {
     tn_optimizer *optimizer = tn_adamw(tn_parameters(net), NULL);
-    tn_loader *loader = tn_loader_new(TN_TENSORS(data.images, data.labels),
+    tn_loader *loader = tn_loader_new(TN_TENSORS(images, labels),
                                       TN_LOADER(.batch_size = BATCH_SIZE, .shuffle = true));
     progress shown = progress_start(EPOCHS, tn_loader_length(loader));
     tn_tensor *batch[2];
@@ -71,47 +66,45 @@ static void train(tn_module *net, dataset data) {
         }
 }
 
-/* The likeliest class of each image. */
-static tn_tensor *predict(tn_module *net, tn_tensor *images) {
+static tn_tensor *likeliest_classes(tn_module *net, tn_tensor *images) {
     tn_scope_begin();
     tn_no_grad();
-    tn_eval(net);
+    return tn_scope_end_with(tn_argmax(tn_forward(net, to_input(images)), TN_AXES(1), false));
+}
+
+static tn_tensor *predict(tn_module *net, tn_tensor *images) {
     tn_tensor *classes = tn_empty(TN_SHAPE(tn_size(images, 0)), TN_I64), *batch[2];
     tn_loader *loader = tn_loader_new(TN_TENSORS(images, classes), TN_LOADER(.batch_size = 250));
-    while (
-        tn_loader_next(loader, batch)) { /* unshuffled batches are views, so they can be filled */
-        tn_scope_begin();
-        tn_copy_from(batch[1], tn_argmax(tn_forward(net, to_input(batch[0])), TN_AXES(1), false));
-        tn_scope_end_with_all(NULL, 0);
-    }
-    return tn_scope_end_with(classes);
+    while (tn_loader_next(loader, batch)) /* unshuffled batches are views, so they can be filled */
+        tn_copy_from(batch[1], likeliest_classes(net, batch[0]));
+    return classes;
 }
 
 static void run(const char *data, const char *output) {
     mkdir(output, 0777);
     if (access(output, W_OK) != 0) /* better to know before the training than after */
         tn_fail(TN_ERROR_IO, "output folder", "%s: %s", output, strerror(errno));
-    dataset training, test;
-    training.images = read_idx(data, "train-images-idx3-ubyte");
-    training.labels = read_idx(data, "train-labels-idx1-ubyte");
-    test.images = read_idx(data, "t10k-images-idx3-ubyte");
-    test.labels = read_idx(data, "t10k-labels-idx1-ubyte");
+    tn_tensor *images = read_idx(data, "train-images-idx3-ubyte");
+    tn_tensor *labels = read_idx(data, "train-labels-idx1-ubyte");
+    tn_tensor *test_images = read_idx(data, "t10k-images-idx3-ubyte");
+    tn_tensor *truth = tn_astype(read_idx(data, "t10k-labels-idx1-ubyte"), TN_I64);
     char weights[PATH_MAX], picture[PATH_MAX];
     snprintf(weights, sizeof weights, "%s/fashion_mnist.safetensors", output);
     snprintf(picture, sizeof picture, "%s/predictions.png", output);
 
     tn_manual_seed(1);
     tn_module *net = new_network();
-    train(net, training);
+    train(net, images, labels);
     if (tn_save(weights, tn_state_dict(net)))
         return;
     printf("saved the weights to %s\n", weights);
 
     tn_module *reloaded = new_network();
     tn_load_state_dict(reloaded, tn_load(weights));
-    tn_tensor *predicted = predict(reloaded, test.images), *truth = tn_astype(test.labels, TN_I64);
+    tn_eval(reloaded);
+    tn_tensor *predicted = predict(reloaded, test_images);
     double accuracy = tn_item(tn_mean(tn_equal(predicted, truth), TN_ALL_AXES, false));
-    if (tn_save_png(picture, draw_predictions(test.images, predicted, truth)))
+    if (tn_save_png(picture, draw_predictions(test_images, predicted, truth)))
         return;
     printf("reloaded them, and drew some predictions in %s\n", picture);
     printf("test accuracy: %.4f\n", accuracy);

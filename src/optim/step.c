@@ -163,21 +163,21 @@ static tn_status update_parameter(const tn_method *method, const tn_group *group
     begin(&j, working_dtype(parameter));
 
     tn_register p = load(&j, pairs), state[TN_MAX_STATES] = {0}, scalars[TN_MAX_SCALARS] = {0};
-    if (master)
-        p = emit_exact_value(program, p, load(&j, master), pairs->dtype);
     tn_register g = load(&j, as_pairs(tn_grad(parameter), parameter));
     for (int k = 0; k < state_count; k++)
         state[k] = load(&j, states[k] = as_pairs(own->kept[k], parameter));
     for (int k = 0; k < method->scalar_count; k++)
         scalars[k] = CAST(load(&j, own->scalars[k]), program->dtype);
+    if (master)
+        p = emit_exact_value(program, p, load(&j, master), pairs->dtype);
 
     p = emit_update(program, update, p, g, state, scalars);
 
     store(&j, pairs, p);
-    if (master)
-        store(&j, master, p);
     for (int k = 0; k < state_count; k++)
         store(&j, states[k], state[k]);
+    if (master)
+        store(&j, master, p);
     return run(&j);
 }
 
