@@ -9,6 +9,8 @@
 
 enum { CHANNELS_AT_ONCE = 128 }; /* small groups are loaded together, up to this many channels */
 
+enum { BOX_BYTES = 384 << 10 };
+
 typedef enum { CUT_WINDOWS, CUT_GROUPS, CUT_COLUMNS } cut_kind;
 
 typedef struct {
@@ -141,7 +143,9 @@ tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method) {
     schedule s = {.job = job, .method = method, .windows = 1, .depth = job->in};
     s.itemsize = tn_itemsize(job->windows.dtype);
     s.groups_at_once = least(job->groups, (CHANNELS_AT_ONCE - 1) / job->in + 1);
-    TN_TRY(tn_plan_boxes(&s.boxes, &job->windows, s.groups_at_once * job->in, method->box_limit));
+    /* A box should stay in the cache, unless the weights that it meets do not. */
+    int64_t bytes = method->weight_count / job->groups * s.itemsize / 2;
+    TN_TRY(tn_plan_boxes(&s.boxes, &job->windows, s.groups_at_once * job->in, method->box_limit, bytes > BOX_BYTES ? bytes : BOX_BYTES));
     int64_t taps[TN_IMAGE_AXES], steps[TN_IMAGE_AXES];
     for (int i = 0; i < TN_IMAGE_AXES; i++) {
         const tn_window_axis *axis = &job->windows.axes[i];

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { BOX_BYTES = 384 << 10 };
+
 
 /* How many pixels `count` windows cover. */
 static int64_t extent(const tn_window_axis *axis, int64_t count) {
@@ -48,13 +48,12 @@ static tn_box largest_box(const tn_windows *windows, int64_t limit, double pixel
     return box;
 }
 
-tn_status tn_plan_boxes(tn_box_plan *plan, const tn_windows *windows, int64_t channels,
-                        int64_t limit) {
+tn_status tn_plan_boxes(tn_box_plan *plan, const tn_windows *windows, int64_t channels, int64_t limit, int64_t bytes) {
     int64_t itemsize = tn_itemsize(windows->dtype), stride = channels;
     /* Pixels a large power of two apart would compete for a few sets of the cache. */
     if (stride * itemsize % 1024 == 0)
         stride += 64 / itemsize;
-    plan->largest = largest_box(windows, limit, BOX_BYTES / (double)(stride * itemsize));
+    plan->largest = largest_box(windows, limit, (double)bytes / (double)(stride * itemsize));
     if (!needs_copy(windows, channels)) {
         plan->bytes = 0;
         memcpy(plan->strides, windows->image.strides, sizeof plan->strides);

@@ -37,9 +37,9 @@ typedef struct {
     int64_t strides[TN_IMAGE_AXES]; /* of that copy, or else of the image */
 } tn_box_plan;
 
-/* Plans boxes of up to `limit` windows that stay in the cache, for `channels` channels at once. */
+/* Plans boxes of up to `limit` windows that cover about `bytes` at most, in `channels` channels.  */
 tn_status tn_plan_boxes(tn_box_plan *plan, const tn_windows *windows, int64_t channels,
-                        int64_t limit);
+                        int64_t limit, int64_t bytes);
 
 /* The largest box that starts at window number `begin` and ends by `end`. */
 tn_box tn_box_at(const tn_box_plan *plan, const tn_windows *windows, int64_t begin, int64_t end);

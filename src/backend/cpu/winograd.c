@@ -25,6 +25,11 @@ static int64_t tile_count(int64_t size) {
     return (size + TILE - 1) / TILE;
 }
 
+/* Whether, once transformed, they outgrow the caches. */
+static bool has_large_weights(const tn_correlation *job) {
+    return job->in * job->out > 1 << 17;
+}
+
 bool tn_suits_winograd(const tn_correlation *job) {
     const tn_window_axis *axes = job->windows.axes;
     if (job->windows.dtype != TN_F32 || job->groups > 1 || axes[1].taps > 1 || job->in < 8 || job->out < 8)
@@ -38,7 +43,7 @@ bool tn_suits_winograd(const tn_correlation *job) {
     }
     /* In multiply-adds for each pair of channels. Transforms cost in proportion to the channels. */
     double transforms = 12 / (double)job->in + 12 / (double)job->out;
-    double weights = job->in * job->out > (1 << 17) ? 64 : 16; /* more if they outgrow the caches */
+    double weights = has_large_weights(job) ? 48 : 16;
     return POINTS * (tiles * (1 + transforms) + weights) < TAPS * TAPS * windows;
 }
 
@@ -149,7 +154,7 @@ static tn_status run_tiles(winograd *w) {
         tiled.target.strides[i] *= TILE;
     }
     int64_t tile_bytes = (tile_step(tiled.in) + tile_step(tiled.out)) * (int64_t)sizeof(float);
-    return tn_run_boxes(&tiled, &(tn_box_method){run_box, w, BOX_TILES, tile_bytes, POINTS * w->point_size});
+    return tn_run_boxes(&tiled, &(tn_box_method){run_box, w, has_large_weights(w->job) ? 2 * BOX_TILES : BOX_TILES, tile_bytes, POINTS * w->point_size});
 }
 
 tn_status tn_correlate_by_winograd(const tn_correlation *job) {
