@@ -58,6 +58,8 @@ static tn_node *node_new(const tn_call *call) {
 }
 
 static bool is_saved(const tn_node *node, int value) {
+    if (value == value_count(node) - 1 && node->saved & TN_SAVE_LAST_OUTPUT)
+        return true;
     return node->saved & (value < node->call.inputs.count ? TN_SAVE_INPUT(value) : TN_SAVE_OUTPUTS);
 }
 
@@ -78,7 +80,7 @@ static tn_status choose_saved(tn_node *node, const tn_call *call) {
     /* An output's own tangent has this node in its history, so keeping it would close a cycle. */
     node->recompute = tangents && (node->saved & TN_SAVE_OUTPUTS);
     if (node->recompute)
-        node->saved = ~TN_SAVE_OUTPUTS;
+        node->saved = ~(TN_SAVE_OUTPUTS | TN_SAVE_LAST_OUTPUT);
     return TN_OK;
 }
 

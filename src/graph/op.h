@@ -37,8 +37,9 @@ typedef struct {
     const bool *wanted;
 } tn_rule;
 
-/* Bits of the mask that `saves` returns. Inputs from the 31st on share a bit. */
-#define TN_SAVE_INPUT(i) (1U << ((i) < 30 ? (i) : 30))
+/* Bits of the mask that `saves` returns. Inputs from the 30th on share a bit. */
+#define TN_SAVE_INPUT(i) (1U << ((i) < 29 ? (i) : 29))
+#define TN_SAVE_LAST_OUTPUT (1U << 30) /* for one that is not differentiated, such as indices */
 #define TN_SAVE_OUTPUTS (1U << 31)
 
 struct tn_op {

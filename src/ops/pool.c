@@ -33,7 +33,7 @@ static tn_status infer_pool(const tn_call *call, tn_tensor **outputs) {
 
 static unsigned pool_saves(const tn_call *call, const bool *wanted) {
     (void)wanted;
-    return call->output_count == 2 ? TN_SAVE_OUTPUTS : TN_SAVE_INPUT(1);
+    return call->output_count == 2 ? TN_SAVE_LAST_OUTPUT : TN_SAVE_INPUT(1);
 }
 
 /* The call's linear map, or its transpose, on the seed. */
