@@ -132,13 +132,14 @@ TEST_CASE(shares_large_problems) {
         {3, 1, 1, 20, 2, {37, 35}, {same, same}},    /* several boxes in an image */
         {1, 1, 2, 3, 1, {5000}, {{5, 2, 1, 1}}},     /* and in a row */
         {2, 150, 1, 1, 2, {11, 12}, {same, same}},   /* depthwise */
-        {1, 40, 12, 5, 2, {6, 6}, {valid, point}},   /* cut by groups */
+        {1, 19, 1, 1, 2, {7, 9}, {same, {3, 2, 1, 1}}}, /* and with a stride */
+ {1, 40, 12, 5, 2, {6, 6}, {valid, point}},   /* cut by groups */
         {1, 1, 256, 200, 2, {3, 3}, {point, valid}}, /* cut by columns */
     };
     int threads = tn_get_num_threads();
     assert_ok(tn_set_num_threads(3));
-    for (int i = 0; i < 5; i++)
-        check_problem(problems[i], TN_F32, i % 2 ? LAYOUTS : PLAIN, 2e-6);
+    for (int i = 0; i < 6; i++)
+ check_problem(problems[i], TN_F32, i % 2 ? LAYOUTS : PLAIN, 2e-6);
     assert_ok(tn_set_num_threads(threads));
 }
 
@@ -146,6 +147,7 @@ TEST_CASE(keeps_accuracy_with_winograd) {
     const tn_window same = {3, 1, 1, 1}, valid = {3, 1, 0, 1};
     check_problem((problem){3, 1, 17, 19, 2, {15, 18}, {same, same}}, TN_F32, PLAIN, 4e-6);
     check_problem((problem){2, 1, 16, 32, 2, {18, 22}, {valid, valid}}, TN_F32, LAYOUTS, 4e-6);
+    check_problem((problem){1, 1, 12, 130, 2, {20, 20}, {same, same}}, TN_F32, LAYOUTS, 4e-6);
 }
 
 TEST_CASE(keeps_an_infinity_in_its_windows) {
@@ -176,6 +178,19 @@ TEST_CASE(has_second_derivatives) {
         double change = tn_item(gradient_norm(up[0], up[1])) - tn_item(gradient_norm(down[0], down[1]));
         double predicted = tn_item(tn_sum(tn_multiply(grads[i], step), TN_ALL_AXES, false));
         assert_true(fabs(change / 2 / predicted - 1) < 1e-6);
+    }
+}
+
+static tn_tensor *strided_convolution(tn_tensor *const *inputs, void *context) {
+    (void)context;
+    int64_t groups = tn_size(inputs[0], 1) / tn_size(inputs[1], 1);
+    return tn_conv2d(inputs[0], inputs[1], inputs[2], TN_CONV2D(.stride = {1, 2}, .groups = groups));
+}
+
+TEST_CASE(maps_over_a_batch) {
+    for (int64_t in = 2; in <= 4; in += 2) {
+        const tn_ints shapes[] = {TN_SHAPE(3, 2, 4, 4, 5), TN_SHAPE(3, 6, in, 2, 3), TN_SHAPE(3, 6), TN_SHAPE(3, 2, 6, 3, 2)};
+        check_vmap(strided_convolution, shapes, 4);
     }
 }
 
@@ -222,6 +237,7 @@ int main(void) {
         SCOPED_TEST(keeps_accuracy_with_winograd),
         SCOPED_TEST(keeps_an_infinity_in_its_windows),
         SCOPED_TEST(has_second_derivatives),
+        SCOPED_TEST(maps_over_a_batch),
         SCOPED_TEST(takes_empty_tensors),
         SCOPED_TEST(refuses_what_does_not_fit),
         SCOPED_TEST(survives_failed_allocations),

@@ -103,6 +103,16 @@ TEST_CASE(gives_gradients_in_their_inputs_order) {
     }
 }
 
+static tn_tensor *linear_layer(tn_tensor *const *inputs, void *context) {
+    (void)context;
+    return tn_linear(inputs[0], inputs[1], inputs[2]);
+}
+
+TEST_CASE(maps_over_a_batch) {
+    check_vmap(linear_layer, (tn_ints[]){TN_SHAPE(3, 5), TN_SHAPE(3, 4, 5), TN_SHAPE(3, 4), TN_SHAPE(3, 4)}, 4);
+    check_vmap(linear_layer, (tn_ints[]){TN_SHAPE(3, 2, 6, 5), TN_SHAPE(3, 4, 5), TN_SHAPE(3, 4), TN_SHAPE(3, 2, 6, 4)}, 4);
+}
+
 TEST_CASE(wraps_integers_and_widens_halves) {
     for (tn_dtype dtype = TN_I8; dtype <= TN_U64; dtype++) {
         tn_tensor *a = tn_astype(tn_multiply(noise(TN_F64, TN_SHAPE(7, 37), 1), VECTOR(9e18)), TN_I64);
@@ -184,6 +194,7 @@ int main(void) {
         SCOPED_TEST(cuts_large_products),
         SCOPED_TEST(broadcasts_batches_and_their_gradients),
         SCOPED_TEST(gives_gradients_in_their_inputs_order),
+        SCOPED_TEST(maps_over_a_batch),
         SCOPED_TEST(wraps_integers_and_widens_halves),
         SCOPED_TEST(takes_large_halves),
         SCOPED_TEST(mixes_real_and_complex),

@@ -104,6 +104,23 @@ TEST_CASE(spreads_nan_and_breaks_ties) {
     assert_values(tn_grad(x), 0, 0, 1, 0, 0, 1, 0, 1, 0, 0);
 }
 
+TEST_CASE(lets_its_result_be_changed) {
+    tn_tensor *x = variable(TENSOR(TN_F64, TN_SHAPE(1, 1, 2), 1, 3));
+    tn_tensor *y = tn_max_pool2d(x, TN_INTS(1, 2), NULL);
+    assert_ok(tn_copy_from(y, tn_add(y, y)));
+    assert_ok(tn_backward(y));
+    assert_values(tn_grad(x), 0, 0, 2);
+}
+
+static tn_tensor *both_poolings(tn_tensor *const *inputs, void *context) {
+    (void)context;
+    return tn_avg_pool2d(tn_max_pool2d(inputs[0], TN_INTS(2), NULL), TN_INTS(2, 1), NULL);
+}
+
+TEST_CASE(maps_over_a_batch) {
+    check_vmap(both_poolings, (tn_ints[]){TN_SHAPE(3, 2, 5, 4, 6), TN_SHAPE(3, 2, 5, 1, 3)}, 2);
+}
+
 TEST_CASE(takes_the_maximum_of_integers) {
     assert_values(tn_max_pool2d(TENSOR(TN_I8, TN_SHAPE(1, 2, 2), -5, -3, -128, -4), TN_INTS(2), NULL), 0, -3);
     assert_values(tn_max_pool2d(TENSOR(TN_U64, TN_SHAPE(1, 1, 2), 1, 0x1p63), TN_INTS(1, 2), NULL), 0, 0x1p63);
@@ -135,6 +152,8 @@ int main(void) {
         SCOPED_TEST(counts_windows_as_pytorch_does),
         SCOPED_TEST(spreads_nan_and_breaks_ties),
         SCOPED_TEST(takes_the_maximum_of_integers),
+        SCOPED_TEST(lets_its_result_be_changed),
+        SCOPED_TEST(maps_over_a_batch),
         SCOPED_TEST(has_second_derivatives),
         SCOPED_TEST(refuses_what_does_not_fit),
     };
