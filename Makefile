@@ -17,7 +17,7 @@ CMAKE_FLAGS ?=
 DATA ?=
 ARGS ?=
 
-LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config libdnnl-dev libopenblas-dev \
+LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
                     libsleef-dev libjansson-dev libstb-dev zlib1g-dev
 TEST_PACKAGES := libcmocka-dev librandom123-dev locales
 PYTHON_PACKAGES := python3-dev python3-venv
