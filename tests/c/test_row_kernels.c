@@ -154,7 +154,7 @@ static exact integer_row(tn_opcode row, exact x, exact z, int bits) {
     case TN_OP_relu:                return x < 0 ? 0 : x;
     case TN_OP_add:                 return x + z;
     case TN_OP_subtract:            return x - z;
-    case TN_OP_multiply:            return (exact)((uint64_t)x * (uint64_t)z);
+    case TN_OP_multiply:            return (uint64_t)x * (uint64_t)z;
     case TN_OP_floor_divide:        return floor_quotient(x, z);
     case TN_OP_remainder:           return z == 0 ? 0 : x - z * floor_quotient(x, z);
     case TN_OP_pow:                 return power(x, z);

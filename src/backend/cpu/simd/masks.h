@@ -38,7 +38,7 @@ INLINE vi8 narrow_mask(vi8 mask, int size) {
 #ifdef __x86_64__
 #define HALVE(v) (vi8) _mm_packs_epi16((__m128i)(v), (__m128i)(v))
 #else
-#define HALVE(v) vuzp1q_s8(v, v)
+#define HALVE(v) (vi8) vuzp1q_s8(v, v)
 #endif
     mask = size > 1 ? HALVE(mask) : mask;
     mask = size > 2 ? HALVE(mask) : mask;
@@ -65,7 +65,7 @@ INLINE vi8 widen_bytes(vi8 bytes, int size) {
 #ifdef __x86_64__
 #define DOUBLE(v) (vi8) _mm_unpacklo_epi8((__m128i)(v), (__m128i)(v))
 #else
-#define DOUBLE(v) vzip1q_s8(v, v)
+#define DOUBLE(v) (vi8) vzip1q_s8(v, v)
 #endif
     bytes = size > 1 ? DOUBLE(bytes) : bytes;
     bytes = size > 2 ? DOUBLE(bytes) : bytes;

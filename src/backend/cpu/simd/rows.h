@@ -61,17 +61,19 @@
 #define VECTOR_PARTS V
 #define VECTOR_BOOLS FAMILY(V, V, MASK, MASK)
 
-#define OPERAND(name, get) __auto_type name = get(name##s);
-#define OPERANDS_1 OPERAND(x, GET)
-#define OPERANDS_2 OPERANDS_1 OPERAND(z, GET)
-#define OPERANDS_3 OPERANDS_2 OPERAND(w, GET)
-#define OPERANDS_SELECT OPERAND(x, GET_BOOLS) OPERAND(z, GET) OPERAND(w, GET)
+#define OPERANDS_1 VECTOR_SAME x = GET(xs)
+#define OPERANDS_2 OPERANDS_1, z = GET(zs)
+#define OPERANDS_3 OPERANDS_2, w = GET(ws)
+#define OPERANDS_SELECT             \
+    VECTOR_BOOLS x = GET_BOOLS(xs); \
+    VECTOR_SAME z = GET(zs), w = GET(ws)
 #define INPUTS \
     const void *xs, __attribute__((unused)) const void *zs, __attribute__((unused)) const void *ws
 
 /* Vectors of floats go a few at a time, since a long formula on one leaves the processor waiting
  * for each step's result. Complex formulas are too large to copy, and have only the second loop. */
 #define GROUP FAMILY(1, 1, 4, 1)
+#define IN_GROUPS FAMILY(true, true, true, false)
 #define EACH_OF_GROUP(k) _Pragma("GCC unroll 4") for (int k = 0; k < GROUP; k++)
 
 /* On x86, GCC interleaves the formulas of a group only if asked. */
@@ -81,18 +83,20 @@
 #define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=off")))
 #endif
 
+/* A row's value on one vector, and its loop. `operands` and `result` complete the names above. */
 #define KERNEL(name, operands, result, value)                                                    \
     INLINE VECTOR_##result WORD(value_##name)(int64_t i, int64_t n, INPUTS) {                    \
-        OPERANDS_##operands return value;                                                        \
+        OPERANDS_##operands;                                                                     \
+        return value;                                                                            \
     }                                                                                            \
     FAMILY(, , INTERLEAVED, ) static void WORD(kernel_##name)(int64_t count, void *ys, INPUTS) { \
         int64_t i = 0;                                                                           \
-        FAMILY(KEEP, KEEP, KEEP, DROP)                                                           \
-        (for (; i + GROUP * LANES(T) <= count; i += GROUP * LANES(T)) {                          \
+        for (; IN_GROUPS && i + GROUP * LANES(T) <= count; i += GROUP * LANES(T)) {              \
             VECTOR_##result y[GROUP];                                                            \
             EACH_OF_GROUP(k) y[k] = WORD(value_##name)(i + k * LANES(T), LANES(T), xs, zs, ws);  \
             EACH_OF_GROUP(k) PUT_##result(i + k * LANES(T), LANES(T), y[k]);                     \
-        }) for (; i < count; i += LANES(T)) {                                                    \
+        }                                                                                        \
+        for (; i < count; i += LANES(T)) {                                                       \
             int64_t n = count - i < LANES(T) ? count - i : LANES(T);                             \
             VECTOR_##result y = WORD(value_##name)(i, n, xs, zs, ws);                            \
             PUT_##result(i, n, y);                                                               \

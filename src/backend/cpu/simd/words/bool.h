@@ -13,7 +13,7 @@ INLINE V OP(add)(V x, V z)          { return x | z; }
 INLINE V OP(multiply)(V x, V z)     { return x & z; }
 INLINE V OP(maximum)(V x, V z)      { return x | z; }
 INLINE V OP(minimum)(V x, V z)      { return x & z; }
-INLINE V OP(isinf)(V x)             { return x ^ x; }
+INLINE V OP(isinf)(V x)             { return x & 0; }
 INLINE V OP(equal)(V x, V z)        { return ~(x ^ z); }
 INLINE V OP(not_equal)(V x, V z)    { return x ^ z; }
 INLINE V OP(less)(V x, V z)         { return ~x & z; }

@@ -10,7 +10,7 @@ INLINE V OP(not_equal)(V x, V z)    { return (V)(x != z); }
 INLINE V OP(less)(V x, V z)         { return (V)(x < z); }
 INLINE V OP(less_equal)(V x, V z)   { return (V)(x <= z); }
 INLINE V OP(signbit)(V x)           { return OP(less)(x, SPLAT(0)); }
-INLINE V OP(isinf)(V x)             { return x ^ x; }
+INLINE V OP(isinf)(V x)             { return x & 0; }
 INLINE V OP(where)(V c, V x, V z)   { return (c & x) | (~c & z); }
 
 INLINE V OP(negative)(V x)          { return (V)-(VU)x; }
