@@ -18,6 +18,8 @@ typedef struct {
     model model;
     tn_tensor *inputs[MOST_INPUTS];
     tn_optimizer *optimizer; /* NULL unless it is a training step */
+    tn_function *compiled;   /* NULL unless it is timed so */
+    int input_count;
 } job;
 
 typedef struct {
@@ -42,8 +44,8 @@ static tn_tensor *input(const tn_dict *file, int place) {
 static job prepare(workload *run, const tn_dict *file) {
     job j = {.run = run,
              .model = {tn_dict_under(file, "p."), setting(file, "layers"), setting(file, "heads")}};
-    for (int i = 0; i < MOST_INPUTS; i++)
-        j.inputs[i] = input(file, i);
+    while (j.input_count < MOST_INPUTS && (j.inputs[j.input_count] = input(file, j.input_count)))
+        j.input_count++;
     tn_tensors parameters = tn_dict_values(j.model.parameters);
     for (int i = 0; i < parameters.count; i++)
         tn_set_requires_grad(parameters.values[i], true);
@@ -53,15 +55,21 @@ static job prepare(workload *run, const tn_dict *file) {
 }
 
 /* One call of the workload, whose result goes to the caller's scope. */
-static tn_tensor *call(const job *j) {
+static tn_tensor *perform(tn_tensor *const *inputs, void *context) {
+    const job *j = context;
     if (!j->optimizer)
-        return j->run(&j->model, j->inputs);
+        return j->run(&j->model, inputs);
     tn_optimizer_zero_grad(j->optimizer);
     tn_scope_begin();
-    tn_tensor *loss = tn_scope_end_with(j->run(&j->model, j->inputs));
+    tn_tensor *loss = tn_scope_end_with(j->run(&j->model, inputs));
     tn_backward(loss);
     tn_optimizer_step(j->optimizer);
     return tn_detach(loss);
+}
+
+static tn_tensor *call(const job *j) {
+    return j->compiled ? tn_invoke(j->compiled, (tn_tensors){j->inputs, j->input_count})
+                       : perform(j->inputs, (void *)j);
 }
 
 /* The mean time of `calls` calls; NaN if one fails. */
@@ -179,10 +187,11 @@ static bool time_file(const char *path, bool compiled, double seconds) {
     }
     workload *run = find_workload(name);
     printf("{\"workload\": \"%s\", \"version\": \"Tenon %s\", ", name, tn_version());
-    if (!run || compiled) {
-        printf("\"unavailable\": \"no tn_%s\"", compiled ? "compile" : name);
+    if (!run) {
+        printf("\"unavailable\": \"no tn_%s\"", name);
     } else {
         job j = prepare(run, file);
+        j.compiled = compiled ? tn_compile(tn_function_of(perform, &j)) : NULL;
         print_measurement(measure(&j, seconds, resident_before));
     }
     printf("}\n");

@@ -5,6 +5,7 @@
 
 #include <tenon/autograd.h>
 #include <tenon/base.h>
+#include <tenon/compile.h>
 #include <tenon/conv.h>
 #include <tenon/create.h>
 #include <tenon/data.h>

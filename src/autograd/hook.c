@@ -1,6 +1,7 @@
 #include "autograd/hook.h"
 
 #include "autograd/walk.h"
+#include "graph/trace.h"
 
 struct tn_hook {
     tn_object object;
@@ -9,7 +10,14 @@ struct tn_hook {
     void *context;
     void (*release)(void *context);
     int output;
+    bool on_leaf;
 };
+
+static atomic_ulong leaf_hook_changes;
+
+void tn_watch_leaf_hooks(void) {
+    tn_watch_bytes(NULL, &leaf_hook_changes, sizeof leaf_hook_changes);
+}
 
 /* The node's hold on its hooks. When it goes they are removed, whoever still has their handles. */
 typedef struct {
@@ -21,6 +29,7 @@ void tn_remove_hook(tn_hook *hook) {
     if (!hook || !hook->call)
         return;
     hook->call = NULL;
+    leaf_hook_changes += hook->on_leaf;
     if (hook->release)
         hook->release(hook->context);
 }
@@ -67,6 +76,11 @@ static tn_status attach(tn_hook *hook, tn_tensor *t) {
     if (!t->node->hooks && !(t->node->hooks = tn_object_new(sizeof(hook_list), finalize_list)))
         return TN_ERROR_OUT_OF_MEMORY;
     hook->output = t->output;
+    hook->on_leaf = t->anchor && tn_is_leaf_node(t->node);
+    if (hook->on_leaf) {
+        tn_watch_leaf_hooks();
+        leaf_hook_changes++;
+    }
     append(t->node->hooks, hook);
     return TN_OK;
 }

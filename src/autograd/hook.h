@@ -9,6 +9,9 @@
 /* Passes the gradient of one of a node's outputs through its hooks. Needs a scope. */
 tn_tensor *tn_run_hooks(const tn_node *node, int output, tn_tensor *grad);
 
+/* Tells a trace that it depends on which hooks the leaves have. */
+void tn_watch_leaf_hooks(void);
+
 /* For a garbage collector: if only `t` keeps its hooks alive, calls `visit` on each one's function
  * and context, until that returns other than 0. */
 int tn_visit_own_hooks(const tn_tensor *t,

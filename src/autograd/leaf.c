@@ -1,8 +1,40 @@
 #include "autograd/leaf.h"
 
+#include "core/memory.h"
+#include "graph/trace.h"
 #include "ops/rules.h"
 
+/* To a trace, a gradient that it finds is an input, like an argument, so it sees a new alias. */
+static tn_status add_use(tn_trace *trace, tn_leaf *leaf, bool reads) {
+    TN_TRY(tn_reserve(&trace->leaves, &trace->leaf_capacity, (size_t)trace->leaf_count + 1,
+                      sizeof(tn_leaf_use)));
+    tn_leaf_use *use = &trace->leaves[trace->leaf_count++];
+    *use = (tn_leaf_use){
+        .leaf = tn_retain(leaf), .reads = reads, .before = reads ? tn_retain(leaf->grad) : NULL};
+    if (use->before) {
+        use->stand_in =
+            tn_is_plain(use->before) ? tn_tensor_alias(use->before) : tn_retain(use->before);
+        if (!use->stand_in)
+            return TN_ERROR_OUT_OF_MEMORY;
+        tn_assign(&leaf->grad, use->stand_in);
+    }
+    return tn_table_set(&trace->seen, (uintptr_t)leaf, trace->leaf_count - 1);
+}
+
+static void note_use(tn_leaf *leaf, bool reads) {
+    tn_trace *trace = tn_this_thread.trace;
+    if (trace && leaf->node.id < trace->first_id &&
+        tn_table_find(&trace->seen, (uintptr_t)leaf) < 0 && add_use(trace, leaf, reads))
+        trace->unrepeatable = "memory ran out while it was recorded";
+}
+
+tn_tensor *tn_leaf_grad(tn_leaf *leaf) {
+    note_use(leaf, true);
+    return leaf->grad;
+}
+
 void tn_leaf_set_grad(tn_leaf *leaf, tn_tensor *grad) {
+    note_use(leaf, false);
     pthread_mutex_lock(&leaf->lock);
     tn_tensor *old = leaf->grad;
     leaf->grad = tn_retain(grad);
@@ -43,7 +75,7 @@ tn_leaf *tn_leaf_of(tn_tensor *t) {
 bool tn_is_exclusive(const tn_tensor *t) {
     return t->storage && !t->storage->foreign && !t->conj && tn_is_plain(t) &&
            tn_is_sole_owner(t) && (!t->base || tn_is_sole_owner(t->base)) &&
-           t->storage->references == (t->base ? 2 : 1) &&
+           t->storage->references == (t->base ? 2 : 1) + t->storage->in_trace &&
            (size_t)(t->count * tn_itemsize(t->dtype)) == t->storage->bytes && tn_is_dense(t);
 }
 
@@ -55,7 +87,7 @@ static tn_tensor *adopt(const tn_leaf *leaf, tn_tensor *grad) {
     if (ready)
         return grad;
     tn_tensor *own = tn_give(tn_tensor_meta(leaf->layout));
-    if (!own || tn_tensor_allocate(own, leaf->device) ||
+    if (!own || (leaf->device != TN_META && tn_allocate_result(own)) ||
         tn_copy_from(own, grad ? grad : tn_scalar_like(own, 0)))
         return tn_failure();
     return own;
@@ -70,6 +102,7 @@ static tn_tensor *add_to(tn_tensor *total, tn_tensor *grad) {
 }
 
 tn_status tn_leaf_accumulate(tn_leaf *leaf, tn_tensor *grad) {
+    note_use(leaf, true);
     pthread_mutex_lock(&leaf->lock);
     tn_tensor *old = leaf->grad, *total = old;
     if (leaf->collects)

@@ -24,6 +24,9 @@ struct tn_anchor {
 /* The leaf of a current tensor, made if it has none; lent. NULL after raising. */
 tn_leaf *tn_leaf_of(tn_tensor *t);
 
+/* The gradient, lent; NULL if there is none. */
+tn_tensor *tn_leaf_grad(tn_leaf *leaf);
+
 void tn_leaf_set_grad(tn_leaf *leaf, tn_tensor *grad);
 
 /* Adds to a leaf's gradient, taking over `grad` if it is exclusive. NULL is zero. Needs a scope. */

@@ -76,13 +76,14 @@ tn_tensor *tn_detach(tn_tensor *t) {
 
 tn_tensor *tn_grad(tn_tensor *t) {
     t = peek("grad", t);
-    return t && t->anchor ? t->anchor->leaf->grad : NULL;
+    return t && t->anchor ? tn_leaf_grad(t->anchor->leaf) : NULL;
 }
 
 tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad) {
     const char *op = "set_grad";
     TN_TRY(tn_check_tensors(op, TN_TENSORS(t)));
-    if (!grad && !tn_grad(t))
+    const tn_tensor *current = tn_current(op, t);
+    if (!grad && current && !current->anchor)
         return TN_OK;
     if (!(t = settable(op, t)) ||
         (grad && (!(grad = settable(op, grad)) || tn_check_companion(op, "gradient", t, grad))))

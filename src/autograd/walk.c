@@ -5,6 +5,7 @@
 #include "autograd/hook.h"
 #include "autograd/leaf.h"
 #include "core/memory.h"
+#include "graph/trace.h"
 #include "ops/rules.h"
 
 typedef struct {
@@ -106,6 +107,7 @@ static void mark_needed(walk *w) {
         visit *v = &w->visits[k];
         if (!w->pass->targets)
             v->is_target = tn_is_leaf_node(v->node) && ((tn_leaf *)v->node)->collects;
+        v->runs = v->node->freed && v->node->call.inputs.count == 0; /* to raise its error */
         for (int i = 0; !v->runs && i < v->node->call.inputs.count; i++)
             v->runs = slot_of(w, v->node->edges[i]) != NULL;
         v->needed = v->runs || v->is_target || (!w->pass->targets && v->node->hooks);
@@ -136,7 +138,9 @@ static bool can_use_vjp_add(const tn_rule *rule, tn_tensor *const *slot) {
 static tn_status pull_back(walk *w, tn_node *node, tn_tensor *const *seeds) {
     const tn_op *op = node->call.op;
     int count = node->call.inputs.count;
-    if (!op->vjp)
+    if (tn_this_thread.trace && node->id < tn_this_thread.trace->first_id)
+        tn_this_thread.trace->unrepeatable = "its backward goes through a graph from outside it";
+    if (!op->vjp && !node->freed)
         return tn_fail(TN_ERROR_NO_DERIVATIVE, node->call.name, "it has no derivative");
     tn_tensor *const *values = tn_node_values(node);
     tn_tensor **grads =
@@ -224,6 +228,7 @@ tn_status tn_walk(const tn_pass *pass, tn_tensor **grads, bool *reached) {
     /* A hook may drop the caller's hold on the graph. */
     for (int i = 0; i < pass->root_count; i++)
         tn_retain(pass->roots[i].node);
+    tn_watch_leaf_hooks();
     walk w = {.pass = pass};
     tn_status status = run_pass(&w, grads, reached);
     for (size_t i = 0; w.slots && i < w.slot_count; i++)

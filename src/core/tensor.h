@@ -13,11 +13,12 @@ typedef struct tn_storage {
     atomic_ulong version; /* moves with every write */
     atomic_int savers;    /* nodes' saved values, and */
     atomic_int borrowers; /* writable loans, which exclude each other: see io/loan.h */
-    char *data;
+    char *data;           /* NULL in a result that has only been recorded: see graph/trace.h */
     size_t bytes;
     uint64_t id; /* of the tensor that it was made for */
     tn_device device;
     bool inline_data; /* it follows this struct */
+    bool in_trace;    /* the trace that it was made in holds a reference */
     bool read_only;
     bool foreign; /* a caller's buffer, which other storages may overlap */
     void (*release)(void *context);

@@ -120,7 +120,7 @@ static tn_status apply_tracked(const tn_call *original, tn_tensor **outputs) {
 }
 
 static tn_status apply(const tn_call *call, tn_tensor **outputs) {
-    bool plain = true;
+    bool plain = !tn_this_thread.trace;
     for (int i = 0; i < call->inputs.count; i++) {
         const tn_tensor *input = call->inputs.values[i];
         plain &= input && !input->error && tn_is_plain(input);

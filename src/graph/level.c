@@ -1,5 +1,6 @@
 #include "graph/level.h"
 
+#include "graph/trace.h"
 #include "graph/write.h"
 
 static void finalize_level(void *object) {
@@ -50,6 +51,8 @@ tn_tensor *tn_current(const char *op, tn_tensor *t) {
     }
     for (;; t = t->inner) {
         if (tn_is_stale(t) && tn_refresh(t))
+            return NULL;
+        if (tn_this_thread.trace && tn_trace_tensor(tn_this_thread.trace, t))
             return NULL;
         if (!t->level || t->level->running)
             return t;

@@ -22,7 +22,8 @@ static void release_values(tn_node *node) {
 
 static void finalize_node(void *object) {
     tn_node *node = object;
-    release_values(node);
+    if (!node->freed)
+        release_values(node);
     for (int i = 0; i < node->call.inputs.count; i++)
         tn_release(node->edges[i].node);
     if (node->call.op && node->call.op->holds_handle)
@@ -35,6 +36,18 @@ tn_node *tn_leaf_node_new(size_t bytes) {
     tn_node *node = tn_object_new(bytes, finalize_node);
     if (node)
         node->id = tn_new_id();
+    return node;
+}
+
+tn_node *tn_spent_node_new(const char *name) {
+    static const tn_op no_op;
+
+    tn_node *node = tn_leaf_node_new(sizeof *node);
+    if (node) {
+        node->call = (tn_call){.op = &no_op, .name = name, .output_count = 1};
+
+        node->freed = true;
+    }
     return node;
 }
 

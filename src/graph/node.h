@@ -41,6 +41,9 @@ static inline bool tn_is_differentiable(const tn_tensor *t) {
  */
 tn_node *tn_leaf_node_new(size_t bytes);
 
+/* A node that stands for a graph which backward has freed. NULL after raising. */
+tn_node *tn_spent_node_new(const char *name);
+
 /* Gives new `outputs` of `level` a history: the call on its current inputs. Needs a scope. */
 tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs);
 

@@ -105,6 +105,10 @@ static inline tn_call tn_call_on(const tn_call *call, tn_tensor *const *inputs) 
  * output is empty. For `run` functions alone. */
 tn_status tn_run(const tn_launch *launch);
 
+/* Gives a dense meta tensor the storage that launches will fill. While a trace is being recorded,
+ * that has no data. */
+tn_status tn_allocate_result(tn_tensor *t);
+
 /* The one way for the host to read values: raises unless `t` has data that may be read now. It has
  * none if it is a meta tensor, inside a vmap or in a trace. */
 tn_status tn_check_readable(const char *op, tn_tensor *t);

@@ -1,7 +1,9 @@
 #include "graph/run.h"
 
 #include "backend/cpu/cpu.h"
+#include "core/storage.h"
 #include "graph/level.h"
+#include "graph/trace.h"
 
 #include <tenon/tenon.h>
 
@@ -12,10 +14,29 @@ static bool all_empty(tn_tensors tensors) {
     return true;
 }
 
+tn_status tn_launch_now(const tn_launch *launch) {
+    return tn_cpu_backend.primitives[launch->primitive](launch);
+}
+
+static tn_status fail_without_data(const char *op, const tn_tensor *t) {
+    return tn_fail(TN_ERROR_META_TENSOR, op,
+                   "a tensor of shape %s has only been recorded, and has no data",
+                   TN_SHAPE_TEXT(t));
+}
+
 tn_status tn_run(const tn_launch *launch) {
     if (all_empty(launch->outputs))
         return TN_OK;
-    return tn_cpu_backend.primitives[launch->primitive](launch);
+    if (tn_this_thread.trace)
+        return tn_trace_launch(tn_this_thread.trace, launch);
+    for (int i = 0; i < launch->inputs.count + launch->outputs.count; i++) {
+        const tn_tensor *t = i < launch->inputs.count
+                                 ? launch->inputs.values[i]
+                                 : launch->outputs.values[i - launch->inputs.count];
+        if (!t->storage->data)
+            return fail_without_data(launch->op, t);
+    }
+    return tn_launch_now(launch);
 }
 
 static bool has_nan(tn_tensors tensors) {
@@ -80,6 +101,13 @@ tn_status tn_infer(const tn_call *call, tn_tensor **outputs) {
     return tn_give_all(outputs, call->output_count);
 }
 
+tn_status tn_allocate_result(tn_tensor *t) {
+    if (!tn_this_thread.trace || t->count == 0)
+        return tn_tensor_allocate(t, TN_CPU);
+    t->storage = tn_storage_bare((size_t)(t->count * tn_itemsize(t->dtype)), t->id);
+    return t->storage ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
+}
+
 static tn_status compute(const tn_call *call, tn_tensor **outputs) {
     TN_TRY(infer(call, outputs));
     if (call->op->is_view || outputs[0]->storage)
@@ -88,7 +116,7 @@ static tn_status compute(const tn_call *call, tn_tensor **outputs) {
         if (!call->inputs.values[i]->storage)
             return TN_OK;
     for (int i = 0; i < call->output_count; i++)
-        TN_TRY(tn_tensor_allocate(outputs[i], TN_CPU));
+        TN_TRY(tn_allocate_result(outputs[i]));
     return tn_fill_outputs(call, outputs);
 }
 
@@ -106,7 +134,12 @@ tn_status tn_check_readable(const char *op, tn_tensor *t) {
         return tn_fail(
             TN_ERROR_BAD_ARGUMENT, op,
             "inside vmap a tensor has many values, so they cannot be read or decide a shape");
-    return TN_OK;
+    const tn_trace *trace = tn_this_thread.trace;
+    if (trace && !tn_trace_leaves_alone(trace, t->storage))
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
+                       "inside a compiled function a tensor's values cannot be read or decide a "
+                       "shape; return the tensor, and use it outside");
+    return t->storage->data ? TN_OK : fail_without_data(op, t);
 }
 
 bool tn_is_readable(tn_tensor *t) {

@@ -40,6 +40,12 @@ typedef tn_status tn_primitive_fn(const tn_launch *launch);
 
 typedef struct {
     tn_primitive_fn *primitives[TN_PRIMITIVE_COUNT];
+    /* Does ahead of time what depends only on a launch's parameters and layouts, and on which of
+     * its addresses are equal. `*prepared` is for tn_free, or stays NULL if there is nothing to do.
+     */
+    tn_status (*prepare)(const tn_launch *launch, void **prepared);
+    /* Runs that, given the first element of each output and then of each input. */
+    tn_status (*run_prepared)(const void *prepared, char *const *addresses);
 } tn_backend;
 
 #endif

@@ -8,8 +8,7 @@ static tn_dtype dtype_of(const tn_program *program, tn_register value) {
     return program->instructions[value].dtype;
 }
 
-/* Appends an instruction, unless the program has it already. */
-static tn_register emit_once(tn_program *program, tn_instruction wanted) {
+tn_register tn_emit_once(tn_program *program, tn_instruction wanted) {
     for (int i = program->count - 1; i >= 0; i--) {
         const tn_instruction *old = &program->instructions[i];
         if (old->code == wanted.code && old->dtype == wanted.dtype &&
@@ -21,17 +20,17 @@ static tn_register emit_once(tn_program *program, tn_instruction wanted) {
 }
 
 tn_register tn_emit_constant(tn_program *program, double value, tn_dtype dtype) {
-    return emit_once(program, (tn_instruction){TN_CONSTANT, dtype, {0}, value});
+    return tn_emit_once(program, (tn_instruction){TN_CONSTANT, dtype, {0}, value});
 }
 
 tn_register tn_emit_index(tn_program *program) {
-    return emit_once(program, (tn_instruction){TN_INDEX, TN_I64, {0}, 0});
+    return tn_emit_once(program, (tn_instruction){TN_INDEX, TN_I64, {0}, 0});
 }
 
 tn_register tn_emit_cast(tn_program *program, tn_register value, tn_dtype dtype) {
     if (dtype_of(program, value) == dtype)
         return value;
-    return emit_once(program, (tn_instruction){TN_CAST, dtype, {(uint8_t)value}, 0});
+    return tn_emit_once(program, (tn_instruction){TN_CAST, dtype, {(uint8_t)value}, 0});
 }
 
 tn_register tn_emit_conj(tn_program *program, tn_register value) {
@@ -40,7 +39,7 @@ tn_register tn_emit_conj(tn_program *program, tn_register value) {
         return value;
     if (source->code == TN_CONJ)
         return source->args[0];
-    return emit_once(program, (tn_instruction){TN_CONJ, source->dtype, {(uint8_t)value}, 0});
+    return tn_emit_once(program, (tn_instruction){TN_CONJ, source->dtype, {(uint8_t)value}, 0});
 }
 
 /* The dtype that operands meet in: complex if any is, and otherwise that of the first which is not
@@ -68,14 +67,14 @@ static tn_register convert(tn_program *program, tn_register value, tn_dtype dtyp
 tn_register tn_emit(tn_program *program, tn_opcode code, tn_register a, tn_register b,
                     tn_register c) {
     if (code >= TN_ROW_COUNT)
-        return emit_once(program, (tn_instruction){code, dtype_of(program, a), {(uint8_t)a}, 0});
+        return tn_emit_once(program, (tn_instruction){code, dtype_of(program, a), {(uint8_t)a}, 0});
     const tn_register operands[3] = {a, b, c};
     int arity = tn_rows[code].arity, first = tn_rows[code].form == TN_FORM_SELECT;
     tn_dtype dtype = common_dtype(program, operands + first, arity - first);
     tn_instruction instruction = {code, tn_row_dtype(code, dtype), {(uint8_t)a}, 0};
     for (int i = first; i < arity; i++)
         instruction.args[i] = (uint8_t)convert(program, operands[i], dtype);
-    return emit_once(program, instruction);
+    return tn_emit_once(program, instruction);
 }
 
 void tn_program_copy(tn_program *program, tn_dtype from, tn_dtype to) {
@@ -116,4 +115,13 @@ unsigned tn_program_prune(tn_program *program) {
     for (int i = 0; i < program->output_count; i++)
         program->outputs[i] = renamed[program->outputs[i]];
     return loaded;
+}
+
+bool tn_program_uses_rows(const tn_program *program) {
+    for (int i = 0; i < program->count; i++) {
+        int code = program->instructions[i].code;
+        if (code == TN_ROW_SUM || code == TN_ROW_MAX || code == TN_INDEX)
+            return true;
+    }
+    return false;
 }

@@ -77,6 +77,9 @@ static inline void tn_emit_store(tn_program *program, tn_register value) {
         program->outputs[program->output_count++] = (uint8_t)value;
 }
 
+/* Appends an instruction, unless the program has it already. */
+tn_register tn_emit_once(tn_program *program, tn_instruction wanted);
+
 tn_register tn_emit_constant(tn_program *program, double value, tn_dtype dtype);
 tn_register tn_emit_index(tn_program *program);
 /* These two emit nothing where they would change nothing. */
@@ -89,6 +92,9 @@ tn_register tn_emit(tn_program *program, tn_opcode code, tn_register a, tn_regis
 
 /* The whole program that converts its input to its output. */
 void tn_program_copy(tn_program *program, tn_dtype from, tn_dtype to);
+
+/* Whether the last axis means more to the program than the others. */
+bool tn_program_uses_rows(const tn_program *program);
 
 /* How many registers an instruction reads. */
 int tn_instruction_arity(const tn_instruction *instruction);

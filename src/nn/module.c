@@ -2,6 +2,7 @@
 #include "nn/module.h"
 
 #include "core/memory.h"
+#include "graph/trace.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -39,6 +40,14 @@ void *tn_module_context(const tn_module *module) {
     return module ? module->context : NULL;
 }
 
+/* Tells a trace that it depends on the module's mode and members. */
+static void watch(const tn_module *module) {
+    if (!module)
+        return;
+    tn_watch_bytes(module, &module->training, sizeof module->training);
+    tn_watch_bytes(module, &module->changes, sizeof module->changes);
+}
+
 tn_tensor *tn_forward(tn_module *module, tn_tensor *x) {
     TN_REQUIRE("forward", x);
     if (tn_check_pointer("forward", "module", module))
@@ -46,11 +55,13 @@ tn_tensor *tn_forward(tn_module *module, tn_tensor *x) {
     if (!module->forward)
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "forward",
                                "the module was made with no forward function; call its children");
+    watch(module);
     tn_scope_begin();
     return tn_scope_end_with(module->forward(module, x));
 }
 
 static void set_training(tn_module *module, bool training) {
+    watch(module);
     module->training = training;
     for (size_t i = 0; i < module->count; i++)
         if (module->members[i].kind == TN_MEMBER_CHILD)
@@ -70,10 +81,12 @@ tn_status tn_eval(tn_module *module) {
 }
 
 bool tn_is_training(const tn_module *module) {
+    watch(module);
     return module && module->training;
 }
 
 static tn_member *find_member(const tn_module *module, const char *name, size_t length) {
+    watch(module);
     for (size_t i = 0; i < module->count; i++) {
         tn_member *member = &module->members[i];
         if (strncmp(member->name, name, length) == 0 && !member->name[length])
@@ -139,6 +152,7 @@ static tn_status set_member(tn_module *module, const char *name, tn_member_kind 
             return TN_ERROR_OUT_OF_MEMORY;
         module->count++;
     }
+    module->changes++;
     void *old = member->handle;
     member->handle = tn_retain(handle);
     tn_release(old);

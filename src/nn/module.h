@@ -20,6 +20,7 @@ struct tn_module {
     void *context;
     void (*release)(void *context);
     bool training;
+    uint64_t changes;   /* to its members */
     tn_member *members; /* in the order in which they were added */
     size_t count, capacity;
     tn_dict *listed; /* keeps the list that tn_parameters lent */

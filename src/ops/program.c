@@ -42,15 +42,6 @@ static bool is_row_reduction(int code) {
     return code == TN_ROW_SUM || code == TN_ROW_MAX;
 }
 
-/* Whether the last axis means more to the program than the others. */
-static bool uses_rows(const tn_program *program) {
-    for (int i = 0; i < program->count; i++)
-        if (is_row_reduction(program->instructions[i].code) ||
-            program->instructions[i].code == TN_INDEX)
-            return true;
-    return false;
-}
-
 /* Checks the dtypes, and marks the registers that are reductions or made from reductions and other
  * values that do not vary along a row. */
 static tn_status check_program(const char *name, const tn_program *program, tn_tensors inputs,
@@ -183,7 +174,7 @@ static void expand(const tn_call *call, tn_tensor **outputs) {
 }
 
 static void batch(const tn_call *call, const bool *batched, int64_t size, tn_tensor **outputs) {
-    bool scalars = uses_rows(call->attrs);
+    bool scalars = tn_program_uses_rows(call->attrs);
     for (int i = 0; i < call->inputs.count; i++)
         scalars &= call->inputs.values[i]->rank == batched[i];
     if (!scalars) {

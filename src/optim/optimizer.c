@@ -2,6 +2,7 @@
 #include "optim/optimizer.h"
 
 #include "core/memory.h"
+#include "graph/trace.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -31,6 +32,16 @@ static void finalize(void *object) {
     for (int i = 0; i < optimizer->group_count; i++)
         free_group(&optimizer->groups[i]);
     tn_free(optimizer->groups);
+}
+
+void tn_watch_optimizer(const tn_optimizer *optimizer) {
+    if (optimizer)
+        tn_watch_bytes(optimizer, &optimizer->changes, sizeof optimizer->changes);
+}
+
+static void count_change(tn_optimizer *optimizer) {
+    tn_watch_optimizer(optimizer);
+    optimizer->changes++;
 }
 
 /* Groups */
@@ -99,6 +110,7 @@ static tn_status add_group(const char *op, tn_optimizer *optimizer, tn_tensors p
     TN_TRY(tn_reserve(&optimizer->groups, &optimizer->capacity, (size_t)optimizer->group_count + 1,
                       sizeof(tn_group)));
     tn_group group = {0};
+    count_change(optimizer);
     tn_scope_begin();
     fill_group(op, optimizer, parameters, &group);
     tn_status status = tn_scope_end_status();
@@ -151,10 +163,11 @@ tn_tensors tn_optimizer_parameters(const tn_optimizer *optimizer, int group) {
 }
 
 void tn_optimizer_zero_grad(tn_optimizer *optimizer) {
+    tn_watch_optimizer(optimizer);
     for (int g = 0; g < tn_optimizer_group_count(optimizer); g++)
         for (int i = 0; i < optimizer->groups[g].count; i++)
-            if (tn_grad(optimizer->groups[g].parameters[i]))
-                tn_set_grad(optimizer->groups[g].parameters[i], NULL);
+
+            tn_set_grad(optimizer->groups[g].parameters[i], NULL);
 }
 
 /* Options */
@@ -189,6 +202,8 @@ static tn_status set_option(const char *op, tn_optimizer *optimizer, int group, 
     int place = 0;
     TN_TRY(find_option(op, optimizer, group, name, &place));
     TN_TRY(tn_check_option(op, &optimizer->method->options[place], value));
+    if ((value == 0) != (optimizer->groups[group].values[place] == 0))
+        count_change(optimizer);
     tn_scope_begin();
     if (!tn_set_value(optimizer->groups[group].options[place], tn_scalar(value, TN_F64)))
         optimizer->groups[group].values[place] = value;

@@ -36,7 +36,11 @@ struct tn_optimizer {
     tn_group *groups;
     size_t capacity;
     int group_count;
+    uint64_t changes; /* to which programs a step runs: groups, and options that are 0 or not */
 };
+
+/* Tells a trace that it depends on those. */
+void tn_watch_optimizer(const tn_optimizer *optimizer);
 
 /* Raises unless `value` is in the option's range. */
 tn_status tn_check_option(const char *op, const tn_option *option, double value);

@@ -1,4 +1,5 @@
 /* One step of an optimizer: the two programs of method.h, and the state that they run on. */
+#include "graph/trace.h"
 #include "ops/program.h"
 #include "optim/optimizer.h"
 
@@ -14,6 +15,8 @@
 /* The host writes these zeros. A launch would be recorded, and each replay would reset them. */
 static tn_tensor *new_zeros(tn_ints shape, tn_dtype dtype, const int64_t *order) {
     tn_tensor *t = tn_tensor_alloc(OP, shape, dtype, order);
+    if (t)
+        tn_make_lasting(t);
     if (t && t->count)
         memset(tn_address(t), 0, (size_t)(t->count * tn_itemsize(dtype)));
     return t;
@@ -192,6 +195,7 @@ static tn_status step_group(const tn_method *method, const tn_group *group) {
 tn_status tn_optimizer_step(tn_optimizer *optimizer) {
     TN_TRY(tn_check_no_pending_error(OP));
     TN_TRY(tn_check_pointer(OP, "optimizer", optimizer));
+    tn_watch_optimizer(optimizer);
     /* All the state comes first, so that a lack of memory for it leaves no step half made. */
     for (int g = 0; g < optimizer->group_count; g++)
         for (int i = 0; i < optimizer->groups[g].count; i++)

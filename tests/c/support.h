@@ -13,7 +13,7 @@
 
 /* A test that runs inside a scope. It fails if it leaves an error pending, or memory in use. */
 #define SCOPED_TEST(test) cmocka_unit_test_setup_teardown(test, open_scope, close_scope)
-#define TEST_CASE(name) static void name(__attribute__((unused)) void **state)
+#define TEST_CASE(name) static void name(__attribute__((unused)) void **unused_state)
 int open_scope(void **state);
 int close_scope(void **state);
 

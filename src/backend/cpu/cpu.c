@@ -4,12 +4,13 @@
 #include "kernel/program.h"
 
 #define ENTRY(ID, name) [TN_PRIMITIVE_##ID] = tn_cpu_##name,
-const tn_backend tn_cpu_backend = {{TN_PRIMITIVES(ENTRY)}};
+const tn_backend tn_cpu_backend = {{TN_PRIMITIVES(ENTRY)}, tn_cpu_prepare, tn_cpu_run_prepared};
 
 static tn_status run_program(const tn_program *program, tn_tensors inputs, tn_tensor *target) {
     if (target->count == 0)
         return TN_OK;
-    return tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM, "copy", program, tn_program_size(program), inputs, {&target, 1}});
+    return tn_cpu_program(&(tn_launch){
+        TN_PRIMITIVE_PROGRAM, "copy", program, tn_program_size(program), inputs, {&target, 1}});
 }
 
 tn_status tn_cpu_copy(tn_tensor *target, tn_tensor *source) {

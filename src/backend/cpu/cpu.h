@@ -4,9 +4,12 @@
 
 #include "kernel/backend.h"
 
-#define TN_CPU_PRIMITIVE(ID, name) __attribute__((weak)) tn_primitive_fn tn_cpu_##name;
+#define TN_CPU_PRIMITIVE(ID, name) tn_primitive_fn tn_cpu_##name;
 TN_PRIMITIVES(TN_CPU_PRIMITIVE)
 #undef TN_CPU_PRIMITIVE
+
+tn_status tn_cpu_prepare(const tn_launch *launch, void **prepared);
+tn_status tn_cpu_run_prepared(const void *prepared, char *const *addresses);
 
 extern const tn_backend tn_cpu_backend;
 

@@ -9,6 +9,8 @@
 #include "backend/cpu/update.h"
 #include "core/memory.h"
 
+#include <string.h>
+
 enum {
     MOST_ELEMENTS = 1 << 20, /* beyond this, tiles may gain from prefetching and streaming */
     SPREAD_BYTES = 4096,     /* the room to repeat a one-element operand in */
@@ -190,4 +192,20 @@ tn_status tn_cpu_program(const tn_launch *launch) {
     if (((const tn_program *)launch->params)->update && tn_cpu_update(launch))
         return TN_OK;
     return run_directly(launch) ? TN_OK : run_in_tiles(launch);
+}
+
+tn_status tn_cpu_prepare(const tn_launch *launch, void **prepared) {
+    if (launch->primitive != TN_PRIMITIVE_PROGRAM)
+        return TN_OK;
+    tn_plan plan;
+    TN_TRY(tn_plan_program(&plan, launch));
+    size_t bytes = offsetof(tn_plan, steps) + (size_t)plan.step_count * sizeof(tn_step);
+    if (!(*prepared = tn_malloc(bytes)))
+        return TN_ERROR_OUT_OF_MEMORY;
+    memcpy(*prepared, &plan, bytes);
+    return TN_OK;
+}
+
+tn_status tn_cpu_run_prepared(const void *prepared, char *const *addresses) {
+    return tn_run_plan(prepared, addresses);
 }

@@ -210,8 +210,14 @@ void tn_parallel(int parts, int64_t items, tn_part_fn *run, void *context) {
         atomic_store_explicit(&pool_taken, false, memory_order_release);
 }
 
+static _Thread_local bool keeps_to_one_thread;
+
+void tn_keep_to_one_thread(bool on) {
+    keeps_to_one_thread = on;
+}
+
 int tn_parts(int64_t items, double nanoseconds) {
-    if (items < 2 || !(nanoseconds >= 2 * PART_NANOSECONDS))
+    if (items < 2 || !(nanoseconds >= 2 * PART_NANOSECONDS) || keeps_to_one_thread)
         return 1;
     int parts = tn_get_num_threads();
     if (nanoseconds < (double)parts * PART_NANOSECONDS)

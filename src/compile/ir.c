@@ -1,0 +1,160 @@
+#include "compile/ir.h"
+
+#include "kernel/program.h"
+
+#include <stdlib.h>
+
+bool tn_writes_lasting(const tn_trace *trace, const tn_command *command) {
+    for (int i = 0; i < command->output_count; i++)
+        if (tn_is_lasting(&trace->buffers[tn_outputs_of(command)[i].buffer]))
+            return true;
+    return false;
+}
+
+int64_t tn_elements(const tn_operand *operand) {
+    int64_t count = 1;
+    for (int i = 0; i < operand->rank; i++)
+        count *= operand->shape[i];
+    return count;
+}
+
+int64_t tn_footprint(const tn_operand *operand) {
+    int64_t bytes = tn_itemsize(operand->dtype);
+    for (int i = 0; i < operand->rank; i++)
+        bytes *= operand->strides[i] || !operand->shape[i] ? operand->shape[i] : 1;
+    return bytes;
+}
+
+void tn_byte_range(const tn_operand *operand, uint64_t skipped, int64_t *begin, int64_t *end) {
+    *begin = operand->offset;
+    *end = operand->offset + 1;
+    for (int i = 0; i < operand->rank; i++)
+        if (!(skipped >> i & 1) && operand->shape[i])
+            *(operand->strides[i] < 0 ? begin : end) +=
+                (operand->shape[i] - 1) * operand->strides[i];
+    *begin *= tn_itemsize(operand->dtype);
+    *end *= tn_itemsize(operand->dtype);
+}
+
+bool tn_covers(const tn_trace *trace, const tn_operand *operand) {
+    return (size_t)tn_footprint(operand) == trace->buffers[operand->buffer].bytes;
+}
+
+bool tn_same_layout(const tn_operand *a, const tn_operand *b) {
+    if (a->dtype != b->dtype || a->conj != b->conj || a->offset != b->offset || a->rank != b->rank)
+        return false;
+    for (int i = 0; i < a->rank; i++)
+        if (a->shape[i] != b->shape[i] || (a->shape[i] > 1 && a->strides[i] != b->strides[i]))
+            return false;
+    return true;
+}
+
+/* The bytes that an operand touches in each period of `pitch` bytes: their start and length. */
+static void within_period(const tn_operand *operand, int64_t pitch, int64_t *start,
+                          int64_t *length) {
+    uint64_t periodic = 0;
+    for (int i = 0; i < operand->rank; i++)
+        periodic |= (uint64_t)(operand->strides[i] * tn_itemsize(operand->dtype) % pitch == 0) << i;
+    int64_t end;
+    tn_byte_range(operand, periodic, start, &end);
+    *length = end - *start;
+}
+
+/* Apart from ranges that do not meet, this tells columns of one matrix from each other. */
+bool tn_disjoint(const tn_operand *a, const tn_operand *b) {
+    if (a->buffer != b->buffer)
+        return true;
+    int64_t a_begin, a_end, b_begin, b_end;
+    tn_byte_range(a, 0, &a_begin, &a_end);
+    tn_byte_range(b, 0, &b_begin, &b_end);
+    if (a_end <= b_begin || b_end <= a_begin)
+        return true;
+    for (int i = 0; i < a->rank; i++) {
+        int64_t pitch = llabs(a->strides[i]) * tn_itemsize(a->dtype), a_length, b_length;
+        if (pitch == 0 || a->shape[i] < 2)
+            continue;
+        within_period(a, pitch, &a_begin, &a_length);
+        within_period(b, pitch, &b_begin, &b_length);
+        int64_t distance = ((b_begin - a_begin) % pitch + pitch) % pitch;
+        if (distance >= a_length && distance + b_length <= pitch)
+            return true;
+    }
+    return false;
+}
+
+bool tn_depends(const tn_trace *trace, const tn_command *earlier, const tn_command *later) {
+    for (int i = 0; i < tn_operand_count(earlier); i++)
+        for (int k = i < earlier->input_count ? later->input_count : 0; k < tn_operand_count(later);
+             k++)
+            if (earlier->operands[i].buffer == later->operands[k].buffer &&
+                !tn_disjoint(&earlier->operands[i], &later->operands[k]))
+                return true;
+    return !tn_is_removed(earlier) && tn_checks_indices(earlier) && tn_writes_lasting(trace, later);
+}
+
+tn_uses *tn_count_uses(const tn_trace *trace) {
+    tn_uses *uses = tn_scope_alloc((size_t)trace->buffer_count, sizeof *uses);
+    for (int i = 0; uses && i < trace->buffer_count; i++)
+        uses[i].first = uses[i].last = uses[i].last_write = -1;
+    for (int i = 0; uses && i < trace->command_count; i++) {
+        const tn_command *command = &trace->commands[i];
+        for (int k = 0; k < tn_operand_count(command); k++) {
+            tn_uses *use = &uses[command->operands[k].buffer];
+            bool writes = k >= command->input_count;
+            use->reads += !writes;
+            use->writes += writes;
+            use->first = use->first < 0 ? i : use->first;
+            use->last = i;
+            use->last_write = writes ? i : use->last_write;
+        }
+    }
+    return uses;
+}
+
+void tn_compact(tn_trace *trace) {
+    int kept = 0;
+    for (int i = 0; i < trace->command_count; i++)
+        if (!tn_is_removed(&trace->commands[i]))
+            trace->commands[kept++] = trace->commands[i];
+    trace->command_count = kept;
+}
+
+tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_primitive primitive,
+                         const char *op, const void *params, size_t params_size, int inputs,
+                         int outputs) {
+    void *own_params = tn_arena_alloc(&trace->arena, params_size, params);
+    tn_operand *operands =
+        tn_arena_alloc(&trace->arena, (size_t)(inputs + outputs) * sizeof *operands, NULL);
+    if (!own_params || !operands)
+        return TN_ERROR_OUT_OF_MEMORY;
+    *command = (tn_command){.primitive = primitive,
+                            .op = op,
+                            .params = own_params,
+                            .params_size = params_size,
+                            .input_count = inputs,
+                            .output_count = outputs,
+                            .operands = operands};
+    return TN_OK;
+}
+
+tn_status tn_copy_command(tn_trace *trace, tn_command *command, const tn_operand *from,
+                          const tn_operand *to) {
+    tn_program program;
+    tn_program_copy(&program, from->dtype, to->dtype);
+    TN_TRY(tn_command_new(trace, command, TN_PRIMITIVE_PROGRAM, "copy", &program,
+                          tn_program_size(&program), 1, 1));
+    command->operands[0] = *from;
+    command->operands[1] = *to;
+    return TN_OK;
+}
+
+tn_status tn_new_temporary(tn_trace *trace, tn_operand *operand, tn_ints shape, tn_dtype dtype,
+                           const int64_t *order) {
+    int64_t strides[TN_MAX_RANK];
+    tn_dense_strides(shape, order, strides);
+    *operand = (tn_operand){.dtype = dtype};
+    TN_TRY(tn_trace_layout(trace, operand, shape, strides));
+    operand->buffer =
+        tn_trace_add_buffer(trace, TN_BUFFER_TEMPORARY, (size_t)tn_footprint(operand));
+    return operand->buffer < 0 ? TN_ERROR_OUT_OF_MEMORY : TN_OK;
+}

@@ -1,0 +1,79 @@
+/* Questions that the passes ask of a trace's operands and commands. */
+#ifndef TN_COMPILE_IR_H
+#define TN_COMPILE_IR_H
+
+#include "graph/trace.h"
+
+static inline int tn_operand_count(const tn_command *command) {
+    return command->input_count + command->output_count;
+}
+
+static inline tn_operand *tn_outputs_of(const tn_command *command) {
+    return command->operands + command->input_count;
+}
+
+static inline bool tn_is_removed(const tn_command *command) {
+    return command->output_count == 0;
+}
+
+static inline void tn_remove(tn_command *command) {
+    command->input_count = command->output_count = 0;
+}
+
+/* Whether a command can fail on an index. */
+static inline bool tn_checks_indices(const tn_command *command) {
+    return command->primitive == TN_PRIMITIVE_GATHER || command->primitive == TN_PRIMITIVE_SCATTER;
+}
+
+/* Whether a buffer is state from outside the run. */
+static inline bool tn_is_lasting(const tn_buffer *buffer) {
+    return buffer->kind >= TN_BUFFER_INPUT;
+}
+
+bool tn_writes_lasting(const tn_trace *trace, const tn_command *command);
+
+int64_t tn_elements(const tn_operand *operand);
+
+/* The bytes that an operand touches, counting a broadcast element once. */
+int64_t tn_footprint(const tn_operand *operand);
+
+/* The bytes from an operand's lowest to past its highest, leaving out the axes in `skipped`. */
+void tn_byte_range(const tn_operand *operand, uint64_t skipped, int64_t *begin, int64_t *end);
+
+/* Whether an operand that does not overlap itself is the whole of its buffer. */
+bool tn_covers(const tn_trace *trace, const tn_operand *operand);
+
+/* Whether the two have the same element at each index, in the same buffer or not. */
+bool tn_same_layout(const tn_operand *a, const tn_operand *b);
+
+/* Whether the two surely share no byte. */
+bool tn_disjoint(const tn_operand *a, const tn_operand *b);
+
+/* Whether `later` must stay after `earlier`. A write to lasting state stays after an index check.
+ */
+bool tn_depends(const tn_trace *trace, const tn_command *earlier, const tn_command *later);
+
+/* How each buffer is used, in an array of the innermost scope. NULL after raising. */
+typedef struct {
+    int reads, writes;
+    int first, last, last_write; /* commands; -1 if there is none */
+} tn_uses;
+tn_uses *tn_count_uses(const tn_trace *trace);
+
+/* Closes the gaps that removed commands left. */
+void tn_compact(tn_trace *trace);
+
+/* A new command with room for its operands and a copy of its parameters. */
+tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_primitive primitive,
+                         const char *op, const void *params, size_t params_size, int inputs,
+                         int outputs);
+
+/* A new command that copies one operand into another of its dtype. */
+tn_status tn_copy_command(tn_trace *trace, tn_command *command, const tn_operand *from,
+                          const tn_operand *to);
+
+/* An operand that is the whole of a new temporary, with its axes in `order` or row-major. */
+tn_status tn_new_temporary(tn_trace *trace, tn_operand *operand, tn_ints shape, tn_dtype dtype,
+                           const int64_t *order);
+
+#endif

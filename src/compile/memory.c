@@ -1,0 +1,167 @@
+/* The memory plan. All temporaries lie in one block: first those that the threads share, and then
+ * each thread's own for the group that is running. */
+#include "compile/passes.h"
+
+#include "core/memory.h"
+
+/* Whether a program's output may take the place of one of its inputs, which it reads last. */
+static bool can_reuse(const tn_trace *trace, const tn_uses *uses, int index,
+                      const tn_operand *input, const tn_operand *output) {
+    const tn_command *command = &trace->commands[index];
+    const tn_buffer *from = &trace->buffers[input->buffer], *to = &trace->buffers[output->buffer];
+    if (from->kind != TN_BUFFER_TEMPORARY || uses[input->buffer].last != index ||
+        uses[input->buffer].last_write == index || tn_is_lasting(to) ||
+        uses[output->buffer].first != index || from->bytes != to->bytes ||
+        !tn_covers(trace, output) || from->group != command->group || to->group != command->group)
+        return false;
+    for (int k = 0; k < command->input_count; k++)
+        if (command->operands[k].buffer == input->buffer &&
+            !tn_same_layout(&command->operands[k], output))
+            return false;
+    return true;
+}
+
+/* Going backward, a dying input takes the name of the output that overwrites it. */
+static tn_status write_in_place(tn_trace *trace) {
+    const tn_uses *uses = tn_count_uses(trace);
+    int *names = tn_scope_alloc((size_t)trace->buffer_count, sizeof(int));
+    if (!uses || !names)
+        return TN_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < trace->buffer_count; i++)
+        names[i] = i;
+    for (int i = trace->command_count - 1; i >= 0; i--) {
+        const tn_command *command = &trace->commands[i];
+        for (int out = 0; command->primitive == TN_PRIMITIVE_PROGRAM && out < command->output_count;
+             out++)
+            for (int k = 0; k < command->input_count; k++) {
+                const tn_operand *input = &command->operands[k],
+                                 *output = &tn_outputs_of(command)[out];
+                if (names[input->buffer] == input->buffer &&
+                    can_reuse(trace, uses, i, input, output)) {
+                    names[input->buffer] = names[output->buffer];
+                    break;
+                }
+            }
+        for (int k = 0; k < tn_operand_count(command); k++)
+            command->operands[k].buffer = names[command->operands[k].buffer];
+    }
+    return TN_OK;
+}
+
+typedef struct {
+    int64_t start, bytes;
+} hole;
+
+/* The holes of a block that is being laid out, in the order they were made. */
+typedef struct {
+    hole *holes;
+    size_t count, capacity;
+    int64_t end;
+} heap;
+
+static void remove_hole(heap *h, size_t index) {
+    for (h->count--; index < h->count; index++)
+        h->holes[index] = h->holes[index + 1];
+}
+
+/* The tightest hole, and of those the latest, which is likeliest to be in cache. */
+static int64_t take(heap *h, int64_t bytes) {
+    hole *best = NULL, *top = NULL;
+    for (size_t i = 0; i < h->count; i++) {
+        hole *next = &h->holes[i];
+        best = next->bytes >= bytes && (!best || next->bytes <= best->bytes) ? next : best;
+        top = next->start + next->bytes == h->end ? next : top;
+    }
+    if (!best && !top)
+        return (h->end += bytes) - bytes;
+    if (!best) {
+        h->end += bytes - top->bytes;
+        (best = top)->bytes = bytes;
+    }
+    int64_t start = best->start;
+    *best = (hole){start + bytes, best->bytes - bytes};
+    if (best->bytes == 0)
+        remove_hole(h, (size_t)(best - h->holes));
+    return start;
+}
+
+static tn_status give_back(heap *h, hole freed) {
+    for (size_t i = h->count; i-- > 0;) {
+        hole next = h->holes[i];
+        if (next.start + next.bytes != freed.start && freed.start + freed.bytes != next.start)
+            continue;
+        freed =
+            (hole){next.start < freed.start ? next.start : freed.start, next.bytes + freed.bytes};
+        remove_hole(h, i);
+    }
+    TN_TRY(tn_reserve(&h->holes, &h->capacity, h->count + 1, sizeof freed));
+    h->holes[h->count++] = freed;
+    return TN_OK;
+}
+
+static int64_t room_for(const tn_schedule *schedule, const tn_buffer *buffer) {
+    int64_t bytes = (int64_t)buffer->bytes;
+    if (buffer->group) {
+        const tn_row_group *group = &schedule->groups[buffer->group - 1];
+        bytes = bytes / group->rows * ((group->rows + group->blocks - 1) / group->blocks);
+    }
+    return (bytes / TN_ALIGNMENT + 1) * TN_ALIGNMENT;
+}
+
+typedef struct {
+    tn_schedule *schedule;
+    const tn_uses *uses;
+    bool *held;
+} planner;
+
+/* Takes, or gives back, the temporaries of `owner` that commands `first` to `last` use first, or
+ * last. */
+static tn_status visit(planner *p, heap *h, int owner, int first, int last, bool taking) {
+    const tn_trace *trace = &p->schedule->trace;
+    for (int i = first; i <= last; i++)
+        for (int k = 0; k < tn_operand_count(&trace->commands[i]); k++) {
+            int index = trace->commands[i].operands[k].buffer;
+            tn_buffer *buffer = &trace->buffers[index];
+            if (buffer->kind != TN_BUFFER_TEMPORARY || buffer->group != owner ||
+                p->held[index] == taking || (!taking && p->uses[index].last > last))
+                continue;
+            p->held[index] = taking;
+            if (taking)
+                buffer->place = take(h, room_for(p->schedule, buffer));
+            else
+                TN_TRY(give_back(h, (hole){buffer->place, room_for(p->schedule, buffer)}));
+        }
+    return TN_OK;
+}
+
+/* Lays out the temporaries of a group, or the shared ones. To those a group is one moment. */
+static tn_status lay_out(planner *p, int owner, int first, int end, int64_t *bytes) {
+    heap h = {0};
+    tn_status status = TN_OK;
+    for (int last; !status && first < end; first = last + 1) {
+        int group = p->schedule->trace.commands[first].group;
+        last = group == owner ? first : first + p->schedule->groups[group - 1].count - 1;
+        visit(p, &h, owner, first, last, true);
+        status = visit(p, &h, owner, first, last, false);
+    }
+    tn_free(h.holes);
+    *bytes = h.end;
+    return status;
+}
+
+tn_status tn_plan_memory(tn_schedule *schedule) {
+    tn_trace *trace = &schedule->trace;
+    TN_TRY(write_in_place(trace));
+    planner p = {schedule, tn_count_uses(trace), NULL};
+    if (!p.uses || !(p.held = tn_scope_alloc((size_t)trace->buffer_count, sizeof(bool))))
+        return TN_ERROR_OUT_OF_MEMORY;
+    TN_TRY(lay_out(&p, 0, 0, trace->command_count, &schedule->shared_bytes));
+    schedule->work_bytes = schedule->shared_bytes;
+    for (int i = 0; i < schedule->group_count; i++) {
+        tn_row_group *group = &schedule->groups[i];
+        TN_TRY(lay_out(&p, i + 1, group->first, group->first + group->count, &group->part_bytes));
+        int64_t needed = schedule->shared_bytes + group->parts * group->part_bytes;
+        schedule->work_bytes = needed > schedule->work_bytes ? needed : schedule->work_bytes;
+    }
+    return TN_OK;
+}

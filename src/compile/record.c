@@ -1,0 +1,351 @@
+/* Recording one call, and making a plan of it.
+ *
+ * The function gets new aliases of its arguments, so any older tensor that it uses is one that it
+ * captured. Afterwards its results and its leaves' gradients are described and let go. A storage
+ * from the recording that something still holds then has escaped: the plan gives it its data and
+ * runs this once, as it stands for this call alone. */
+#include "compile/plan.h"
+
+#include "core/memory.h"
+#include "core/storage.h"
+#include "graph/write.h"
+
+#include <string.h>
+
+typedef struct {
+    tn_compiled_plan *plan;
+    tn_trace *trace;
+    tn_tensors arguments;
+    tn_list *aliases; /* of the arguments */
+    tn_list *results; /* a reference to the function's own, until they are described */
+    tn_list *inputs;  /* the arguments, and then the gradients that were read */
+} recorder;
+
+static tn_status make_aliases(recorder *r) {
+    if (!(r->aliases = tn_list_new(r->arguments.count, 0)))
+        return TN_ERROR_OUT_OF_MEMORY;
+    tn_table seen = {0};
+    tn_status status = TN_OK;
+    for (int i = 0; !status && i < r->arguments.count; i++) {
+        tn_tensor *argument = r->arguments.values[i];
+        int first = tn_table_find(&seen, (uintptr_t)argument);
+        tn_tensor *alias = r->aliases->values[i] =
+            first < 0 ? tn_snapshot(argument, false) : tn_retain(r->aliases->values[first]);
+        status = alias ? tn_table_set(&seen, (uintptr_t)argument, i) : TN_ERROR_OUT_OF_MEMORY;
+        if (status || first >= 0)
+            continue;
+        alias->anchor = tn_retain(argument->anchor);
+        if (!argument->node) {
+            alias->base = tn_retain(tn_base_of(argument));
+            alias->epoch = alias->base->epoch;
+        }
+    }
+    tn_table_free(&seen);
+    return status;
+}
+
+/* Whether backward from a node would meet one that an earlier pass has freed. */
+static bool is_spent(tn_node *start) {
+    tn_node **stack = NULL;
+    size_t count = 0, capacity = 0;
+    tn_table seen = {0};
+    bool spent = false, failed = false;
+    for (tn_node *node = start; node && !failed && !(spent = node->freed);
+         node = count ? stack[--count] : NULL)
+        for (int i = 0; !failed && i < node->call.inputs.count; i++) {
+            tn_node *next = node->edges[i].node;
+            if (!next || tn_table_find(&seen, (uintptr_t)next) >= 0)
+                continue;
+            failed = tn_table_set(&seen, (uintptr_t)next, 0) ||
+                     tn_reserve(&stack, &capacity, count + 1, sizeof(tn_node *));
+            if (!failed)
+                stack[count++] = next;
+        }
+    tn_free(stack);
+    tn_table_free(&seen);
+    return spent;
+}
+
+static int alias_number(const recorder *r, const tn_tensor *t) {
+    for (int i = 0; i < r->aliases->count; i++)
+        if (r->aliases->values[i] == t)
+            return i;
+    return -1;
+}
+
+/* Why a replay could not give back a current tensor as the function did; NULL if it can. */
+static const char *obstacle(const recorder *r, tn_tensor *t) {
+    if (t->id < r->trace->first_id || alias_number(r, t) >= 0)
+        return NULL;
+    if (t->tangent || (t->node && !is_spent(t->node)))
+        return "a result has a derivative to follow; detach it, or use no_grad";
+    if (t->base && t->base->id < r->trace->first_id)
+        return "a result is a view of an argument or of a captured tensor";
+    return NULL;
+}
+
+static tn_status find_obstacles(recorder *r) {
+    tn_trace *trace = r->trace;
+    const char *why = NULL;
+    for (int i = 0; !why && i < r->results->count; i++) {
+        tn_tensor *t = tn_current("compile", r->results->values[i]);
+        TN_TRY(t ? tn_list_set(r->results, i, t) : tn_last_error()->code);
+        why = obstacle(r, t);
+    }
+    for (int i = 0; !why && i < trace->leaf_count; i++) {
+        tn_tensor *grad = ((tn_leaf *)trace->leaves[i].leaf)->grad;
+        why = grad && !tn_is_plain(grad) ? "a gradient has a derivative to follow" : NULL;
+    }
+    for (int i = 0; !why && i < r->arguments.count; i++) {
+        tn_tensor *argument = r->arguments.values[i];
+        why = !argument->node && !tn_is_plain(tn_base_of(argument))
+                  ? "it gives an argument a history"
+                  : NULL;
+    }
+    r->plan->why_eager = why;
+    return TN_OK;
+}
+
+static tn_status describe(recorder *r, tn_tensor *t, tn_given *given) {
+    if (!t)
+        return TN_OK;
+    if ((given->input = alias_number(r, t)) >= 0) {
+        given->kind = TN_GIVES_INPUT;
+    } else if (t->id < r->trace->first_id || !t->storage) {
+        given->kind = TN_GIVES_TENSOR;
+        given->tensor = tn_retain(t);
+    } else {
+        given->kind = TN_GIVES_VIEW;
+        given->spent = t->node != NULL;
+        return tn_trace_operand(r->trace, "compile", t, &given->view);
+    }
+    return TN_OK;
+}
+
+static tn_status describe_results(recorder *r) {
+    tn_compiled_plan *plan = r->plan;
+    if (!(plan->results = tn_calloc((size_t)r->results->count, sizeof(tn_given))))
+        return TN_ERROR_OUT_OF_MEMORY;
+    plan->output_count = r->results->output_count;
+    for (; plan->result_count < r->results->count; plan->result_count++)
+        TN_TRY(describe(r, r->results->values[plan->result_count],
+                        &plan->results[plan->result_count]));
+    return TN_OK;
+}
+
+/* The argument through which alone the function reached a leaf; else -1. */
+static int argument_of_leaf(const recorder *r, const tn_leaf *leaf) {
+    for (int i = 0; i < r->arguments.count; i++) {
+        const tn_tensor *argument = r->arguments.values[i];
+        int buffer = tn_table_find(&r->trace->seen, (uintptr_t)argument->storage);
+        if (argument->anchor && argument->anchor->leaf == leaf &&
+            (buffer < 0 || !r->trace->buffers[buffer].named))
+            return i;
+    }
+    return -1;
+}
+
+static tn_status describe_effects(recorder *r) {
+    tn_compiled_plan *plan = r->plan;
+    if (!(plan->effects = tn_calloc((size_t)r->trace->leaf_count, sizeof(tn_effect))))
+        return TN_ERROR_OUT_OF_MEMORY;
+    while (plan->effect_count < r->trace->leaf_count) {
+        const tn_leaf_use *use = &r->trace->leaves[plan->effect_count];
+        tn_leaf *leaf = (tn_leaf *)use->leaf;
+        tn_effect *effect = &plan->effects[plan->effect_count++];
+        int argument = argument_of_leaf(r, leaf);
+        *effect = (tn_effect){argument < 0 ? leaf : NULL,
+                              argument,
+                              use->reads,
+                              !use->reads || leaf->grad != use->stand_in,
+                              {0}};
+        TN_TRY(effect->replaces ? describe(r, leaf->grad, &effect->after) : TN_OK);
+    }
+    return TN_OK;
+}
+
+/* Takes the recording's gradients off the leaves: all of them, or only the stand-ins. */
+static void restore_leaves(tn_trace *trace, bool all) {
+    for (int i = 0; i < trace->leaf_count; i++) {
+        tn_leaf_use *use = &trace->leaves[i];
+        tn_leaf *leaf = (tn_leaf *)use->leaf;
+        if (all || (use->reads && leaf->grad == use->stand_in))
+            tn_leaf_set_grad(leaf, use->before);
+        tn_assign(&use->before, NULL);
+        tn_assign(&use->stand_in, NULL);
+    }
+}
+
+/* Gives a buffer that the host filled, and that is written or given away, a copy to start from. */
+static tn_status start_from_copy(tn_trace *trace, int index, tn_buffer_kind kind) {
+    int original = tn_trace_add_buffer(trace, TN_BUFFER_CONSTANT, trace->buffers[index].bytes);
+    if (original < 0)
+        return TN_ERROR_OUT_OF_MEMORY;
+    tn_buffer *buffer = &trace->buffers[index];
+    trace->buffers[original].storage = buffer->storage;
+    buffer->storage = NULL;
+    buffer->kind = kind;
+    tn_operand to = {.buffer = index, .dtype = TN_U8}, from;
+    TN_TRY(tn_trace_layout(trace, &to, TN_SHAPE((int64_t)buffer->bytes), (int64_t[]){1}));
+    from = to;
+    from.buffer = original;
+    tn_command copy;
+    TN_TRY(tn_copy_command(trace, &copy, &from, &to));
+    return buffer->bytes ? tn_trace_append(trace, &copy) : TN_OK;
+}
+
+/* Its data starts as zeros, in case the run fails. */
+static tn_status keep_escaped(tn_buffer *buffer) {
+    tn_storage *storage = buffer->storage;
+    buffer->kind = TN_BUFFER_CAPTURED;
+    if (storage->data)
+        return TN_OK;
+    if (!(storage->data = storage->context = tn_block_alloc(storage->bytes)))
+        return TN_ERROR_OUT_OF_MEMORY;
+    storage->release = tn_block_free;
+    memset(storage->data, 0, storage->bytes);
+    return TN_OK;
+}
+
+/* Settles the kind of a buffer whose storage was made while recording. */
+static tn_status settle_own(tn_trace *trace, int index, bool is_output) {
+    tn_buffer *buffer = &trace->buffers[index];
+    buffer->storage->in_trace = false;
+    if (buffer->storage->references > 1) {
+        trace->unrepeatable =
+            "it keeps a tensor that it makes; return that, or write it into an older one";
+        return keep_escaped(buffer);
+    }
+    tn_buffer_kind kind = is_output ? TN_BUFFER_OUTPUT : TN_BUFFER_TEMPORARY;
+    if (buffer->kind == TN_BUFFER_CONSTANT)
+        return is_output || buffer->written ? start_from_copy(trace, index, kind) : TN_OK;
+    tn_storage_release(buffer->storage);
+    buffer->storage = NULL;
+    buffer->kind = kind;
+    return TN_OK;
+}
+
+/* Moves the commands from `first` on to the front. */
+static tn_status rotate_commands(tn_trace *trace, int first) {
+    size_t moved = (size_t)(trace->command_count - first);
+    tn_command *spare = tn_scope_alloc(moved, sizeof *spare);
+    if (!spare || !moved)
+        return spare ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
+    memcpy(spare, trace->commands + first, moved * sizeof *spare);
+    memmove(trace->commands + moved, trace->commands, (size_t)first * sizeof *spare);
+    memcpy(trace->commands, spare, moved * sizeof *spare);
+    return TN_OK;
+}
+
+static tn_status settle_buffers(recorder *r) {
+    const tn_compiled_plan *plan = r->plan;
+    tn_trace *trace = r->trace;
+    int count = trace->buffer_count, recorded = trace->command_count;
+    bool *is_output = tn_scope_alloc((size_t)count, sizeof(bool));
+    if (!is_output)
+        return TN_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < plan->result_count + plan->effect_count; i++) {
+        const tn_given *given = i < plan->result_count
+                                    ? &plan->results[i]
+                                    : &plan->effects[i - plan->result_count].after;
+        if (given->kind == TN_GIVES_VIEW)
+            is_output[given->view.buffer] = true;
+    }
+    for (int i = 0; i < r->inputs->count; i++) {
+        const tn_tensor *input = r->inputs->values[i];
+        int index =
+            input && input->storage ? tn_table_find(&trace->seen, (uintptr_t)input->storage) : -1;
+        tn_buffer *buffer = index < 0 ? NULL : &trace->buffers[index];
+        if (!buffer || buffer->kind != TN_BUFFER_CAPTURED || buffer->named)
+            continue;
+        tn_storage_release(buffer->storage);
+        *buffer = (tn_buffer){.bytes = buffer->bytes,
+                              .kind = TN_BUFFER_INPUT,
+                              .written = buffer->written,
+                              .input = i,
+                              .place = input->offset * tn_itemsize(input->dtype)};
+    }
+    for (int i = 0; i < count; i++) {
+        if (trace->buffers[i].kind == TN_BUFFER_CAPTURED)
+            TN_TRY(tn_table_set(&r->plan->captured, (uintptr_t)trace->buffers[i].storage, i));
+        else if (trace->buffers[i].kind != TN_BUFFER_INPUT)
+            TN_TRY(settle_own(trace, i, is_output[i]));
+    }
+    tn_table_free(&trace->seen);
+    return rotate_commands(trace, recorded);
+}
+
+/* Where memory is reached under two names, commands must run just as they were recorded. */
+static tn_status optimize(tn_schedule *schedule, bool keep_order) {
+    static tn_status (*const passes[])(tn_trace *) = {
+        tn_rename_overwritten, tn_remove_dead, tn_lay_out_factors,
+        tn_simplify,           tn_remove_dead, tn_merge_sums,
+        tn_remove_dead,        tn_fuse,        tn_remove_dead};
+    for (size_t i = 0; !keep_order && i < sizeof passes / sizeof *passes; i++) {
+        tn_scope_begin();
+        passes[i](&schedule->trace);
+        TN_TRY(tn_scope_end_status());
+    }
+    tn_mark_undoable(&schedule->trace);
+    TN_TRY(keep_order ? TN_OK : tn_form_groups(schedule));
+    TN_TRY(tn_plan_memory(schedule));
+    return keep_order ? TN_OK : tn_prepare_commands(schedule);
+}
+
+/* After a failed call only the tensors that escaped are computed, and nothing older is changed. */
+static void drop_lasting_writes(tn_trace *trace) {
+    for (int i = 0; i < trace->command_count; i++)
+        if (tn_writes_lasting(trace, &trace->commands[i]))
+            tn_remove(&trace->commands[i]);
+    tn_compact(trace);
+}
+
+static tn_status describe_call(recorder *r) {
+    TN_TRY(find_obstacles(r));
+    if (r->plan->why_eager)
+        return TN_OK;
+    TN_TRY(describe_results(r));
+    return describe_effects(r);
+}
+
+/* Runs the first call. Gives the results that were described, which may be none. */
+static tn_list *finish(recorder *r) {
+    tn_compiled_plan *plan = r->plan;
+    if (!(r->inputs = tn_plan_inputs(plan, r->arguments)) || settle_buffers(r) ||
+        tn_append_signature(&plan->signature, plan, tn_list_all(r->inputs)))
+        return NULL;
+    bool aliased = tn_has_hidden_alias(plan, tn_list_all(r->inputs));
+    if (aliased)
+        r->trace->unrepeatable = "it writes memory that two of its tensors wrap";
+    if (!tn_watches_hold(r->trace))
+        r->trace->unrepeatable = "it changes a mode, or what a captured tensor's derivatives are";
+    return optimize(&plan->schedule, aliased) ? NULL : tn_replay(plan, tn_list_all(r->inputs));
+}
+
+tn_list *tn_record_call(tn_compiled_plan *plan, tn_function *f, tn_tensors arguments) {
+    recorder r = {.plan = plan, .trace = &plan->schedule.trace, .arguments = arguments};
+    plan->argument_count = arguments.count;
+    r.trace->first_id = tn_new_id();
+    tn_scope_begin();
+    if (make_aliases(&r) == TN_OK) {
+        tn_this_thread.trace = r.trace;
+        r.results = tn_retain(tn_invoke_all(f, tn_list_all(r.aliases)));
+        tn_this_thread.trace = NULL;
+    }
+    bool failed = !r.results || describe_call(&r);
+    failed |= tn_scope_end_status() != TN_OK;
+    plan->launches_recorded = r.trace->command_count;
+    bool own_results = !failed && plan->why_eager;
+    restore_leaves(r.trace, !own_results);
+    if (own_results)
+        tn_give(r.results);
+    else
+        tn_release(r.results);
+    if (failed) {
+        drop_lasting_writes(r.trace);
+        for (int i = 0; i < plan->effect_count; i++)
+            plan->effects[i].replaces = false;
+    }
+    tn_list *results = finish(&r);
+    return failed || !results ? NULL : own_results ? r.results : results;
+}
