@@ -33,16 +33,18 @@ INLINE V F(row_to_vector)(tn_reduce_kind kind, const T *x, int64_t width, V cent
     const int64_t lanes = LANES(T);
     V identity = F(identity)(kind), total = identity;
     int64_t i = 0;
-    if (width >= 4 * lanes) {
+    /* Runs of 16 terms a lane keep a sum's error small however narrow the vectors are. */
+    while (i + 4 * lanes <= width) {
         V totals[4] = {identity, identity, identity, identity};
-        for (; i + 4 * lanes <= width; i += 4 * lanes)
+        for (int64_t end = smaller(width, i + 64 * lanes); i + 4 * lanes <= end; i += 4 * lanes)
             UNROLLED for (int k = 0; k < 4; k++) {
                 fetch_ahead(x + i + k * lanes);
                 V term = F(term)(kind, x + i + k * lanes, lanes, center);
                 totals[k] = F(combine)(kind, totals[k], term);
             }
-        total = F(combine)(kind, F(combine)(kind, totals[0], totals[1]),
+        V run = F(combine)(kind, F(combine)(kind, totals[0], totals[1]),
                            F(combine)(kind, totals[2], totals[3]));
+        total = F(combine)(kind, total, run);
     }
     for (; i + lanes <= width; i += lanes)
         total = F(combine)(kind, total, F(term)(kind, x + i, lanes, center));
