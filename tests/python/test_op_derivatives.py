@@ -23,7 +23,7 @@ def pull_by_transform(function, inputs, cotangents):
 
 
 def pull_by_autograd(function, inputs, cotangents):
-    inputs = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+    inputs = [x.requires_grad_() if x.is_leaf else x for x in inputs]
     tracked = [(y, u) for y, u in zip(function(*inputs), cotangents) if y.requires_grad]
     grads = [None] * len(inputs)
     if tracked:
@@ -32,8 +32,20 @@ def pull_by_autograd(function, inputs, cotangents):
     return tuple(tn.zeros_like(x) if grad is None else grad for x, grad in zip(inputs, grads))
 
 
-def push(function, inputs, tangents):
+def push_by_tangents(function, inputs, tangents):
+    inputs = [x.detach() for x in inputs]
+    for x, tangent in zip(inputs, tangents):
+        x.tangent = tangent
+    return tuple(y.tangent if y.has_tangent else tn.zeros_like(y) for y in function(*inputs))
+
+
+def push_by_transform(function, inputs, tangents):
     return tuple(tn.jvp(function, tuple(inputs), tuple(tangents))[1])
+
+
+# A way to go backward, and one to go forward.
+ON_TENSORS = pull_by_autograd, push_by_tangents
+AS_TRANSFORMS = pull_by_transform, push_by_transform
 
 
 def evaluated(function, point):
@@ -61,81 +73,67 @@ def assert_close(got, expected, tolerance, what):
     assert np.shape(got) == np.shape(expected), what
 
 
-def check_derivatives(smooth, function, reference, point, pulls, forward):
+def check_derivatives(smooth, function, reference, point, pull, push):
     """Moves each input alone, so that no wrong partial hides behind another."""
     outputs = function(*tensors(point))
-    cotangents = [smooth.direction(tuple(y.shape), name_of(y)) for y in outputs]
+    cotangents = [smooth.direction(y.shape, name_of(y)) for y in outputs]
     seeds = [u.values for u in cotangents]
-    pulled = [pull(function, tensors(point), tensors(cotangents)) for pull in pulls]
-    for place, x in enumerate(point):
+    grads = pull(function, tensors(point), tensors(cotangents))
+    for place, (x, grad) in enumerate(zip(point, grads, strict=True)):
         tangent = smooth.direction(x.shape, x.dtype)
+        tangents = [tn.zeros_like(t) for t in tensors(point)]
+        tangents[place] = tangent.tensor()
+        pushed = push(function, tensors(point), tangents)
         slopes = difference(reference, point, place, tangent.values)
+        for y, got, slope in zip(outputs, pushed, slopes, strict=True):
+            assert got.dtype == y.dtype
+            assert_close(to_numpy(got), slope, 1e-6, f"forward mode, input {place}")
+
+        assert (grad.shape, name_of(grad)) == (x.shape, x.dtype)
         size = 1 + inner(map(np.abs, seeds), map(np.abs, slopes))
-        expected, tolerance = inner(seeds, slopes), 1e-6
-        if forward:
-            still = [tn.zeros_like(t) for t in tensors(point)]
-            pushed = push(
-                function, tensors(point), [*still[:place], tangent.tensor(), *still[place + 1 :]]
-            )
-            for y, got, slope in zip(outputs, pushed, slopes):
-                assert got.dtype == y.dtype
-                assert_close(to_numpy(got), slope, 1e-6, f"forward mode, input {place}")
-            expected, tolerance = inner(seeds, map(to_numpy, pushed)), 1e-11
-        for pull, grads in zip(pulls, pulled):
-            assert (tuple(grads[place].shape), name_of(grads[place])) == (x.shape, x.dtype)
-            got = inner([to_numpy(grads[place])], [tangent.values])
-            assert got == pytest.approx(expected, abs=tolerance * size), (
-                f"{pull.__name__}, input {place}"
-            )
+        forward = pytest.approx(inner(seeds, map(to_numpy, pushed)), abs=1e-11 * size)
+        assert inner([to_numpy(grad)], [tangent.values]) == forward, f"reverse mode, input {place}"
 
 
-def check_product(smooth, product, vectors, pulls, forward):
-    """Differentiates `product(smooth, inputs, vectors)` by both the inputs and the vectors."""
-    count, point = len(smooth.point), [*smooth.point, *vectors]
+def check_product(smooth, product, vectors, modes):
+    """Differentiates `product(smooth, inputs, vectors)` by both the inputs and the vectors, where
+    those are as given and where they are exactly zero."""
+    count = len(smooth.point)
 
     def function(*variables):
         return product(smooth, variables[:count], variables[count:])
 
-    check_derivatives(smooth, function, evaluated(function, point), point, pulls, forward)
-
-
-def also_zero(vectors):
-    return [vectors, [vector.holding(np.zeros_like(vector.values)) for vector in vectors]]
+    for chosen in vectors, [vector.holding(np.zeros_like(vector.values)) for vector in vectors]:
+        point = [*smooth.point, *chosen]
+        with smooth.case.named(f"over {product.__name__}"):
+            check_derivatives(smooth, function, evaluated(function, point), point, *modes)
 
 
 @each_differentiable_op
-def test_backward(op, seed):
-    for smooth in Smooth.of(op, seed, WIDE_DTYPES, ["single", "empty", *["small"] * 6]):
+def test_first_derivatives(op, seed):
+    for smooth in Smooth.of(op, seed, WIDE_DTYPES, ["single", "empty", *["small"] * 5]):
         with smooth.case.named():
-            check_derivatives(
-                smooth, smooth, smooth.reference, smooth.point, [pull_by_autograd], False
-            )
+            check_derivatives(smooth, smooth, smooth.reference, smooth.point, *ON_TENSORS)
 
 
 @each_differentiable_op
-def test_backward_twice(op, seed):
+def test_second_derivatives(op, seed):
     for smooth in Smooth.of(op, seed, WIDE_DTYPES, ["single", "small", "small"]):
-        with smooth.case.named():
-            for cotangents in also_zero(smooth.cotangents()):
-                check_product(smooth, pull_by_autograd, cotangents, [pull_by_autograd], False)
+        check_product(smooth, pull_by_autograd, smooth.cotangents(), ON_TENSORS)
 
 
 @each_differentiable_op
-def test_forward_and_reverse_transforms(op, seed):
-    for smooth in Smooth.of(op, seed + 1000, WIDE_DTYPES, ["single", "empty", *["small"] * 4]):
+def test_transforms(op, seed):
+    for smooth in Smooth.of(op, seed + 1000, WIDE_DTYPES, ["single", "empty", *["small"] * 3]):
         with smooth.case.named():
-            check_derivatives(
-                smooth, smooth, smooth.reference, smooth.point, [pull_by_transform], True
-            )
+            check_derivatives(smooth, smooth, smooth.reference, smooth.point, *AS_TRANSFORMS)
 
 
 @each_differentiable_op
 def test_transforms_nested_in_every_order(op, seed):
     for smooth in Smooth.of(op, seed + 1000, WIDE_DTYPES, ["small", "small"]):
-        for product, drawn in [(pull_by_transform, smooth.cotangents()), (push, smooth.tangents())]:
-            with smooth.case.named(f"over {product.__name__}"):
-                for vectors in also_zero(drawn):
-                    check_product(smooth, product, vectors, [pull_by_transform], True)
+        check_product(smooth, pull_by_transform, smooth.cotangents(), AS_TRANSFORMS)
+        check_product(smooth, push_by_transform, smooth.tangents(), AS_TRANSFORMS)
 
 
 @each_op(lambda op: is_differentiable(op) and not op.dynamic)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .dtypes import ANY, FLOAT, INEXACT, INTEGER, ORDERED, REAL
+from .dtypes import ANY, FLOAT, INEXACT, INTEGER, ORDERED, REAL, real_part
 from .row import IN_ORDER, SUMMED, Dtype, Op, args
 
 
@@ -154,6 +154,14 @@ def sums_by_bin(x, weights, minlength):
     return sums
 
 
+def running(name, dtypes, *rest, **options):
+    """Rows for a running sum, which has a wider accumulator in every precision but f64."""
+    widest = tuple(dtype for dtype in dtypes if real_part(dtype) == "float64")
+    others = tuple(dtype for dtype in dtypes if dtype not in widest)
+    yield Op(name, others, *rest, error=SUMMED, all_dtypes=False, **options)
+    yield Op(f"{name} in f64", widest, *rest, error=IN_ORDER, all_dtypes=False, **options)
+
+
 def one(d):
     return args(d.tensor())
 
@@ -175,7 +183,7 @@ ROWS = [
     Op("std", ANY, reduced_deviation, spread(np.std), SUMMED),
     Op("logsumexp", FLOAT, reduced, logsumexp, SUMMED),
     Op("median", ORDERED, reduced, median, SUMMED),
-    Op("cumulative_sum", ANY, lambda d: along(d, include_initial=d.flag()), error=IN_ORDER),
+    *running("cumulative_sum", ANY, lambda d: along(d, include_initial=d.flag())),
     Op("cumulative_prod", ANY, lambda d: along(d, factors(d, 1), include_initial=d.flag()),
        error=SUMMED),
     Op("diff", ANY, diff, error=SUMMED),
@@ -192,6 +200,5 @@ ROWS = [
     Op("bincount", INTEGER, bincount,
        lambda x, minlength: np.bincount(x.astype(int), minlength=minlength),
        dynamic=True, all_dtypes=False),
-    Op("bincount with weights", FLOAT, weighted_bincount, sums_by_bin, IN_ORDER,
-       dynamic=True, all_dtypes=False),
+    *running("bincount with weights", FLOAT, weighted_bincount, sums_by_bin, dynamic=True),
 ]  # fmt: skip

@@ -21,7 +21,7 @@ ROUNDED = "each element within a few ULP"
 SUMMED = "within a few ULP of the terms that were added up"
 # The errors of a running sum mostly cancel, but add up where broadcasts make its terms alike.
 RUNNING = "as a running sum of products, which is what BLAS and oneDNN keep"
-IN_ORDER = "SUMMED, but as a running sum in f64, which has nothing wider to accumulate in"
+IN_ORDER = "as a running sum, like that of NumPy's add.at"
 
 COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
 WIDE = {"f": np.float64, "c": np.complex128}
@@ -128,7 +128,7 @@ class Case:
 
     def expect(self, *values):
         # NumPy's own sums lose digits, which a reference for f64 cannot spare.
-        extend = self.op.error in (SUMMED, IN_ORDER) and self.is_f64()
+        extend = self.op.error in (SUMMED, IN_ORDER) and real_part(self.dtype) == "float64"
         arrays = [np.array(v, EXTENDED.get(v.dtype.kind) if extend else None) for v in values]
         positional, named = self.filled(arrays, str)
         reference = self.op.reference or getattr(np, self.op.path.split(".")[-1])
@@ -167,12 +167,9 @@ class Case:
             terms = length = np.sqrt(sizes[0] * sizes[1] / results)
         else:
             terms = max(sizes, default=1) / results
-            length = max(sizes) if self.op.error == IN_ORDER and self.is_f64() else 0
+            length = max(sizes) if self.op.error == IN_ORDER else 0
         alike = any(0 in operand.steps for operand in self.operands)
         return terms, length / 4 if alike else np.sqrt(length) / 2
-
-    def is_f64(self):
-        return real_part(self.dtype) == "float64"
 
     @contextmanager
     def named(self, remark=""):
