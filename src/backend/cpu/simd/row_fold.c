@@ -79,9 +79,11 @@ INLINE vbytes fold_pair(fold f, vbytes a, vbytes b, int size) {
 
 /* A transpose in which each round combines the two halves that it makes. */
 INLINE vbytes fold_items(fold f, vbytes *v, int count, int size) {
-    UNROLLED for (int round = 1; round <= __builtin_ctz((unsigned)count); round++) {
-        UNROLLED for (int i = 0; i < count >> round; i++) {
-            v[i] = fold_pair(f, v[i], v[i + (count >> round)], size);
+    int rounds = __builtin_ctz((unsigned)count);
+    UNROLLED for (int round = 1; round <= rounds; round++) {
+        int half = count >> round;
+        UNROLLED for (int i = 0; i < half; i++) {
+            v[i] = fold_pair(f, v[i], v[i + half], size);
         }
     }
     return v[0];

@@ -9,6 +9,7 @@
 
 #define GROUP_BYTES 16
 #define GROUPS (VECTOR_BYTES / GROUP_BYTES)
+/* The loop's bound must be a plain variable: GCC drops the pragma if a sanitizer checks it. */
 #define UNROLLED _Pragma("GCC unroll 64")
 
 #ifdef __x86_64__
@@ -57,7 +58,8 @@ INLINE vbytes zip(vbytes a, vbytes b, int size, bool high) {
 /* The items of `size` bytes at even places in `a` and then `b`. A zip of two vectors of n items
  * is undone by log2(n) more, so groups are unzipped that way, and then the items within them. */
 INLINE vbytes even_items(vbytes a, vbytes b, int size) {
-    UNROLLED for (int round = 0; round < __builtin_ctz(GROUPS * (GROUP_BYTES / size)); round++) {
+    int rounds = __builtin_ctz(VECTOR_BYTES / size);
+    UNROLLED for (int round = 0; round < rounds; round++) {
         int item = round < __builtin_ctz(GROUPS) ? GROUP_BYTES : size;
         vbytes low = zip(a, b, item, false);
         b = zip(a, b, item, true);
@@ -68,7 +70,8 @@ INLINE vbytes even_items(vbytes a, vbytes b, int size) {
 
 /* Transposes the `count` by `count` items of `size` bytes in v[0], v[step], v[2 * step]... */
 INLINE void transpose_items(vbytes *v, int count, int step, int size) {
-    UNROLLED for (int round = 0; round < __builtin_ctz((unsigned)count); round++) {
+    int rounds = __builtin_ctz((unsigned)count);
+    UNROLLED for (int round = 0; round < rounds; round++) {
         vbytes zipped[GROUP_BYTES];
         UNROLLED for (int i = 0; i < count; i++) {
             zipped[i] = zip(v[i / 2 * step], v[(i / 2 + count / 2) * step], size, i % 2);
