@@ -7,8 +7,8 @@ A complex value counts as a real pair, so the inner product of a and b is Re(sum
 
 import numpy as np
 import pytest
-import tenon as tn
 
+import tenon as tn
 from op_table import each_op
 from op_table.dtypes import EPSILON, name_of, real_part, to_numpy, to_tensor, wide
 from op_table.smooth import WIDE_DTYPES, Smooth, is_differentiable, tensors

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
 import tenon as tn
 
 from .dtypes import BOOL, COMPLEX, INTEGER, rounded, to_tensor, wide
