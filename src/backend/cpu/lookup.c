@@ -44,8 +44,10 @@ typedef struct {
 /* The locator of index tensor `i`, not yet checked. Its index is NULL after raising. */
 static locator locate_axis(const tn_launch *launch, int i) {
     tn_tensor *table = launch->inputs.values[0], *given = launch->inputs.values[1 + i];
-    int axis = table->rank - ((const tn_lookup *)launch->params)->indexed[i].table;
-    int64_t size = table->shape[axis], wrap = tn_isdtype(given->dtype, TN_KIND_SIGNED) ? size : 0;
+    const tn_lookup *lookup = launch->params;
+    int axis = table->rank - lookup->indexed[i].table;
+    bool wraps = tn_isdtype(given->dtype, TN_KIND_SIGNED) && !lookup->from_start;
+    int64_t size = table->shape[axis], wrap = wraps ? size : 0;
     return (locator){into_dense(without_repeats(given), TN_I64), size, wrap, table->strides[axis],
                      false};
 }
