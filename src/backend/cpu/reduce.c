@@ -47,9 +47,9 @@ static void describe(reduction *job, const tn_launch *launch, int parts) {
     const tn_tensor *x = launch->inputs.values[0];
     bool in_order = launch->primitive == TN_PRIMITIVE_ARG_REDUCE;
     int64_t order[TN_MAX_RANK], results = 1;
-    order[0] = 0;
-    if (x->rank > 1)
-        tn_stride_order(tn_shape_of(x), x->strides, order);
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    for (int i = 0; i < launch->outputs.values[0]->rank; i++)
+        job->result_strides[i] = 0;
     job->repeats = 1;
     job->input.data = tn_address(x);
     job->input.dtype = parts == 2 ? tn_real_dtype(x->dtype) : x->dtype;
@@ -60,11 +60,10 @@ static void describe(reduction *job, const tn_launch *launch, int parts) {
         int64_t size = x->shape[axis], step = x->strides[axis];
         bool reduced = params->axes >> axis & 1;
         int64_t result_step = reduced || step == 0 ? 0 : results;
-        if (params->keepdims)
-            job->result_strides[axis] = result_step;
-        else if (!reduced)
-            job->result_strides[axis - __builtin_popcountll(params->axes & ((1ULL << axis) - 1))] =
-                result_step;
+        int dropped =
+            params->keepdims ? 0 : __builtin_popcountll(params->axes & ((1ULL << axis) - 1));
+        if (!reduced)
+            job->result_strides[axis - dropped] = result_step;
         if (step == 0 && (!reduced || job->kind != TN_REDUCE_PROD)) {
             job->repeats *= reduced ? size : 1;
             continue;

@@ -4,7 +4,15 @@
 
 #include "backend/cpu/simd/vector.h"
 
+/* For a loop whose count is a constant once it is inlined. Given a number, Clang would unroll it
+ * before that. Under sanitizers it may not unroll at all, which is no reason to warn. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 64")
+#endif
+
 #define VECTOR_OF_NOW(T) v##T
 #define VECTOR_OF(T) VECTOR_OF_NOW(T)
 
@@ -14,12 +22,39 @@
 #define COUNT_16(n) COUNT_8(n), COUNT_8((n) + 8)
 #define COUNT_64 COUNT_16(0), COUNT_16(16), COUNT_16(32), COUNT_16(48)
 
-#ifdef __clang__
-#define SHUFFLE_INTO(result, a, b, from, lanes)             \
+/* Clang has no shuffle by a vector. It makes one of a loop over the lanes, but only late, and until
+ * then that is too large to unroll a sorting network of. */
+#define PICK_LANES(result, a, b, from, lanes)               \
     UNROLLED for (int i = 0; i < (lanes); i++)(result)[i] = \
         (from)[i] < (lanes) ? (a)[(from)[i]] : (b)[(from)[i] - (lanes)]
+
+#if !defined(__clang__)
+#define SHUFFLE_INTO(result, a, b, from, T) (result) = __builtin_shuffle(a, b, from)
+#elif VECTOR_BYTES == 16
+#define SHUFFLE_INTO(result, a, b, from, T) PICK_LANES(result, a, b, from, LANES(T))
 #else
-#define SHUFFLE_INTO(result, a, b, from, lanes) (result) = __builtin_shuffle(a, b, from)
+INLINE vi32 shuffle_words(vi32 a, vi32 b, vi32 from) {
+#if VECTOR_BYTES == 64
+    return (vi32)_mm512_permutex2var_epi32((__m512i)a, (__m512i)from, (__m512i)b);
+#else
+    return select_i32(from < LANES(i32),
+                      (vi32)_mm256_permutevar8x32_epi32((__m256i)a, (__m256i)from),
+                      (vi32)_mm256_permutevar8x32_epi32((__m256i)b, (__m256i)from));
+#endif
+}
+
+/* The two words of each of the 64-bit lanes `from`. */
+INLINE vi32 words_of(vi64 from) {
+    return (vi32)(2 * from | (2 * from + 1) << 32);
+}
+
+#define SHUFFLE_INTO(result, a, b, from, T)                                                     \
+    if (sizeof(T) < 4) {                                                                        \
+        PICK_LANES(result, a, b, from, LANES(T));                                               \
+    } else {                                                                                    \
+        (result) = (v##T)shuffle_words((vi32)(a), (vi32)(b),                                    \
+                                       sizeof(T) == 4 ? (vi32)(from) : words_of((vi64)(from))); \
+    }
 #endif
 
 /* For each signed integer type T: numbers_T() is 0, 1, 2 and so on, and lane i of shuffle_T(a, b,
@@ -31,7 +66,7 @@
     }                                                    \
     INLINE v##T shuffle_##T(v##T a, v##T b, v##T from) { \
         v##T result = a;                                 \
-        SHUFFLE_INTO(result, a, b, from, LANES(T));      \
+        SHUFFLE_INTO(result, a, b, from, T);             \
         return result;                                   \
     }
 
