@@ -36,4 +36,9 @@ typedef struct {
 /** What a compiled function has done so far. */
 TN_API tn_status tn_compile_stats(tn_function *compiled, tn_compile_info *info);
 
+typedef enum { TN_DUMP_TEXT, TN_DUMP_GRAPHVIZ } tn_dump_format;
+
+/** The latest plan to be used, as a string for the caller to `free`. NULL after an error. */
+TN_API char *tn_compile_dump(tn_function *compiled, tn_dump_format format);
+
 #endif

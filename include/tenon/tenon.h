@@ -23,6 +23,7 @@
 #include <tenon/optim.h>
 #include <tenon/pointwise.h>
 #include <tenon/print.h>
+#include <tenon/profile.h>
 #include <tenon/random.h>
 #include <tenon/reduce.h>
 #include <tenon/runtime.h>

@@ -3,7 +3,7 @@
 #include "backend/cpu/threads.h"
 #include "compile/passes.h"
 #include "core/memory.h"
-#include "graph/run.h"
+#include "graph/profile.h"
 
 /* A lookup has a table, an index for each axis, values and an output. */
 enum { MOST_OPERANDS = TN_MAX_RANK + 3, MOST_SPLIT_SIZES = 8 * TN_MAX_RANK };
@@ -72,10 +72,10 @@ static const tn_launch *make_launch(frame *f, const tn_command *command, const s
     return &f->launch;
 }
 
-static tn_status run_at(const tn_command *command, const site *s, bool long_block) {
+static tn_status launch_at(const tn_command *command, const site *s, bool long_block) {
     if (!command->prepared[long_block]) {
         frame f;
-        return tn_launch_now(make_launch(&f, command, s));
+        return tn_cpu_backend.primitives[command->primitive](make_launch(&f, command, s));
     }
     char *addresses[MOST_OPERANDS];
     for (int k = 0; k < command->output_count; k++)
@@ -85,8 +85,18 @@ static tn_status run_at(const tn_command *command, const site *s, bool long_bloc
     return tn_cpu_backend.run_prepared(command->prepared[long_block], addresses);
 }
 
+static tn_status run_at(const tn_command *command, const site *s, const tn_row_group *group) {
+    int64_t start = tn_event_start();
+    tn_status status = launch_at(command, s, group && s->length > group->rows / group->blocks);
+    const tn_operand *output = tn_outputs_of(command);
+    if (start)
+        tn_event_end(start, command->op, command->primitive, (tn_ints){output->shape, output->rank},
+                     group ? group->parts : 1);
+    return status;
+}
+
 tn_status tn_run_command(const tn_command *command, char *const *buffers) {
-    return run_at(command, &(site){.buffers = buffers}, false);
+    return run_at(command, &(site){.buffers = buffers}, NULL);
 }
 
 typedef struct {
@@ -120,7 +130,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int part) {
     for (int64_t block = begin; block < end && !run->failed; block++) {
         site s = site_of_block(run, block, part);
         for (int i = 0; i < group->count; i++)
-            if (run_at(&commands[i], &s, s.length > group->rows / group->blocks))
+            if (run_at(&commands[i], &s, group))
                 run->failed = true;
     }
     tn_keep_to_one_thread(false);

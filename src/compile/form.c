@@ -87,7 +87,8 @@ static bool read_axes(const tn_command *command, tn_form *form) {
 }
 
 bool tn_form_of(const tn_command *command, tn_form *form) {
-    if (command->primitive != TN_PRIMITIVE_PROGRAM || tn_is_removed(command))
+    if (command->primitive != TN_PRIMITIVE_PROGRAM || tn_is_removed(command) ||
+        ((const tn_program *)command->params)->update)
         return false;
     memcpy(&form->program, command->params, command->params_size);
     form->op = command->op;

@@ -3,6 +3,7 @@
 #include "backend/cpu/cpu.h"
 #include "core/storage.h"
 #include "graph/level.h"
+#include "graph/profile.h"
 #include "graph/trace.h"
 
 #include <tenon/tenon.h>
@@ -12,10 +13,6 @@ static bool all_empty(tn_tensors tensors) {
         if (tensors.values[i]->count)
             return false;
     return true;
-}
-
-tn_status tn_launch_now(const tn_launch *launch) {
-    return tn_cpu_backend.primitives[launch->primitive](launch);
 }
 
 static tn_status fail_without_data(const char *op, const tn_tensor *t) {
@@ -36,7 +33,12 @@ tn_status tn_run(const tn_launch *launch) {
         if (!t->storage->data)
             return fail_without_data(launch->op, t);
     }
-    return tn_launch_now(launch);
+    int64_t start = tn_event_start();
+    tn_status status = tn_cpu_backend.primitives[launch->primitive](launch);
+    if (start)
+        tn_event_end(start, launch->op, launch->primitive, tn_shape_of(launch->outputs.values[0]),
+                     1);
+    return status;
 }
 
 static bool has_nan(tn_tensors tensors) {

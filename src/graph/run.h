@@ -13,9 +13,6 @@ tn_status tn_compute(const tn_call *call, tn_tensor **outputs);
 /* Fills outputs that have storage from inputs that have. */
 tn_status tn_fill_outputs(const tn_call *call, tn_tensor *const *outputs);
 
-/* Hands a launch to its back end, whether or not a trace is being recorded. */
-tn_status tn_launch_now(const tn_launch *launch);
-
 /* Makes `count` references results; on failure it releases those not yet given. */
 tn_status tn_give_all(tn_tensor *const *owned, int count);
 

@@ -24,6 +24,13 @@
 typedef enum { TN_PRIMITIVES(TN_PRIMITIVE_ID) TN_PRIMITIVE_COUNT } tn_primitive;
 #undef TN_PRIMITIVE_ID
 
+static inline const char *tn_primitive_name(tn_primitive primitive) {
+#define TN_PRIMITIVE_NAME(ID, name) #name,
+    static const char *const names[] = {TN_PRIMITIVES(TN_PRIMITIVE_NAME)};
+#undef TN_PRIMITIVE_NAME
+    return names[primitive];
+}
+
 /* One run of a primitive. Shapes and dtypes have been checked, every operand has storage, and some
  * output has elements. Inputs have any layout and may be conjugated. A launch is all that a trace
  * keeps, so `params` holds no pointers and the primitive reads nothing else. */

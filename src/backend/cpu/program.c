@@ -195,7 +195,7 @@ tn_status tn_cpu_program(const tn_launch *launch) {
 }
 
 tn_status tn_cpu_prepare(const tn_launch *launch, void **prepared) {
-    if (launch->primitive != TN_PRIMITIVE_PROGRAM)
+    if (launch->primitive != TN_PRIMITIVE_PROGRAM || ((const tn_program *)launch->params)->update)
         return TN_OK;
     tn_plan plan;
     TN_TRY(tn_plan_program(&plan, launch));
