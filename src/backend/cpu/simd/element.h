@@ -7,7 +7,22 @@
 
 #include <stdbool.h>
 
-#define W  (VECTOR_BYTES / T_BYTES)
+/* With a check on every access, each unrolled tile would take many seconds to compile. */
+#ifdef __has_feature
+#define SANITIZED __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#else
+#define SANITIZED 0
+#endif
+#if SANITIZED
+#undef INLINE
+#undef UNROLLED
+#define INLINE static inline __attribute__((unused))
+#define UNROLLED
+#endif
+
+#define W (VECTOR_BYTES / T_BYTES)
 #define OF_T(name) TN_PASTE(name, T)
 /* I is the integer of T's size, and VI its vector: the type of masks and of lanes' numbers. */
 #if T_BYTES == 4
