@@ -133,10 +133,10 @@ PyObject *tn_py_from_buffer(PyObject *object, bool may_copy);
 /* A Tensor from a capsule, or from an object that has __dlpack__. */
 PyObject *tn_py_from_dlpack(PyObject *object, tn_copy_policy copy);
 
-/* index.c */
+/* index.c: self[object] */
 
-PyObject *tn_py_get_item(PyObject *self, PyObject *key);
-int tn_py_set_item(PyObject *self, PyObject *key, PyObject *value);
+PyObject *tn_py_get_item(PyObject *self, PyObject *object);
+int tn_py_set_item(PyObject *self, PyObject *object, PyObject *value);
 
 /* operators.c: ends with a zero slot. */
 extern const PyType_Slot tn_py_operator_slots[];

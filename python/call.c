@@ -65,11 +65,11 @@ static PyObject *operand_of(const tn_py_value *value) {
 static int cast_operand(tn_py_call *call, tn_py_role role, tn_py_value *value, tn_dtype dtype) {
     const char *op = call->binding->name;
     if (role == TN_PY_TARGET) {
-        if (tn_py_kind_rank(dtype) == tn_py_kind_rank(value->tensor->dtype))
+        if (tn_py_kind_rank(dtype) == tn_py_kind_rank(tn_dtype_of(value->tensor)))
             return 0;
         TN_PY_FAIL(TN_ERROR_DTYPE_MISMATCH, op,
                    "the result is %s, which cannot be written into %s; convert with astype",
-                   tn_py_dtype_name(dtype), tn_py_dtype_name(value->tensor->dtype));
+                   tn_py_dtype_name(dtype), tn_py_dtype_name(tn_dtype_of(value->tensor)));
         return -1;
     }
     /* A list is read again, since the default dtype may have rounded its floats. */
@@ -157,6 +157,7 @@ static __attribute__((noinline)) PyObject *invoke_in_full(const tn_py_binding *b
     for (int i = 0; i < binding->count; i++) {
         call.values[i].object = i < count && i < binding->positional ? arguments[i] : NULL;
         call.values[i].owner = NULL;
+        call.values[i].tensor = NULL;
     }
     PyObject *packed = NULL, *result = NULL;
     if ((count <= binding->positional || spread(&call, arguments, count, &packed) == 0) &&
@@ -171,6 +172,7 @@ static __attribute__((noinline)) PyObject *invoke_in_full(const tn_py_binding *b
 /* Whether the operands are small tensors of one dtype that the binding takes as they are. */
 static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
     const tn_py_binding *binding = call->binding;
+    unsigned dtypes = binding->flags & TN_PY_INEXACT ? TN_KIND_INEXACT : TN_KIND_ANY;
     for (int i = binding->positional; i < binding->count; i++)
         call->values[i].object = Py_None;
     for (int i = 0; i < binding->positional; i++) {
@@ -178,11 +180,11 @@ static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
             return false;
         tn_tensor *t = call->values[i].tensor = tn_py_unwrap(arguments[i]);
         call->values[i].object = arguments[i];
-        if (t->dtype != call->values[0].tensor->dtype || t->count > SMALL_OPERAND)
+        if (!tn_isdtype(t->dtype, dtypes) || t->count > SMALL_OPERAND)
             return false;
+        dtypes = 1U << t->dtype;
     }
-    return !(binding->flags & TN_PY_INEXACT) ||
-           tn_isdtype(call->values[0].tensor->dtype, TN_KIND_INEXACT);
+    return true;
 }
 
 PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,

@@ -6,14 +6,17 @@
 #define VERSIONED "dltensor_versioned"
 #define LEGACY "dltensor"
 
+static void delete_export(void *managed, bool versioned) {
+    if (versioned)
+        ((DLManagedTensorVersioned *)managed)->deleter(managed);
+    else
+        ((DLManagedTensor *)managed)->deleter(managed);
+}
+
 static void delete_unused(PyObject *capsule) {
-    if (PyCapsule_IsValid(capsule, VERSIONED)) {
-        DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
-        managed->deleter(managed);
-    } else if (PyCapsule_IsValid(capsule, LEGACY)) {
-        DLManagedTensor *managed = PyCapsule_GetPointer(capsule, LEGACY);
-        managed->deleter(managed);
-    }
+    bool versioned = PyCapsule_IsValid(capsule, VERSIONED);
+    if (versioned || PyCapsule_IsValid(capsule, LEGACY))
+        delete_export(PyCapsule_GetPointer(capsule, versioned ? VERSIONED : LEGACY), versioned);
 }
 
 static PyObject *raise_buffer_error(void) {
@@ -21,21 +24,13 @@ static PyObject *raise_buffer_error(void) {
     return tn_py_raise_as(tn_take(tn_failure()), is_memory ? NULL : PyExc_BufferError);
 }
 
-static PyObject *versioned_capsule(tn_tensor *t, tn_copy_policy copy) {
-    DLManagedTensorVersioned *managed = tn_to_dlpack(t, copy);
-    PyObject *capsule =
-        managed ? PyCapsule_New(managed, VERSIONED, delete_unused) : raise_buffer_error();
-    if (managed && !capsule)
-        managed->deleter(managed);
-    return capsule;
-}
-
-static PyObject *legacy_capsule(tn_tensor *t, tn_copy_policy copy) {
-    DLManagedTensor *managed = tn_to_dlpack_legacy(t, copy);
-    PyObject *capsule =
-        managed ? PyCapsule_New(managed, LEGACY, delete_unused) : raise_buffer_error();
-    if (managed && !capsule)
-        managed->deleter(managed);
+static PyObject *make_capsule(tn_tensor *t, tn_copy_policy copy, bool versioned) {
+    void *managed = versioned ? (void *)tn_to_dlpack(t, copy) : tn_to_dlpack_legacy(t, copy);
+    if (!managed)
+        return raise_buffer_error();
+    PyObject *capsule = PyCapsule_New(managed, versioned ? VERSIONED : LEGACY, delete_unused);
+    if (!capsule)
+        delete_export(managed, versioned);
     return capsule;
 }
 
@@ -48,7 +43,7 @@ PyObject *tn_py_to_dlpack(tn_tensor *t, PyObject *stream, const int64_t *max_ver
                 (long long)device[0], (long long)device[1]);
         return raise_buffer_error();
     }
-    return max_version[0] >= TN_DL_MAJOR ? versioned_capsule(t, copy) : legacy_capsule(t, copy);
+    return make_capsule(t, copy, max_version[0] >= TN_DL_MAJOR);
 }
 
 PyObject *tn_py_dlpack_device(void) {
