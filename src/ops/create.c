@@ -131,12 +131,18 @@ static tn_status check_ends(const char *op, tn_number first, tn_number last, tn_
     return tn_store_number(op, &element, dtype, last);
 }
 
+static tn_tensor *fail_zero_step(void) {
+    return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "arange", "the step cannot be 0");
+}
+
 static tn_tensor *fail_too_long(void) {
     return tn_error_tensor(TN_ERROR_OVERFLOW, "arange", "the number of values overflows 64 bits");
 }
 
 static tn_tensor *integer_range(tn_number start, tn_number stop, tn_number step, tn_dtype dtype) {
     __int128_t first = widened(start), stride = widened(step), span = widened(stop) - first;
+    if (stride == 0)
+        return fail_zero_step();
     __int128_t count = (span + stride - (stride > 0 ? 1 : -1)) / stride;
     if (count > INT64_MAX)
         return fail_too_long();
@@ -158,6 +164,8 @@ static tn_tensor *float_range(double start, double stop, double step, tn_dtype d
     if (!isfinite(start) || !isfinite(stop) || !isfinite(step))
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "arange",
                                "start %g, stop %g and step %g must be finite", start, stop, step);
+    if (step == 0)
+        return fail_zero_step();
     bool runs = step > 0 ? start < stop : start > stop;
     double count = runs ? fmax(1, ceil(divided_span(start, stop, step))) : 0;
     if (count >= 0x1p63)
@@ -175,8 +183,6 @@ tn_tensor *tn_arange_numbers(tn_number start, tn_number stop, tn_number step, tn
         step.kind == TN_NUMBER_COMPLEX)
         return tn_error_tensor(TN_ERROR_UNEXPECTED_DTYPE, "arange",
                                "start, stop and step must be real; use linspace");
-    if (is_integer(step) ? step.i == 0 : step.real == 0)
-        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "arange", "the step cannot be 0");
     if (is_integer(start) && is_integer(stop) && is_integer(step))
         return integer_range(start, stop, step, dtype);
     return float_range(tn_number_to_double(start), tn_number_to_double(stop),

@@ -162,8 +162,10 @@ tn_tensor *tn_pad(tn_tensor *x, tn_ints widths, const tn_pad_options *options) {
             tn_apply(&(tn_call){&pad_op, "pad", {inputs, 2}, by_axis, bytes, 1}));
     }
     tn_tensor *padded = x;
-    for (int axis = x->rank - 1; axis >= 0; axis--)
-        if (by_axis[axis].before || by_axis[axis].after)
-            padded = extend_axis(padded, axis, by_axis[axis], how.mode);
+    for (int axis = x->rank - 1; axis >= 0; axis--) {
+        margins width = margins_of(widths, axis);
+        if (width.before || width.after)
+            padded = extend_axis(padded, axis, width, how.mode);
+    }
     return tn_scope_end_with(padded == x ? tn_copy(x) : padded);
 }

@@ -68,8 +68,6 @@ static void check_part(void *context, int64_t begin, int64_t end, int part) {
 
 /* Raises for the first of index tensor `i`'s values that is out of range. */
 static tn_status check_range(const tn_launch *launch, int i, locator place) {
-    if (!place.index)
-        return tn_last_error()->code;
     int64_t count = place.index->count;
     range_check check = {(const int64_t *)tn_address(place.index), -place.wrap, place.size, false};
     tn_parallel(tn_parts(count, 0.1 * (double)count), count, check_part, &check);
@@ -123,13 +121,15 @@ static tn_tensor *add_offsets(const char *op, locator a, locator b) {
 static locator locate(const tn_launch *launch, bool check_first) {
     int count = ((const tn_lookup *)launch->params)->index_count;
     locator place = locate_axis(launch, 0);
-    if ((check_first || count > 1 || place.size == 0) && check_range(launch, 0, place)) {
+    if (place.index && (check_first || count > 1 || place.size == 0) &&
+        check_range(launch, 0, place)) {
         tn_release(place.index);
         place.index = NULL;
     }
     for (int i = 1; place.index && i < count; i++) {
         locator next = locate_axis(launch, i);
-        tn_tensor *sum = check_range(launch, i, next) ? NULL : add_offsets(launch->op, place, next);
+        bool valid = next.index && check_range(launch, i, next) == TN_OK;
+        tn_tensor *sum = valid ? add_offsets(launch->op, place, next) : NULL;
         tn_release(next.index);
         tn_release(place.index);
         place = (locator){sum, .stride = 1, .holds_offsets = true};
