@@ -1,6 +1,6 @@
 # The benchmark's C programs, which run.py starts.
 add_executable(limits limits.c)
-add_executable(timer timer.c models.c workloads.c)
+add_executable(timer timer.c models.c transforms.c workloads.c)
 foreach(program limits timer)
   target_compile_definitions(${program} PRIVATE _GNU_SOURCE)
   target_link_libraries(${program} PRIVATE tenon Threads::Threads m)

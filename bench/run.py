@@ -28,8 +28,8 @@ COMPILER_SKIPS = ("tiny", "transforms")
 TENON = {
     "py": Library("tenon", "python"),
     "py-compiled": Library("tenon-compiled", "python", ("tiny",)),
-    "c": Library("eager", "c", ("transforms",)),
-    "c-compiled": Library("compiled", "c", COMPILER_SKIPS),
+    "c": Library("eager", "c"),
+    "c-compiled": Library("compiled", "c", ("tiny",)),
 }
 PEERS = {
     "torch": Library("torch", "torch"),

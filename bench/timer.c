@@ -10,16 +10,16 @@
 #include <string.h>
 
 enum { CHECKED_STEPS = 4, DIGEST_SIZE = 1021, MOST_WARM_UP_SAMPLES = 100, MOST_SAMPLES = 500 };
-enum { MOST_INPUTS = 8 };
+enum { MOST_INPUTS = 16 };
 static const double SAMPLE_SECONDS = 1e-3;
 
 typedef struct {
     workload *run;
+    tn_function *function; /* a transform, or a compiled workload; NULL to call `run` directly */
     model model;
     tn_tensor *inputs[MOST_INPUTS];
-    tn_optimizer *optimizer; /* NULL unless it is a training step */
-    tn_function *compiled;   /* NULL unless it is timed so */
     int input_count;
+    tn_optimizer *optimizer; /* NULL unless it is a training step */
 } job;
 
 typedef struct {
@@ -41,21 +41,7 @@ static tn_tensor *input(const tn_dict *file, int place) {
     return tn_dict_find(file, name);
 }
 
-static job prepare(workload *run, const tn_dict *file) {
-    job j = {.run = run,
-             .model = {tn_dict_under(file, "p."), setting(file, "layers"), setting(file, "heads")}};
-    while (j.input_count < MOST_INPUTS && (j.inputs[j.input_count] = input(file, j.input_count)))
-        j.input_count++;
-    tn_tensors parameters = tn_dict_values(j.model.parameters);
-    for (int i = 0; i < parameters.count; i++)
-        tn_set_requires_grad(parameters.values[i], true);
-    if (parameters.count)
-        j.optimizer = tn_adamw(parameters, NULL);
-    return j;
-}
-
-/* One call of the workload, whose result goes to the caller's scope. */
-static tn_tensor *perform(tn_tensor *const *inputs, void *context) {
+static tn_tensor *run_eagerly(tn_tensor *const *inputs, void *context) {
     const job *j = context;
     if (!j->optimizer)
         return j->run(&j->model, inputs);
@@ -67,13 +53,43 @@ static tn_tensor *perform(tn_tensor *const *inputs, void *context) {
     return tn_detach(loss);
 }
 
-static tn_tensor *call(const job *j) {
-    return j->compiled ? tn_invoke(j->compiled, (tn_tensors){j->inputs, j->input_count})
-                       : perform(j->inputs, (void *)j);
+static void prepare(job *j, const tn_dict *file, bool compiled) {
+    j->model = (model){tn_dict_under(file, "p."), setting(file, "layers"), setting(file, "heads")};
+    tn_tensors parameters = tn_dict_values(j->model.parameters);
+    if (j->function) {
+        j->input_count = transform_parameters(&j->model, j->inputs);
+    } else if (parameters.count) {
+        for (int i = 0; i < parameters.count; i++)
+            tn_set_requires_grad(parameters.values[i], true);
+        j->optimizer = tn_adamw(parameters, NULL);
+    }
+    for (int i = 0; j->input_count < MOST_INPUTS && (j->inputs[j->input_count] = input(file, i));
+         i++)
+        j->input_count++;
+    if (compiled)
+        j->function = tn_compile(j->function ? j->function : tn_function_of(run_eagerly, j));
+}
+
+/* One call of the workload, whose first result goes to the caller's scope. */
+static tn_tensor *call(job *j) {
+    return j->function ? tn_invoke(j->function, (tn_tensors){j->inputs, j->input_count})
+                       : run_eagerly(j->inputs, j);
+}
+
+/* The results of one more call, end to end. */
+static tn_tensor *all_results(job *j) {
+    if (!j->function)
+        return call(j);
+    tn_tensors results =
+        tn_list_outputs(tn_invoke_all(j->function, (tn_tensors){j->inputs, j->input_count}));
+    tn_tensor *flat[MOST_INPUTS];
+    for (int i = 0; i < results.count; i++)
+        flat[i] = tn_reshape(results.values[i], TN_SHAPE(-1));
+    return tn_concat((tn_tensors){flat, results.count}, 0);
 }
 
 /* The mean time of `calls` calls; NaN if one fails. */
-static double sample(const job *j, long calls) {
+static double sample(job *j, long calls) {
     double start = seconds_now();
     for (long i = 0; i < calls; i++) {
         tn_scope_begin();
@@ -90,7 +106,7 @@ static int compare_times(const void *a, const void *b) {
 }
 
 /* Fills `times` in rising order, and returns how many there are. */
-static int samples(const job *j, long calls, double seconds, int least, int most, double *times) {
+static int samples(job *j, long calls, double seconds, int least, int most, double *times) {
     int count = 0;
     for (double end = seconds_now() + seconds;
          count < least || (count < most && seconds_now() < end);)
@@ -99,7 +115,7 @@ static int samples(const job *j, long calls, double seconds, int least, int most
     return count;
 }
 
-static double median_time(const job *j, double seconds) {
+static double median_time(job *j, double seconds) {
     double times[MOST_SAMPLES];
     samples(j, 1, seconds / 4, 1, MOST_WARM_UP_SAMPLES, times);
     long calls = j->optimizer ? 1 : (long)fmax(1, SAMPLE_SECONDS / times[0]);
@@ -128,7 +144,7 @@ static void reset_resident_peak(void) {
     }
 }
 
-static measurement measure(const job *j, double seconds, double resident_before) {
+static measurement measure(job *j, double seconds, double resident_before) {
     measurement m = {0};
     tn_tensor *losses[CHECKED_STEPS];
     reset_resident_peak();
@@ -146,7 +162,7 @@ static measurement measure(const job *j, double seconds, double resident_before)
     m.seconds = median_time(j, seconds);
     m.peak = resident_bytes("VmHWM:") - resident_before;
     if (!j->optimizer)
-        m.result = call(j);
+        m.result = all_results(j);
     return m;
 }
 
@@ -185,13 +201,12 @@ static bool time_file(const char *path, bool compiled, double seconds) {
                 file ? "a file names no workload" : tn_last_error()->message);
         return false;
     }
-    workload *run = find_workload(name);
+    job j = {.run = find_workload(name), .function = find_transform(name)};
     printf("{\"workload\": \"%s\", \"version\": \"Tenon %s\", ", name, tn_version());
-    if (!run) {
+    if (!j.run && !j.function) {
         printf("\"unavailable\": \"no tn_%s\"", name);
     } else {
-        job j = prepare(run, file);
-        j.compiled = compiled ? tn_compile(tn_function_of(perform, &j)) : NULL;
+        prepare(&j, file, compiled);
         print_measurement(measure(&j, seconds, resident_before));
     }
     printf("}\n");

@@ -18,4 +18,9 @@ workload mlp_loss, cnn_loss, gpt_loss, lstm_loss, pinn_loss;
 /* NULL if the C API lacks what the workload needs. */
 workload *find_workload(const char *name);
 
+/* NULL if the workload is no transform. */
+tn_function *find_transform(const char *name);
+/* Stores the parameters that a transform takes before its inputs, and returns their count. */
+int transform_parameters(const model *m, tn_tensor **inputs);
+
 #endif
