@@ -18,7 +18,7 @@ tn_status tn_reserve(void *array, size_t *capacity, size_t needed, size_t item_s
 
 /* Tensor data and work space: aligned to TN_ALIGNMENT, counted in the statistics, and cached. */
 void *tn_block_alloc(size_t bytes);
-void tn_block_free(void *block);
+void tn_block_free(void *data);
 
 /* Counts data that lives inside another allocation. */
 void tn_count_bytes(ptrdiff_t change);
@@ -28,7 +28,7 @@ typedef struct tn_cache {
     void (*empty)(void);
     struct tn_cache *next;
 } tn_cache;
-void tn_register_cache(tn_cache *cache);
+void tn_register_cache(tn_cache *other);
 
 /* For tests: the `n`th allocation from now fails, or none if `n` is 0. Returns how many were left
  * of the previous count, which is 0 if that failure happened. */

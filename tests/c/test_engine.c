@@ -421,8 +421,8 @@ TEST_CASE(a_transposing_copy_keeps_every_bit) {
             assert_ok(tn_cpu_copy(y, x));
             int differ = 0;
             for (int64_t i = 0; i < x->count; i++)
-                differ |= memcmp(tn_address(y) + (i % columns * rows + i / columns) * size,
-                                 tn_address(x) + i * size, (size_t)size);
+                differ |= 0 != memcmp(tn_address(y) + (i % columns * rows + i / columns) * size,
+                                      tn_address(x) + i * size, (size_t)size);
             assert_false(differ);
         }
 }

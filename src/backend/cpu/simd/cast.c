@@ -83,7 +83,7 @@ FROM_INTEGER(u64, u64, *x)
  */
 #define SATURATE(F, U, To, least, most)                                                  \
     INLINE To saturate_##F##_##To(F x) {                                                 \
-        F low = (F)(least), high = 2 * (F)((most) / 2 + 1);                              \
+        F low = (F)(least), high = 2 * (F)(((most) >> 1) + 1);                           \
         To inside = (To)F##_of_bits(bits_of_##F(x) & MASK(U, (x > low) & (x < high)));   \
         return inside | (MASK(To, x <= low) & (least)) | (MASK(To, x >= high) & (most)); \
     }                                                                                    \
