@@ -13,15 +13,16 @@ typedef struct {
 } problem;
 
 /* The pixel of x under a tap of a window, all numbered in row-major order; -1 in the padding. */
-static int64_t pixel_under(const problem *p, const tn_tensor *y, int64_t window, int64_t tap) {
+static int64_t pixel_under(const problem *p, tn_tensor *const *given, int64_t window, int64_t tap) {
     int64_t pixel = 0, stride = 1;
     for (int i = p->spatial - 1; i >= 0; i--) {
         tn_window w = p->windows[i];
-        int64_t at = window % y->shape[i + 2] * w.stride + tap % w.taps * w.dilation - w.padding;
+        int64_t windows = given[Y]->shape[i + 2], taps = given[WEIGHT]->shape[i + 2];
+ int64_t at = window % windows * w.stride + tap % taps * w.dilation - w.padding;
         if (at < 0 || at >= p->sizes[i])
             return -1;
         pixel += at * stride;
-        stride *= p->sizes[i], window /= y->shape[i + 2], tap /= w.taps;
+        stride *= p->sizes[i], window /= windows, tap /= taps;
     }
     return pixel;
 }
@@ -35,7 +36,7 @@ static void plain_convolution(const problem *p, tn_tensor *const *given, tn_tens
     int64_t in = p->groups * p->in, out = p->groups * p->out, taps = given[WEIGHT]->count / out / p->in;
     int64_t pixels = given[X]->count / p->batch / in, windows = given[Y]->count / p->batch / out;
     for (int64_t i = 0; i < windows * taps; i++) {
-        int64_t pixel = pixel_under(p, given[Y], i / taps, i % taps);
+        int64_t pixel = pixel_under(p, given, i / taps, i % taps);
         for (int64_t j = 0; pixel >= 0 && j < p->batch * out; j++) {
             int64_t xi = (j / out * in + j % out / p->out * p->in) * pixels + pixel;
             int64_t wi = j % out * p->in * taps + i % taps, yi = j * windows + i / taps;

@@ -51,7 +51,7 @@ static void check_problem(const problem *p, bool max, tn_dtype dtype, int layout
     double complex *sums[3];
     for (int i = 0; i < 3; i++)
         sums[i] = tn_write_begin(expected[i] = tn_zeros(tn_shape(actual[i]), TN_C128));
-    int64_t height = tn_size(y, 2), width = tn_size(y, 3), pixels[256];
+    int64_t height = tn_size(y, 2), width = tn_size(y, 3), pixels[256] = {0};
     for (int64_t i = 0; i < tn_count(y); i++) {
         int64_t plane = i / height / width * p->shape[2] * p->shape[3];
         int divisor, count = window_pixels(p, max ? xs + plane : NULL, i / width % height, i % width, pixels, &divisor);

@@ -151,14 +151,15 @@ tn_status tn_cpu_pool(const tn_launch *launch) {
     int64_t order[4];
     tn_channels_last(4, order);
     tn_tensor *dense[OPERANDS] = {NULL};
-    tn_status status = TN_OK;
-    for (int i = 0; i < OPERANDS && given[i] && !status; i++) {
+    bool ready = true;
+    for (int i = 0; i < (given[TAPS] ? OPERANDS : TAPS) && ready; i++) {
         tn_dtype dtype = i == TAPS ? given[i]->dtype : kernel_dtype(given[i]->dtype);
         dense[i] = (written[i] ? tn_cpu_dense_target : tn_cpu_dense)(given[i], dtype, order);
-        status = dense[i] ? TN_OK : tn_last_error()->code;
+        ready = dense[i];
     }
-    if (!status)
+    if (ready)
         run_pooling(params, dense);
+    tn_status status = ready ? TN_OK : tn_last_error()->code;
     for (int i = 0; i < OPERANDS; i++) {
         if (!status && written[i] && dense[i] != given[i])
             status = tn_cpu_copy(given[i], dense[i]);
