@@ -365,6 +365,12 @@ def test_every_index_is_checked(op, bad, seed):
                     assert_same(tensors[0], case.operands[0].values)
 
 
+@pytest.mark.parametrize("loss", [F.nll_loss, F.cross_entropy])
+def test_a_label_does_not_count_from_the_end(loss):
+    with pytest.raises(IndexError, match="-1"):
+        loss(tn.zeros((2, 3)), tn.asarray([0, -1]))
+
+
 # Dtypes
 
 

@@ -20,7 +20,7 @@ EXACT = "equal"
 ROUNDED = "each element within a few ULP"
 SUMMED = "within a few ULP of the terms that were added up"
 # The errors of a running sum mostly cancel, but add up where broadcasts make its terms alike.
-RUNNING = "as a running sum of products, which is what BLAS and oneDNN keep"
+RUNNING = "as a running sum of products, which is what a matrix kernel keeps"
 IN_ORDER = "as a running sum, like that of NumPy's add.at"
 
 COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
