@@ -3,7 +3,7 @@
 #ifndef TN_PYTHON_ADAPTERS_H
 #define TN_PYTHON_ADAPTERS_H
 
-#include "call.h"
+#include "transforms.h"
 
 /* What None becomes. */
 #define TN_PY_NO_AXIS INT_MIN

@@ -25,10 +25,7 @@ typedef struct {
     PyObject ob_base;
     tn_tensor *tensor;
     PyObject *weak_references;
-    /* NULL, or a list or dictionary of hooks. The cycle collector does not track a plain tensor;
-     * whoever sets this, which is for good, calls PyObject_GC_Track, unless PyObject_GC_IsTracked.
-     */
-    PyObject *hooks;
+    bool has_hooks; /* or has had; the cycle collector tracks no other plain tensor */
 } tn_py_tensor;
 
 extern PyTypeObject *tn_py_tensor_type;

@@ -1,5 +1,5 @@
 /* The Tensor type: its life, identity and length. Its methods are rows of bindings.def. */
-#include "binding.h"
+#include "transforms.h"
 
 #include <structmember.h>
 
@@ -16,7 +16,7 @@ static PyObject *adopt(tn_py_tensor *self, tn_tensor *owned) {
     }
     self->tensor = owned;
     self->weak_references = NULL;
-    self->hooks = NULL;
+    self->has_hooks = false;
     return owned->wrapper = self;
 }
 
@@ -40,13 +40,12 @@ static void free_tensor(PyObject *object) {
     tn_py_tensor *self = (tn_py_tensor *)object;
     PyTypeObject *type = Py_TYPE(object);
     bool is_plain = type == tn_py_tensor_type;
-    if (!is_plain || self->hooks)
+    if (!is_plain || self->has_hooks)
         PyObject_GC_UnTrack(object);
     if (self->tensor->wrapper == self)
         self->tensor->wrapper = NULL;
     if (self->weak_references)
         PyObject_ClearWeakRefs(object);
-    Py_XDECREF(self->hooks);
     tn_release(self->tensor);
     if (is_plain && spare_count < Py_ARRAY_LENGTH(spare))
         spare[spare_count++] = self;
@@ -56,9 +55,9 @@ static void free_tensor(PyObject *object) {
 }
 
 static int traverse(PyObject *self, visitproc visit, void *arg) {
-    Py_VISIT(((tn_py_tensor *)self)->hooks);
     Py_VISIT(Py_TYPE(self));
-    return 0;
+    return ((tn_py_tensor *)self)->has_hooks ? tn_py_visit_hooks(tn_py_unwrap(self), visit, arg)
+                                             : 0;
 }
 
 static PyObject *new_tensor(PyTypeObject *type, PyObject *arguments,

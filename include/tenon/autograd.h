@@ -26,6 +26,7 @@ TN_API tn_status tn_retain_grad(tn_tensor *t);
 /** Sees a tensor's whole gradient, inside a scope. It returns a replacement of the same shape and
  * dtype, NULL to keep it, or an error to stop the pass. It must not write into `grad`. */
 typedef tn_tensor *tn_hook_fn(tn_tensor *grad, void *context);
+/** A counted handle to a hook that has been registered. */
 typedef struct tn_hook tn_hook;
 
 /** Has backward call `hook`, after those added before it, for as long as the history of `t` lives.

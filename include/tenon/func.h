@@ -27,6 +27,7 @@ TN_API tn_tensors tn_list_aux(const tn_list *list);
 /** Entry `index` of the outputs and then the auxiliary tensors, as a result. */
 TN_API tn_tensor *tn_list_at(const tn_list *list, int index);
 
+/** A counted handle to a function from tensors to tensors. */
 typedef struct tn_function tn_function;
 
 /** A function of one output. `body` runs inside a scope. */

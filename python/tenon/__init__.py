@@ -12,6 +12,7 @@ from math import pi as pi
 from . import _tenon
 from . import autograd as autograd
 from . import data as data
+from . import func as func
 from . import nn as nn
 from . import optim as optim
 from ._array_api import __array_api_version__ as __array_api_version__
@@ -24,6 +25,7 @@ from ._array_api import iinfo as iinfo
 from ._array_api import isdtype as isdtype
 from ._array_api import meshgrid as meshgrid
 from ._array_api import result_type as result_type
+from ._compile import compile as compile
 from ._files import load as load
 from ._files import save as save
 from ._status import Status as Status
@@ -31,6 +33,17 @@ from ._tenon import *  # noqa: F403
 from .autograd import enable_grad as enable_grad
 from .autograd import no_grad as no_grad
 from .autograd import set_grad_enabled as set_grad_enabled
+from .func import functional_call as functional_call
+from .func import grad as grad
+from .func import grad_and_value as grad_and_value
+from .func import hessian as hessian
+from .func import hvp as hvp
+from .func import jacfwd as jacfwd
+from .func import jacrev as jacrev
+from .func import jvp as jvp
+from .func import value_and_grad as value_and_grad
+from .func import vjp as vjp
+from .func import vmap as vmap
 
 __version__ = _tenon.version()
 newaxis = None
