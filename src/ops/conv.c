@@ -22,7 +22,8 @@ static tn_tensor *apply_conv(const char *name, const conv_attrs *attrs, tn_tenso
 static tn_status infer_conv(const tn_call *call, tn_tensor **outputs) {
     const conv_attrs *attrs = call->attrs;
     const tn_tensor *first = call->inputs.values[0];
-    outputs[0] = tn_tensor_new(call->name, (tn_ints){attrs->shape, first->rank}, first->dtype, attrs->order);
+    outputs[0] =
+        tn_tensor_new(call->name, (tn_ints){attrs->shape, first->rank}, first->dtype, attrs->order);
     return outputs[0] ? TN_OK : tn_last_error()->code;
 }
 
@@ -52,8 +53,9 @@ static void conv_vjp(const tn_rule *rule, tn_tensor **grads) {
 
 /* The axis of each role that a vmap's axis joins. If one of the three is the same throughout, the
  * other two grow along the axis that they share. Otherwise each call becomes a group. */
-static const int shared_axes[TN_CONV_ROLES][TN_CONV_ROLES] = {
-    [TN_CONV_X] = {NO_AXIS, 0, 1}, [TN_CONV_WEIGHT] = {0, NO_AXIS, 0}, [TN_CONV_Y] = {1, 1, NO_AXIS}};
+static const int shared_axes[TN_CONV_ROLES][TN_CONV_ROLES] = {[TN_CONV_X] = {NO_AXIS, 0, 1},
+                                                              [TN_CONV_WEIGHT] = {0, NO_AXIS, 0},
+                                                              [TN_CONV_Y] = {1, 1, NO_AXIS}};
 static const int group_axes[TN_CONV_ROLES] = {1, 0, 1};
 
 /* A batch of calls without their bias, in which input 0 or 1 is batched. */
@@ -72,14 +74,17 @@ static tn_tensor *batch_products(const tn_call *call, const bool *batched, int64
     int64_t length = attrs.shape[axes[result]];
     if (__builtin_mul_overflow(length, size, &attrs.shape[axes[result]]) ||
         __builtin_mul_overflow(attrs.params.groups, shares ? 1 : size, &attrs.params.groups))
-        return tn_error_tensor(TN_ERROR_OVERFLOW, call->name, "a batch of %lld is too large", (long long)size);
+        return tn_error_tensor(TN_ERROR_OVERFLOW, call->name, "a batch of %lld is too large",
+                               (long long)size);
     return tn_split_batch(apply_conv(call->name, &attrs, roles, NULL), axes[result], size, length);
 }
 
-static void conv_batch(const tn_call *call, const bool *batched, int64_t size, tn_tensor **outputs) {
+static void conv_batch(const tn_call *call, const bool *batched, int64_t size,
+                       tn_tensor **outputs) {
     tn_call without_bias = *call;
     without_bias.inputs.count = 2;
-    outputs[0] = batched[0] || batched[1] ? batch_products(call, batched, size) : tn_apply(&without_bias);
+    outputs[0] =
+        batched[0] || batched[1] ? batch_products(call, batched, size) : tn_apply(&without_bias);
     if (call->inputs.count > 2) {
         tn_tensor *bias = call->inputs.values[2];
         outputs[0] = tn_add(outputs[0], batched[2] ? tn_unsqueeze(bias, 1) : bias);

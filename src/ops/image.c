@@ -39,9 +39,10 @@ tn_status tn_count_windows(const char *op, const tn_tensor *x, int spatial,
         int64_t padded = x->shape[axis] + 2 * w->padding, reach = (w->taps - 1) * w->dilation + 1;
         int64_t room = padded - reach + (partial ? w->stride - 1 : 0);
         if (room < 0)
-            return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
-                           "a window of %lld does not fit axis %d of %s, which is %lld with its padding",
-                           (long long)reach, axis, TN_SHAPE_TEXT(x), (long long)padded);
+            return tn_fail(
+                TN_ERROR_BAD_ARGUMENT, op,
+                "a window of %lld does not fit axis %d of %s, which is %lld with its padding",
+                (long long)reach, axis, TN_SHAPE_TEXT(x), (long long)padded);
         counts[i] = room / w->stride + 1;
         if (partial && (counts[i] - 1) * w->stride >= x->shape[axis] + w->padding)
             counts[i]--;

@@ -200,7 +200,8 @@ static tn_tensor *product(const char *name, factor a, factor b, tn_tensor *bias)
                                  bias ? tn_astype(bias, dtype) : NULL, false);
     if (x->rank == 1 || y->rank == 1) {
         int64_t added[] = {-2, -1};
-        result = tn_squeeze(result, (tn_ints){added + (x->rank > 1), (x->rank == 1) + (y->rank == 1)});
+        result =
+            tn_squeeze(result, (tn_ints){added + (x->rank > 1), (x->rank == 1) + (y->rank == 1)});
     }
     return tn_scope_end_with(result);
 }

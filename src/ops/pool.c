@@ -9,11 +9,17 @@ typedef struct {
 
 static const tn_op pool_op;
 
-static tn_tensor *apply_pool(const char *name, pool_attrs attrs, tn_pool_mode mode, tn_tensor *values,
-                             tn_tensor *taps) {
+static tn_tensor *apply_pool(const char *name, pool_attrs attrs, tn_pool_mode mode,
+                             tn_tensor *values, tn_tensor *taps) {
     attrs.params.mode = mode;
     tn_tensor *inputs[] = {values, taps}, *outputs[2];
-    tn_apply_all(&(tn_call){&pool_op, name, {inputs, taps ? 2 : 1}, &attrs, sizeof attrs, mode == TN_POOL_MAX ? 2 : 1}, outputs);
+    tn_apply_all(&(tn_call){&pool_op,
+                            name,
+                            {inputs, taps ? 2 : 1},
+                            &attrs,
+                            sizeof attrs,
+                            mode == TN_POOL_MAX ? 2 : 1},
+                 outputs);
     return outputs[0];
 }
 
@@ -38,15 +44,17 @@ static unsigned pool_saves(const tn_call *call, const bool *wanted) {
 
 /* The call's linear map, or its transpose, on the seed. */
 static tn_tensor *map_seed(const tn_rule *rule, bool transpose) {
-    static const tn_pool_mode transposes[] = {
-        [TN_POOL_PICK] = TN_POOL_PLACE, [TN_POOL_PLACE] = TN_POOL_PICK,
-        [TN_POOL_MEAN] = TN_POOL_SHARE, [TN_POOL_SHARE] = TN_POOL_MEAN};
+    static const tn_pool_mode transposes[] = {[TN_POOL_PICK] = TN_POOL_PLACE,
+                                              [TN_POOL_PLACE] = TN_POOL_PICK,
+                                              [TN_POOL_MEAN] = TN_POOL_SHARE,
+                                              [TN_POOL_SHARE] = TN_POOL_MEAN};
     const pool_attrs *attrs = rule->call->attrs;
     tn_pool_mode mode = attrs->params.mode;
     tn_tensor *taps = rule->call->inputs.count == 2 ? rule->inputs[1] : NULL;
     if (mode == TN_POOL_MAX)
         mode = TN_POOL_PICK, taps = rule->outputs[1];
-    return apply_pool(rule->call->name, *attrs, transpose ? transposes[mode] : mode, rule->seeds[0], taps);
+    return apply_pool(rule->call->name, *attrs, transpose ? transposes[mode] : mode, rule->seeds[0],
+                      taps);
 }
 
 static void pool_vjp(const tn_rule *rule, tn_tensor **grads) {
@@ -57,7 +65,8 @@ static void pool_jvp(const tn_rule *rule, tn_tensor **tangents) {
     tangents[0] = map_seed(rule, false);
 }
 
-static void pool_batch(const tn_call *call, const bool *batched, int64_t size, tn_tensor **outputs) {
+static void pool_batch(const tn_call *call, const bool *batched, int64_t size,
+                       tn_tensor **outputs) {
     tn_tensor *inputs[2];
     int64_t images = call->inputs.values[0]->shape[batched[0]];
     for (int i = 0; i < call->inputs.count; i++)
@@ -81,7 +90,8 @@ static tn_status plan_windows(const char *op, const tn_tensor *x, tn_ints kernel
     TN_TRY(tn_check_image(op, x, 2));
     TN_TRY(tn_check_ints(op, kernel_size));
     if (kernel_size.count != 1 && kernel_size.count != 2)
-        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "the kernel size must be one or two numbers, not %s",
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
+                       "the kernel size must be one or two numbers, not %s",
                        tn_ints_text(kernel_size).text);
     tn_window *windows = attrs->params.windows;
     for (int i = 0; i < 2; i++) {
@@ -95,7 +105,8 @@ static tn_status plan_windows(const char *op, const tn_tensor *x, tn_ints kernel
     TN_TRY(tn_count_windows(op, x, 2, windows, ceil_mode, attrs->y_sizes));
     for (int i = 0; i < 2; i++)
         if (windows[i].padding > windows[i].taps / 2)
-            return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "the padding %lld is more than half the kernel size %lld",
+            return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
+                           "the padding %lld is more than half the kernel size %lld",
                            (long long)windows[i].padding, (long long)windows[i].taps);
     if (windows[0].taps > INT32_MAX / windows[1].taps)
         return tn_fail(TN_ERROR_OVERFLOW, op, "a kernel of size %s has more than 2^31 taps",

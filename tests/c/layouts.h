@@ -31,10 +31,12 @@ static inline const double complex *values_of(tn_tensor *t) {
     return values;
 }
 
-/* The result of the function `context` and its gradients, end to end. The last input is the seed. */
+/* The result of the function `context` and its gradients, end to end. The last input is the seed.
+ */
 static inline tn_list *result_and_gradients(tn_tensors inputs, void *context) {
     tn_function *pullback;
-    tn_list *result = tn_func_vjp(context, (tn_tensors){inputs.values, inputs.count - 1}, &pullback, NULL);
+    tn_list *result =
+        tn_func_vjp(context, (tn_tensors){inputs.values, inputs.count - 1}, &pullback, NULL);
     tn_list *grads = tn_invoke_all(pullback, TN_TENSORS(inputs.values[inputs.count - 1]));
     tn_tensor *all = tn_flatten(tn_list_at(result, 0), 0, -1);
     for (int i = 0; i < inputs.count - 1; i++)
@@ -44,7 +46,8 @@ static inline tn_list *result_and_gradients(tn_tensors inputs, void *context) {
 
 /* Compares vmap with a loop, for each choice of what is mapped. `shapes` are those of up to three
  * inputs and then of the result, each after a batch axis. */
-static inline void check_vmap(tn_tensor *(*body)(tn_tensor *const *, void *), const tn_ints *shapes, int count) {
+static inline void check_vmap(tn_tensor *(*body)(tn_tensor *const *, void *), const tn_ints *shapes,
+                              int count) {
     tn_function *f = tn_function_new(result_and_gradients, tn_function_of(body, NULL), NULL);
     for (int mapped = 1; mapped < 1 << count; mapped++) {
         tn_tensor *inputs[4], *single[4];
@@ -59,7 +62,8 @@ static inline void check_vmap(tn_tensor *(*body)(tn_tensor *const *, void *), co
         for (int64_t entry = 0; entry < shapes[0].values[0]; entry++) {
             for (int i = 0; i < count; i++)
                 single[i] = axes[i] ? inputs[i] : tn_select(inputs[i], 0, entry);
-            assert_close(tn_select(all, 0, entry), tn_invoke(f, (tn_tensors){single, count}), 1e-12);
+            assert_close(tn_select(all, 0, entry), tn_invoke(f, (tn_tensors){single, count}),
+                         1e-12);
         }
     }
 }

@@ -21,8 +21,8 @@ static void check_product(tn_dtype dtype, int64_t m, int64_t n, int64_t k, int l
     double tolerance = dtype == TN_F32 || dtype == TN_C64 ? 3e-5 : 1e-12;
     for (int i = 0; i < layouts * layouts; i++) {
         tn_tensor *x = in_layout(a, i / layouts), *y = in_layout(b, i % layouts);
-        tn_tensor *c = i % 3 ? tn_subtract(tn_linear(x, tn_matrix_transpose(y), bias), bias)
-                             : tn_matmul(x, y);
+        tn_tensor *c =
+            i % 3 ? tn_subtract(tn_linear(x, tn_matrix_transpose(y), bias), bias) : tn_matmul(x, y);
         assert_close(c, expected, tolerance);
     }
     assert_ok(tn_scope_end());
@@ -56,10 +56,11 @@ TEST_CASE(takes_any_layout) {
 }
 
 TEST_CASE(cuts_large_products) {
-    const int64_t sizes[][3] = {{101, 70, 60}, {27, 450, 420}, {20, 17, 1500}, {3, 700, 90}, {1, 1290, 523}, {5, 6, 9000}};
+    const int64_t sizes[][3] = {{101, 70, 60}, {27, 450, 420}, {20, 17, 1500},
+                                {3, 700, 90},  {1, 1290, 523}, {5, 6, 9000}};
     int threads = tn_get_num_threads();
     for (int i = 0; i < 6; i++) {
- assert_ok(tn_set_num_threads(1 + i));
+        assert_ok(tn_set_num_threads(1 + i));
         check_product(TN_F32, sizes[i][0], sizes[i][1], sizes[i][2], 2);
     }
     check_product(TN_C128, 30, 40, 300, 2);
@@ -83,7 +84,8 @@ TEST_CASE(broadcasts_batches_and_their_gradients) {
         {TN_SHAPE(7, 9, 1), TN_SHAPE(7, 1, 20)},   {TN_SHAPE(0, 2, 3), TN_SHAPE(1, 3, 2)}};
     for (int i = 0; i < 8 * LAYOUTS; i++) {
         tn_tensor *a = variable(in_layout(noise(TN_C128, shapes[i / LAYOUTS][0], 1), i % LAYOUTS));
-        tn_tensor *b = variable(in_layout(noise(TN_C128, shapes[i / LAYOUTS][1], 2), i / 2 % LAYOUTS));
+        tn_tensor *b =
+            variable(in_layout(noise(TN_C128, shapes[i / LAYOUTS][1], 2), i / 2 % LAYOUTS));
         tn_tensor *c = tn_matmul(a, b), *expected = broadcast_product(a, b), *got[2], *want[2];
         assert_close(c, expected, 1e-12);
         tn_backward_options seeded = {.seeds = TN_TENSORS(noise(TN_C128, tn_shape(c), 3))};
@@ -98,7 +100,8 @@ TEST_CASE(gives_gradients_in_their_inputs_order) {
     for (int layout = PLAIN; layout <= TRANSPOSED; layout++) {
         tn_tensor *weight = variable(in_layout(noise(TN_F32, TN_SHAPE(6, 5), 1), layout)), *grad;
         tn_tensor *y = tn_linear(noise(TN_F32, TN_SHAPE(2, 4, 5), 2), weight, NULL);
-        assert_ok(tn_autograd_grad(TN_TENSORS(tn_sum(y, TN_ALL_AXES, false)), TN_TENSORS(weight), &grad, NULL));
+        assert_ok(tn_autograd_grad(TN_TENSORS(tn_sum(y, TN_ALL_AXES, false)), TN_TENSORS(weight),
+                                   &grad, NULL));
         assert_true(tn_is_contiguous(grad, layout == PLAIN ? TN_ROW_MAJOR : TN_COLUMN_MAJOR));
     }
 }
@@ -109,17 +112,26 @@ static tn_tensor *linear_layer(tn_tensor *const *inputs, void *context) {
 }
 
 TEST_CASE(maps_over_a_batch) {
-    check_vmap(linear_layer, (tn_ints[]){TN_SHAPE(3, 5), TN_SHAPE(3, 4, 5), TN_SHAPE(3, 4), TN_SHAPE(3, 4)}, 4);
-    check_vmap(linear_layer, (tn_ints[]){TN_SHAPE(3, 2, 6, 5), TN_SHAPE(3, 4, 5), TN_SHAPE(3, 4), TN_SHAPE(3, 2, 6, 4)}, 4);
+    check_vmap(linear_layer,
+               (tn_ints[]){TN_SHAPE(3, 5), TN_SHAPE(3, 4, 5), TN_SHAPE(3, 4), TN_SHAPE(3, 4)}, 4);
+    check_vmap(
+        linear_layer,
+        (tn_ints[]){TN_SHAPE(3, 2, 6, 5), TN_SHAPE(3, 4, 5), TN_SHAPE(3, 4), TN_SHAPE(3, 2, 6, 4)},
+        4);
 }
 
 TEST_CASE(wraps_integers_and_widens_halves) {
     for (tn_dtype dtype = TN_I8; dtype <= TN_U64; dtype++) {
-        tn_tensor *a = tn_astype(tn_multiply(noise(TN_F64, TN_SHAPE(7, 37), 1), VECTOR(9e18)), TN_I64);
-        a = tn_astype(tn_add(a, tn_astype(tn_multiply(noise(TN_F64, TN_SHAPE(37), 2), VECTOR(999)), TN_I64)), dtype);
+        tn_tensor *a =
+            tn_astype(tn_multiply(noise(TN_F64, TN_SHAPE(7, 37), 1), VECTOR(9e18)), TN_I64);
+        a = tn_astype(
+            tn_add(a, tn_astype(tn_multiply(noise(TN_F64, TN_SHAPE(37), 2), VECTOR(999)), TN_I64)),
+            dtype);
         for (int layout = PLAIN; layout <= TRANSPOSED; layout++) {
             tn_tensor *b = in_layout(tn_matrix_transpose(a), layout);
-            tn_tensor *equal = tn_equal(tn_matmul(a, tn_copy_in_order(b, layout ? TN_COLUMN_MAJOR : TN_ROW_MAJOR)), tn_astype(broadcast_product(a, b), dtype));
+            tn_tensor *equal =
+                tn_equal(tn_matmul(a, tn_copy_in_order(b, layout ? TN_COLUMN_MAJOR : TN_ROW_MAJOR)),
+                         tn_astype(broadcast_product(a, b), dtype));
             assert_values(tn_all(equal, TN_ALL_AXES, false), 0, 1);
         }
     }
@@ -135,12 +147,15 @@ TEST_CASE(takes_large_halves) {
     for (int i = 0; i < 4 * 4; i++) {
         const int64_t *size = sizes[i / 4];
         tn_dtype dtype = i % 4 == 3 ? TN_F16 : TN_BF16;
-        tn_tensor *a = noise(dtype, TN_SHAPE(1, size[0], size[2]), 1), *bias = noise(dtype, TN_SHAPE(size[1]), 3);
+        tn_tensor *a = noise(dtype, TN_SHAPE(1, size[0], size[2]), 1),
+                  *bias = noise(dtype, TN_SHAPE(size[1]), 3);
         tn_tensor *b = noise(dtype, TN_SHAPE(size[1], size[2]), 2);
         if (size[1] > 1)
             a = tn_concat(TN_TENSORS(a, tn_negative(a)), 0);
-        tn_tensor *expected = tn_linear(tn_astype(a, TN_F64), tn_astype(b, TN_F64), tn_astype(bias, TN_F64));
-        assert_close(tn_linear(in_layout(a, i % 2), in_layout(b, i / 2 % 2), bias), expected, 0x1p-8);
+        tn_tensor *expected =
+            tn_linear(tn_astype(a, TN_F64), tn_astype(b, TN_F64), tn_astype(bias, TN_F64));
+        assert_close(tn_linear(in_layout(a, i % 2), in_layout(b, i / 2 % 2), bias), expected,
+                     0x1p-8);
     }
 }
 
@@ -161,12 +176,15 @@ TEST_CASE(sums_nothing_to_zero) {
 
 TEST_CASE(refuses_what_does_not_fit) {
     tn_tensor *a = noise(TN_F32, TN_SHAPE(2, 3), 1), *flags = tn_astype(a, TN_BOOL);
-    assert_fails(tn_matmul(a, a), TN_ERROR_SHAPE_MISMATCH, "matmul: shapes [2, 3] and [2, 3] do not fit: 3 != 2");
+    assert_fails(tn_matmul(a, a), TN_ERROR_SHAPE_MISMATCH,
+                 "matmul: shapes [2, 3] and [2, 3] do not fit: 3 != 2");
     assert_fails(tn_matmul(a, tn_scalar(1, TN_F32)), TN_ERROR_WRONG_RANK, "multiply");
     assert_fails(tn_matmul(a, VECTOR(1, 2, 3)), TN_ERROR_DTYPE_MISMATCH, "astype");
     assert_fails(tn_linear(flags, flags, NULL), TN_ERROR_UNSUPPORTED_DTYPE, "bool");
     assert_fails(tn_matmul(a, NULL), TN_ERROR_NULL_ARGUMENT, "matmul");
-    assert_fails(tn_matmul(tn_empty(TN_SHAPE(2, 1, 1), TN_F32), tn_empty(TN_SHAPE(3, 1, 1), TN_F32)), TN_ERROR_BROADCAST, "[3, 1, 1]");
+    assert_fails(
+        tn_matmul(tn_empty(TN_SHAPE(2, 1, 1), TN_F32), tn_empty(TN_SHAPE(3, 1, 1), TN_F32)),
+        TN_ERROR_BROADCAST, "[3, 1, 1]");
     assert_fails(tn_linear(a, a, a), TN_ERROR_SHAPE_MISMATCH, "bias of shape [2]");
     assert_fails(tn_tensordot(a, a, TN_AXES(0), TN_AXES(1)), TN_ERROR_SHAPE_MISMATCH, "axis 1");
     assert_fails(tn_tensordot(a, a, TN_AXES(0), TN_NO_AXES), TN_ERROR_BAD_ARGUMENT, "pairs");

@@ -13,12 +13,21 @@ static tn_tensor *pooled(const problem *p, bool max, tn_tensor *x) {
     const tn_window *w = p->windows;
     tn_ints kernel = TN_INTS(w[0].taps, w[1].taps);
     if (max)
-        return tn_max_pool2d(x, kernel, &(tn_max_pool2d_options){{w[0].stride, w[1].stride}, {w[0].padding, w[1].padding}, {w[0].dilation, w[1].dilation}, p->ceil_mode});
-    return tn_avg_pool2d(x, kernel, &(tn_avg_pool2d_options){{w[0].stride, w[1].stride}, {w[0].padding, w[1].padding}, p->ceil_mode, p->count_include_pad});
+        return tn_max_pool2d(x, kernel,
+                             &(tn_max_pool2d_options){{w[0].stride, w[1].stride},
+                                                      {w[0].padding, w[1].padding},
+                                                      {w[0].dilation, w[1].dilation},
+                                                      p->ceil_mode});
+    return tn_avg_pool2d(x, kernel,
+                         &(tn_avg_pool2d_options){{w[0].stride, w[1].stride},
+                                                  {w[0].padding, w[1].padding},
+                                                  p->ceil_mode,
+                                                  p->count_include_pad});
 }
 
 /* Lists the pixels of one plane that a window takes, and returns how many. */
-static int window_pixels(const problem *p, const double complex *max_of, int64_t row, int64_t column, int64_t *pixels, int *divisor) {
+static int window_pixels(const problem *p, const double complex *max_of, int64_t row,
+                         int64_t column, int64_t *pixels, int *divisor) {
     const tn_window *w = p->windows;
     int count = *divisor = 0;
     for (int64_t tap = 0; tap < w[0].taps * w[1].taps; tap++) {
@@ -41,10 +50,13 @@ static int window_pixels(const problem *p, const double complex *max_of, int64_t
 static void check_problem(const problem *p, bool max, tn_dtype dtype, int layout) {
     tn_scope_begin();
     tn_ints shape = {p->shape, 4};
-    tn_tensor *x = variable(in_layout(noise(dtype, shape, 1), layout)), *tangent = noise(dtype, shape, 2);
+    tn_tensor *x = variable(in_layout(noise(dtype, shape, 1), layout)),
+              *tangent = noise(dtype, shape, 2);
     assert_ok(tn_set_tangent(x, tangent));
-    tn_tensor *y = pooled(p, max, x), *seed = in_layout(noise(dtype, tn_shape(y), 3), layout), *grad;
-    assert_ok(tn_autograd_grad(TN_TENSORS(y), TN_TENSORS(x), &grad, &(tn_backward_options){.seeds = TN_TENSORS(seed)}));
+    tn_tensor *y = pooled(p, max, x), *seed = in_layout(noise(dtype, tn_shape(y), 3), layout),
+              *grad;
+    assert_ok(tn_autograd_grad(TN_TENSORS(y), TN_TENSORS(x), &grad,
+                               &(tn_backward_options){.seeds = TN_TENSORS(seed)}));
     tn_no_grad();
     const double complex *xs = values_of(x), *ts = values_of(tangent), *gs = values_of(seed);
     tn_tensor *actual[] = {y, tn_tangent(y), grad}, *expected[3];
@@ -54,7 +66,8 @@ static void check_problem(const problem *p, bool max, tn_dtype dtype, int layout
     int64_t height = tn_size(y, 2), width = tn_size(y, 3), pixels[256] = {0};
     for (int64_t i = 0; i < tn_count(y); i++) {
         int64_t plane = i / height / width * p->shape[2] * p->shape[3];
-        int divisor, count = window_pixels(p, max ? xs + plane : NULL, i / width % height, i % width, pixels, &divisor);
+        int divisor, count = window_pixels(p, max ? xs + plane : NULL, i / width % height,
+                                           i % width, pixels, &divisor);
         for (int t = 0; t < count; t++) {
             sums[0][i] += xs[plane + pixels[t]] / divisor;
             sums[1][i] += ts[plane + pixels[t]] / divisor;
@@ -77,7 +90,7 @@ TEST_CASE(takes_any_windows) {
         {{1, 9, 8, 11}, {{2, 3, 0, 1}, {1, 4, 0, 1}}, true, false},
         {{1, 5, 9, 9}, {{2, 1, 1, 2}, {3, 2, 0, 3}}, false, true},
         {{1, 18, 13, 14}, {{12, 1, 0, 1}, {13, 2, 1, 1}}, false, false}, /* too many taps for u8 */
-        {{1, 33, 41, 30}, {{3, 2, 1, 1}, {3, 1, 1, 1}}, false, true},    /* threads share an image */
+        {{1, 33, 41, 30}, {{3, 2, 1, 1}, {3, 1, 1, 1}}, false, true}, /* threads share an image */
     };
     const tn_dtype dtypes[] = {TN_F32, TN_F64, TN_F16};
     for (int i = 0; i < 8 * 3; i++) {
@@ -93,11 +106,13 @@ TEST_CASE(counts_windows_as_pytorch_does) {
     assert_shape(tn_max_pool2d(x, TN_INTS(2), NULL), 1, 2, 3);
     assert_shape(tn_max_pool2d(x, TN_INTS(2), TN_MAX_POOL2D(.ceil_mode = true)), 1, 3, 3);
     /* A window may not start in the padding. */
-    assert_shape(tn_avg_pool2d(x, TN_INTS(2), TN_AVG_POOL2D(.padding = {1, 1}, .ceil_mode = true)), 1, 3, 4);
+    assert_shape(tn_avg_pool2d(x, TN_INTS(2), TN_AVG_POOL2D(.padding = {1, 1}, .ceil_mode = true)),
+                 1, 3, 4);
 }
 
 TEST_CASE(spreads_nan_and_breaks_ties) {
-    tn_tensor *x = variable(TENSOR(TN_F32, TN_SHAPE(1, 1, 9), 1, NAN, 2, 3, 5, 5, -INFINITY, -INFINITY, -INFINITY));
+    tn_tensor *x = variable(
+        TENSOR(TN_F32, TN_SHAPE(1, 1, 9), 1, NAN, 2, 3, 5, 5, -INFINITY, -INFINITY, -INFINITY));
     tn_tensor *y = tn_max_pool2d(x, TN_INTS(1, 3), NULL);
     assert_values(y, 0, NAN, 5, -INFINITY);
     assert_ok(tn_backward(tn_sum(y, TN_ALL_AXES, false)));
@@ -122,16 +137,20 @@ TEST_CASE(maps_over_a_batch) {
 }
 
 TEST_CASE(takes_the_maximum_of_integers) {
-    assert_values(tn_max_pool2d(TENSOR(TN_I8, TN_SHAPE(1, 2, 2), -5, -3, -128, -4), TN_INTS(2), NULL), 0, -3);
-    assert_values(tn_max_pool2d(TENSOR(TN_U64, TN_SHAPE(1, 1, 2), 1, 0x1p63), TN_INTS(1, 2), NULL), 0, 0x1p63);
+    assert_values(
+        tn_max_pool2d(TENSOR(TN_I8, TN_SHAPE(1, 2, 2), -5, -3, -128, -4), TN_INTS(2), NULL), 0, -3);
+    assert_values(tn_max_pool2d(TENSOR(TN_U64, TN_SHAPE(1, 1, 2), 1, 0x1p63), TN_INTS(1, 2), NULL),
+                  0, 0x1p63);
 }
 
 TEST_CASE(has_second_derivatives) {
     tn_tensor *x = variable(TENSOR(TN_F64, TN_SHAPE(1, 1, 3), 1, 3, 2)), *first, *second;
     tn_tensor *y = tn_max_pool2d(x, TN_INTS(1, 2), TN_MAX_POOL2D(.stride = {1, 1}));
     tn_tensor *cubes = tn_sum(tn_multiply(y, tn_multiply(y, y)), TN_ALL_AXES, false);
-    assert_ok(tn_autograd_grad(TN_TENSORS(cubes), TN_TENSORS(x), &first, TN_BACKWARD(.create_graph = true)));
-    assert_ok(tn_autograd_grad(TN_TENSORS(tn_sum(first, TN_ALL_AXES, false)), TN_TENSORS(x), &second, NULL));
+    assert_ok(tn_autograd_grad(TN_TENSORS(cubes), TN_TENSORS(x), &first,
+                               TN_BACKWARD(.create_graph = true)));
+    assert_ok(tn_autograd_grad(TN_TENSORS(tn_sum(first, TN_ALL_AXES, false)), TN_TENSORS(x),
+                               &second, NULL));
     assert_values(first, 0, 0, 54, 0);
     assert_values(second, 0, 0, 36, 0);
 }
@@ -141,21 +160,20 @@ TEST_CASE(refuses_what_does_not_fit) {
     assert_fails(tn_max_pool2d(x, TN_INTS(5), NULL), TN_ERROR_BAD_ARGUMENT, "a window of 5");
     assert_fails(tn_max_pool2d(x, TN_INTS(0), NULL), TN_ERROR_BAD_ARGUMENT, "kernel size");
     assert_fails(tn_max_pool2d(x, TN_INTS(1, 1, 1), NULL), TN_ERROR_BAD_ARGUMENT, "[1, 1, 1]");
-    assert_fails(tn_avg_pool2d(x, TN_INTS(2), TN_AVG_POOL2D(.padding = {2, 0})), TN_ERROR_BAD_ARGUMENT, "more than half");
-    assert_fails(tn_avg_pool2d(tn_narrow(x, 1, 0, 0), TN_INTS(1), NULL), TN_ERROR_EMPTY_INPUT, "no pixels");
-    assert_fails(tn_avg_pool2d(tn_astype(x, TN_I32), TN_INTS(2), NULL), TN_ERROR_UNSUPPORTED_DTYPE, "i32");
+    assert_fails(tn_avg_pool2d(x, TN_INTS(2), TN_AVG_POOL2D(.padding = {2, 0})),
+                 TN_ERROR_BAD_ARGUMENT, "more than half");
+    assert_fails(tn_avg_pool2d(tn_narrow(x, 1, 0, 0), TN_INTS(1), NULL), TN_ERROR_EMPTY_INPUT,
+                 "no pixels");
+    assert_fails(tn_avg_pool2d(tn_astype(x, TN_I32), TN_INTS(2), NULL), TN_ERROR_UNSUPPORTED_DTYPE,
+                 "i32");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCOPED_TEST(takes_any_windows),
-        SCOPED_TEST(counts_windows_as_pytorch_does),
-        SCOPED_TEST(spreads_nan_and_breaks_ties),
-        SCOPED_TEST(takes_the_maximum_of_integers),
-        SCOPED_TEST(lets_its_result_be_changed),
-        SCOPED_TEST(maps_over_a_batch),
-        SCOPED_TEST(has_second_derivatives),
-        SCOPED_TEST(refuses_what_does_not_fit),
+        SCOPED_TEST(takes_any_windows),           SCOPED_TEST(counts_windows_as_pytorch_does),
+        SCOPED_TEST(spreads_nan_and_breaks_ties), SCOPED_TEST(takes_the_maximum_of_integers),
+        SCOPED_TEST(lets_its_result_be_changed),  SCOPED_TEST(maps_over_a_batch),
+        SCOPED_TEST(has_second_derivatives),      SCOPED_TEST(refuses_what_does_not_fit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -39,12 +39,18 @@ static tn_window window_of(const operands *o, int image_axis) {
 }
 
 /* The weight as [taps..., in, groups, out]. Towards x, its two kinds of channel change places. */
-static tn_tensor *weight_view(const operands *o, const tn_correlation *job, const tap_choice *taps) {
+static tn_tensor *weight_view(const operands *o, const tn_correlation *job,
+                              const tap_choice *taps) {
     tn_image weight = image_of(o->weight);
     int64_t y_stride = weight.strides[0], x_stride = weight.channel_stride;
     bool to_x = o->params->result == TN_CONV_X;
     int64_t shape[] = {0, 0, 0, job->in, job->groups, job->out}, offset = o->weight->offset;
-    int64_t strides[] = {0, 0, 0, to_x ? y_stride : x_stride, weight.sizes[0] / job->groups * y_stride, to_x ? x_stride : y_stride};
+    int64_t strides[] = {0,
+                         0,
+                         0,
+                         to_x ? y_stride : x_stride,
+                         weight.sizes[0] / job->groups * y_stride,
+                         to_x ? x_stride : y_stride};
     for (int i = 1; i < TN_IMAGE_AXES; i++) {
         shape[i - 1] = job->windows.axes[i].taps;
         strides[i - 1] = shape[i - 1] > 1 ? taps[i].step * weight.strides[i] : 0;
@@ -60,7 +66,8 @@ static tn_status correlate(const operands *o, tn_correlation *job, const tap_cho
     tn_status status = dense ? TN_OK : tn_last_error()->code;
     if (dense) {
         job->weights = tn_address(dense);
-        status = tn_suits_winograd(job) ? tn_correlate_by_winograd(job) : tn_correlate_directly(job);
+        status =
+            tn_suits_winograd(job) ? tn_correlate_by_winograd(job) : tn_correlate_directly(job);
     }
     if (!status && job->to_weights && dense != view)
         status = tn_cpu_copy(view, dense);
@@ -69,7 +76,8 @@ static tn_status correlate(const operands *o, tn_correlation *job, const tap_cho
     return status;
 }
 
-static tn_correlation correlation_of(const operands *o, const tn_tensor *source, const tn_tensor *target) {
+static tn_correlation correlation_of(const operands *o, const tn_tensor *source,
+                                     const tn_tensor *target) {
     int64_t groups = o->params->groups;
     return (tn_correlation){.windows = {.dtype = o->dtype, .image = image_of(source)},
                             .target = image_of(target),
@@ -85,7 +93,8 @@ static tn_status correlate_x(const operands *o) {
     tap_choice taps[TN_IMAGE_AXES];
     for (int i = 0; i < TN_IMAGE_AXES; i++) {
         tn_window w = window_of(o, i);
-        job.windows.axes[i] = (tn_window_axis){job.target.sizes[i], w.taps, w.stride, w.dilation, -w.padding};
+        job.windows.axes[i] =
+            (tn_window_axis){job.target.sizes[i], w.taps, w.stride, w.dilation, -w.padding};
         taps[i] = (tap_choice){0, 1};
     }
     return correlate(o, &job, taps);
@@ -107,14 +116,16 @@ static bool choose_phase(tn_window w, int64_t size, int64_t phase, tn_window_axi
     int64_t last = w.taps - 1, common = gcd(w.stride, w.dilation), step = w.stride / common;
     while (last >= 0 && (phase + w.padding - last * w.dilation) % w.stride != 0)
         last--;
-    *axis = (tn_window_axis){(size - phase - 1) / w.stride + 1, last / step + 1, 1, w.dilation / common,
-                             (phase + w.padding - last * w.dilation) / w.stride};
+    *axis =
+        (tn_window_axis){(size - phase - 1) / w.stride + 1, last / step + 1, 1, w.dilation / common,
+                         (phase + w.padding - last * w.dilation) / w.stride};
     *taps = (tap_choice){last, -step};
     return last >= 0;
 }
 
 /* Chooses each phase of the image's axes from `axis` on, and runs those that some tap reaches. */
-static tn_status correlate_phases(const operands *o, tn_correlation job, tap_choice *taps, int axis) {
+static tn_status correlate_phases(const operands *o, tn_correlation job, tap_choice *taps,
+                                  int axis) {
     if (axis == TN_IMAGE_AXES)
         return correlate(o, &job, taps);
     tn_window w = window_of(o, axis);

@@ -53,7 +53,8 @@ static void run_windows(const schedule *s, tn_box_task *task, range windows, int
     task->window_offsets = window_offsets, task->target_offsets = target_offsets;
     task->spare = buffer + s->buffer_bytes;
     for (int i = 0; i < TN_IMAGE_AXES; i++)
-        steps[i] = s->boxes.largest.sizes[i] > 1 ? job->windows.axes[i].stride * s->boxes.strides[i] : 0;
+        steps[i] =
+            s->boxes.largest.sizes[i] > 1 ? job->windows.axes[i].stride * s->boxes.strides[i] : 0;
     /* Each box is the start of the largest, so one table serves all. */
     tn_grid_offsets(window_offsets, s->boxes.largest.sizes, steps, 1);
     tn_grid_offsets(target_offsets, s->boxes.largest.sizes, job->target.strides, 1);
@@ -61,8 +62,9 @@ static void run_windows(const schedule *s, tn_box_task *task, range windows, int
         task->box = tn_box_at(&s->boxes, &job->windows, at, windows.end);
         task->source = tn_load_box(&s->boxes, &job->windows, &task->box, group * job->in,
                                    task->groups * job->in, buffer);
-        task->target = job->target.data +
-                       (tn_image_offset(task->box.start, job->target.strides) + task->column) * s->itemsize;
+        task->target =
+            job->target.data +
+            (tn_image_offset(task->box.start, job->target.strides) + task->column) * s->itemsize;
         task->accumulate = at > windows.begin;
         s->method->run(s->method->context, task);
     }
@@ -76,12 +78,14 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
                       [CUT_COLUMNS] = {0, job->out}};
     ranges[s->cut] = (range){begin * s->unit, least(end * s->unit, ranges[s->cut].end)};
     range groups = ranges[CUT_GROUPS], columns = ranges[CUT_COLUMNS];
-    char *weights = sums_parts(s) && part ? s->partials + (part - 1) * s->weight_bytes : job->weights;
+    char *weights =
+        sums_parts(s) && part ? s->partials + (part - 1) * s->weight_bytes : job->weights;
     for (int64_t group = groups.begin; group < groups.end; group += s->groups_at_once) {
         int64_t column = group * job->out + columns.begin;
         tn_box_task task = {.groups = least(groups.end - group, s->groups_at_once),
                             .columns = columns.end - columns.begin,
-                            .column = column, .weights = weights,
+                            .column = column,
+                            .weights = weights,
                             .bias = job->bias ? job->bias + column * s->itemsize : NULL,
                             .source_strides = s->boxes.strides,
                             .tap_offsets = s->tap_offsets,
@@ -124,7 +128,8 @@ static int64_t choose_cut(schedule *s) {
 static tn_status allocate(schedule *s) {
     const tn_correlation *job = s->job;
     int64_t count = s->boxes.largest.count, taps_bytes = whole_lines(s->depth * 8);
-    s->gemm_bytes = tn_gemm_space(s->depth > count ? s->depth : count, job->out, job->windows.dtype);
+    s->gemm_bytes =
+        tn_gemm_space(s->depth > count ? s->depth : count, job->out, job->windows.dtype);
     s->table_bytes = whole_lines(2 * count * 8);
     s->buffer_bytes = whole_lines(s->boxes.bytes);
     s->part_bytes = s->gemm_bytes + s->table_bytes + s->buffer_bytes +
@@ -145,7 +150,8 @@ tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method) {
     s.groups_at_once = least(job->groups, (CHANNELS_AT_ONCE - 1) / job->in + 1);
     /* A box should stay in the cache, unless the weights that it meets do not. */
     int64_t bytes = method->weight_count / job->groups * s.itemsize / 2;
-    TN_TRY(tn_plan_boxes(&s.boxes, &job->windows, s.groups_at_once * job->in, method->box_limit, bytes > BOX_BYTES ? bytes : BOX_BYTES));
+    TN_TRY(tn_plan_boxes(&s.boxes, &job->windows, s.groups_at_once * job->in, method->box_limit,
+                         bytes > BOX_BYTES ? bytes : BOX_BYTES));
     int64_t taps[TN_IMAGE_AXES], steps[TN_IMAGE_AXES];
     for (int i = 0; i < TN_IMAGE_AXES; i++) {
         const tn_window_axis *axis = &job->windows.axes[i];
@@ -177,7 +183,8 @@ static int64_t depth_of(const tn_correlation *job) {
 static tn_gemm box_product(const tn_correlation *job, const tn_box_task *task) {
     int64_t depth = depth_of(job), channels = job->groups * job->out;
     tn_gemm g = {.n = task->columns, .a = {task->source, 0, 0}};
-    tn_matrix weights = {task->weights + task->column * tn_itemsize(job->windows.dtype), channels, 1};
+    tn_matrix weights = {task->weights + task->column * tn_itemsize(job->windows.dtype), channels,
+                         1};
     tn_matrix target = {task->target, channels, 1};
     if (job->to_weights) {
         g.m = depth, g.a_rows = task->tap_offsets;
@@ -211,7 +218,9 @@ static bool can_slide(const tn_window_axis *axes) {
 
 static void multiply_depthwise(void *context, const tn_box_task *task) {
     const tn_correlation *job = context;
-    const tn_depthwise_kernels *kernels = job->windows.dtype == TN_F32 ? TN_SIMD_PICK(tn_depthwise_f32) : TN_SIMD_PICK(tn_depthwise_f64);
+    const tn_depthwise_kernels *kernels = job->windows.dtype == TN_F32
+                                              ? TN_SIMD_PICK(tn_depthwise_f32)
+                                              : TN_SIMD_PICK(tn_depthwise_f64);
     if (can_slide(job->windows.axes)) {
         kernels->slide(job, task);
         return;
@@ -224,8 +233,9 @@ static void multiply_depthwise(void *context, const tn_box_task *task) {
 tn_status tn_correlate_directly(const tn_correlation *job) {
     tn_correlation context = *job;
     bool depthwise = job->groups > 1 && job->in == 1 && job->out == 1;
-    return tn_run_boxes(job, &(tn_box_method){.run = depthwise ? multiply_depthwise : multiply_box,
-                                              .context = &context,
-                                              .box_limit = 1024,
-                                              .weight_count = depth_of(job) * job->groups * job->out});
+    return tn_run_boxes(job,
+                        &(tn_box_method){.run = depthwise ? multiply_depthwise : multiply_box,
+                                         .context = &context,
+                                         .box_limit = 1024,
+                                         .weight_count = depth_of(job) * job->groups * job->out});
 }

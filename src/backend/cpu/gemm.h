@@ -60,7 +60,8 @@ static inline const tn_gemm_kernels *tn_find_gemm(tn_dtype dtype) {
 static inline const tn_gemm_kernels *tn_find_bf16_gemm(void) {
 #ifdef __x86_64__
     extern const tn_gemm_kernels tn_gemm_bf16_pairs;
-    if (tn_cpu_isa() == TN_AVX512 && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"))
+    if (tn_cpu_isa() == TN_AVX512 && __builtin_cpu_is("amd") &&
+        __builtin_cpu_supports("avx512bf16"))
         return &tn_gemm_bf16_pairs;
 #endif
     return NULL;

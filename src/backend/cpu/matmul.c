@@ -78,8 +78,9 @@ static bool describe(tn_products *p, const tn_matmul_params *params, const tn_te
     p->dtype = c->dtype, p->itemsize = tn_itemsize(c->dtype);
     p->rank = 0, p->count = 1;
     for (int i = 3; i <= c->rank; i++) {
-        tn_batch_axis axis = {c->shape[c->rank - i],
-                           {broadcast_stride(a, i), broadcast_stride(b, i), c->strides[c->rank - i]}};
+        tn_batch_axis axis = {
+            c->shape[c->rank - i],
+            {broadcast_stride(a, i), broadcast_stride(b, i), c->strides[c->rank - i]}};
         if (axis.size > 1)
             add_batch_axis(p, &axis);
     }
@@ -125,7 +126,8 @@ static tn_status multiply(const tn_matmul_params *params, tn_tensor *a, tn_tenso
         TN_TRY(tn_cpu_copy(c, bias));
         p.gemm.accumulate = true;
     }
-    return narrow_a == narrow_b ? tn_run_products(&p) : tn_multiply_by_halves(&p.gemm, (narrow_a ? a : b)->dtype);
+    return narrow_a == narrow_b ? tn_run_products(&p)
+                                : tn_multiply_by_halves(&p.gemm, (narrow_a ? a : b)->dtype);
 }
 
 /* Whether factor `i` is one large matrix of 16-bit floats that meets only a few vectors. */
@@ -134,16 +136,19 @@ static bool is_streamed(const tn_launch *launch, int i) {
     const tn_tensor *t = launch->inputs.values[i], *c = launch->outputs.values[0];
     int64_t rows = t->shape[t->rank - 2], columns = t->shape[t->rank - 1];
     int64_t vectors = c->count / c->shape[c->rank - 2 + i];
-    return tn_isdtype(t->dtype, TN_KIND_FLOAT) && tn_itemsize(t->dtype) == 2 && t->count == rows * columns && rows >= 256 && columns >= 256 &&
+    return tn_isdtype(t->dtype, TN_KIND_FLOAT) && tn_itemsize(t->dtype) == 2 &&
+           t->count == rows * columns && rows >= 256 && columns >= 256 &&
            (broadcast_stride(t, 1) == 1 || broadcast_stride(t, 2) == 1) &&
            (i == A ? vectors == 1 : vectors <= 16 && !params->transposed[A]);
 }
 
 static bool suits_pairs(const tn_launch *launch) {
     const tn_matmul_params *params = launch->params;
-    const tn_tensor *a = launch->inputs.values[A], *b = launch->inputs.values[B], *c = launch->outputs.values[0];
+    const tn_tensor *a = launch->inputs.values[A], *b = launch->inputs.values[B],
+                    *c = launch->outputs.values[0];
     int64_t k = a->shape[a->rank - 1 - params->transposed[A]];
-    return c->dtype == TN_BF16 && k % 2 == 0 && k >= 32 && c->shape[c->rank - 2] > 16 && c->shape[c->rank - 1] > 16 &&
+    return c->dtype == TN_BF16 && k % 2 == 0 && k >= 32 && c->shape[c->rank - 2] > 16 &&
+           c->shape[c->rank - 1] > 16 &&
            ((uintptr_t)tn_address(a) | (uintptr_t)tn_address(b)) % 4 == 0 && tn_find_bf16_gemm();
 }
 
@@ -178,9 +183,11 @@ static tn_tensor *prepare_factor(const tn_launch *launch, int i, tn_dtype dtype)
 static tn_status multiply_through_copies(const tn_launch *launch, tn_tensor *bias, tn_dtype dtype) {
     tn_tensor *c = launch->outputs.values[0], *a = NULL, *b = NULL, *wide_bias = NULL;
     tn_tensor *result = tn_tensor_alloc(launch->op, tn_shape_of(c), dtype, NULL);
-    bool ready = result && (a = prepare_factor(launch, A, dtype)) && (b = prepare_factor(launch, B, dtype)) &&
+    bool ready = result && (a = prepare_factor(launch, A, dtype)) &&
+                 (b = prepare_factor(launch, B, dtype)) &&
                  (!bias || (wide_bias = tn_cpu_dense(bias, dtype, NULL)));
-    tn_status status = ready ? multiply(launch->params, a, b, wide_bias, result) : tn_last_error()->code;
+    tn_status status =
+        ready ? multiply(launch->params, a, b, wide_bias, result) : tn_last_error()->code;
     if (!status)
         status = tn_cpu_copy(c, result);
     tn_release(a);
@@ -206,7 +213,8 @@ tn_status tn_cpu_matmul(const tn_launch *launch) {
     if (a->count == 0)
         return fill_with_bias(c, bias);
     if (tn_itemsize(c->dtype) < 4)
-        return multiply_through_copies(launch, bias, tn_isdtype(c->dtype, TN_KIND_FLOAT) ? TN_F32 : TN_I32);
+        return multiply_through_copies(launch, bias,
+                                       tn_isdtype(c->dtype, TN_KIND_FLOAT) ? TN_F32 : TN_I32);
     if (c->conj || !has_adjacent_axis(c))
         return multiply_through_copies(launch, bias, c->dtype);
     return multiply(launch->params, a, b, bias, c);

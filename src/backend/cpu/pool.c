@@ -29,7 +29,8 @@ static taps_inside clip(const tn_window *w, int64_t index, int64_t low, int64_t 
         first = (low - start - 1) / w->dilation + 1;
     if (start + (w->taps - 1) * w->dilation >= high)
         end = start < high ? (high - start - 1) / w->dilation + 1 : 0;
-    return first < end ? (taps_inside){first, end - first, start + first * w->dilation} : (taps_inside){0, 0, low};
+    return first < end ? (taps_inside){first, end - first, start + first * w->dilation}
+                       : (taps_inside){0, 0, low};
 }
 
 /* One axis's factor of a mean's divisor. */
@@ -62,7 +63,8 @@ static void run_row(const pooling *p, int64_t image, int64_t row, taps_inside ro
         span.columns = columns.count;
         span.column_step = columns.count > 1 ? across->dilation * channels : 0;
         span.first_tap = rows.first * across->taps + columns.first;
-        span.divisor = p->taps ? 1 : (double)counted_taps(p, HEIGHT, row) * (double)counted_taps(p, WIDTH, i);
+        span.divisor =
+            p->taps ? 1 : (double)counted_taps(p, HEIGHT, row) * (double)counted_taps(p, WIDTH, i);
         span.x = pixel_of(p->x, image, rows.pixel, columns.pixel);
         span.y = pixel_of(p->y, image, row, i);
         span.taps = p->taps ? pixel_of(p->taps, image, row, i) : NULL;
@@ -74,7 +76,8 @@ static void make_y_rows(void *context, int64_t begin, int64_t end, int part) {
     (void)part;
     const pooling *p = context;
     for (int64_t i = begin, height = p->y->shape[HEIGHT]; i < end; i++)
-        run_row(p, i / height, i % height, clip(&p->params->windows[0], i % height, 0, p->x->shape[HEIGHT]));
+        run_row(p, i / height, i % height,
+                clip(&p->params->windows[0], i % height, 0, p->x->shape[HEIGHT]));
 }
 
 static void zero_rows(const pooling *p, int64_t image, int64_t begin, int64_t end) {
@@ -120,13 +123,20 @@ static const tn_pool_kernels *find_kernels(tn_dtype dtype) {
 }
 
 static void run_pooling(const tn_pool_params *params, tn_tensor *const *operands) {
-    pooling p = {params, operands[X], operands[Y], operands[TAPS], find_kernels(operands[X]->dtype)->modes[params->mode], false, false};
+    pooling p = {params,
+                 operands[X],
+                 operands[Y],
+                 operands[TAPS],
+                 find_kernels(operands[X]->dtype)->modes[params->mode],
+                 false,
+                 false};
     bool to_x = tn_pool_makes_x(params->mode);
     double taps = (double)p.y->count;
     for (int axis = HEIGHT; axis <= WIDTH; axis++) {
         const tn_window *w = &params->windows[axis - HEIGHT];
         p.overlap |= to_x && (w->taps - 1) * w->dilation >= w->stride;
-        p.gaps |= w->taps < w->stride || p.y->shape[axis] * w->stride - w->padding < p.x->shape[axis];
+        p.gaps |=
+            w->taps < w->stride || p.y->shape[axis] * w->stride - w->padding < p.x->shape[axis];
         taps *= (double)w->taps;
     }
     int64_t rows = p.x->shape[0] * (to_x ? p.x : p.y)->shape[HEIGHT];
@@ -144,7 +154,7 @@ tn_status tn_cpu_pool(const tn_launch *launch) {
     bool to_x = tn_pool_makes_x(params->mode), to_taps = params->mode == TN_POOL_MAX;
     tn_tensor *given[] = {[X] = to_x ? outputs[0] : inputs[0],
                           [Y] = to_x ? inputs[0] : outputs[0],
-                          [TAPS] = to_taps                     ? outputs[1]
+                          [TAPS] = to_taps                    ? outputs[1]
                                    : launch->inputs.count > 1 ? inputs[1]
                                                               : NULL};
     const bool written[] = {[X] = to_x, [Y] = !to_x, [TAPS] = to_taps};

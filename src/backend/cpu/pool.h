@@ -10,7 +10,7 @@
 typedef struct {
     char *x, *y, *taps; /* of the first window; x at its first tap inside the image */
     int64_t windows, channels;
-    int64_t rows, columns; /* of the rectangle, which may be empty */
+    int64_t rows, columns;                      /* of the rectangle, which may be empty */
     int64_t window_step, row_step, column_step; /* in x */
     int64_t first_tap, taps_across;             /* for numbering the taps */
     double divisor;

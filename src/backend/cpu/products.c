@@ -76,7 +76,7 @@ static void step_along(tn_gemm *g, const tn_batch_axis *axis, int64_t bytes) {
 /* Does `g`, a piece of the first product, for each from `begin` to before `end`. */
 static void run_batch(const schedule *s, tn_gemm *g, int64_t begin, int64_t end, int part) {
     const tn_products *p = s->products;
-    
+
     int64_t index[TN_MAX_RANK], rest = begin;
     for (int i = 0; i < p->rank; i++) {
         index[i] = rest % p->batch[i].size;

@@ -20,12 +20,14 @@ static int64_t least(int64_t a, int64_t b) {
 }
 
 /* `rows` by `columns` values whose columns are adjacent, as f32 in `buffer`. */
-static tn_matrix widen_block(tn_matrix from, tn_dtype dtype, int64_t rows, int64_t columns, char *buffer) {
+static tn_matrix widen_block(tn_matrix from, tn_dtype dtype, int64_t rows, int64_t columns,
+                             char *buffer) {
     if (from.row_stride == columns)
         tn_convert(buffer, TN_F32, from.data, dtype, rows * columns);
     else
         for (int64_t i = 0; i < rows; i++)
-            tn_convert(buffer + i * columns * SINGLE, TN_F32, from.data + i * from.row_stride * HALF, dtype, columns);
+            tn_convert(buffer + i * columns * SINGLE, TN_F32,
+                       from.data + i * from.row_stride * HALF, dtype, columns);
     return (tn_matrix){buffer, columns, 1};
 }
 
@@ -33,8 +35,9 @@ static void multiply_block(const product *p, int64_t row, int64_t depth, int64_t
                            int64_t width, char *buffer) {
     tn_gemm g = *p->gemm;
     tn_matrix b = tn_matrix_from(g.b, row, column, HALF);
-    g.b = b.row_stride == 1 ? tn_transposed(widen_block(tn_transposed(b), p->dtype, width, depth, buffer))
-                            : widen_block(b, p->dtype, depth, width, buffer);
+    g.b = b.row_stride == 1
+              ? tn_transposed(widen_block(tn_transposed(b), p->dtype, width, depth, buffer))
+              : widen_block(b, p->dtype, depth, width, buffer);
     g.k = depth, g.a = tn_matrix_from(g.a, 0, row, SINGLE);
     g.n = width, g.c = tn_matrix_from(g.c, 0, column, SINGLE);
     g.bias = g.bias && row == 0 ? g.bias + column * SINGLE : NULL;
@@ -45,10 +48,12 @@ static void multiply_block(const product *p, int64_t row, int64_t depth, int64_t
 static void run_columns(void *context, int64_t begin, int64_t end, int part) {
     const product *p = context;
     int64_t k = p->gemm->k, last = least(end * COLUMN_UNIT, p->gemm->n);
-    int64_t depth = least(k, p->gemm->b.row_stride == 1 ? LONGEST_RUN : 16), width = BLOCK / depth & -4;
+    int64_t depth = least(k, p->gemm->b.row_stride == 1 ? LONGEST_RUN : 16),
+            width = BLOCK / depth & -4;
     for (int64_t j = begin * COLUMN_UNIT; j < last; j += width)
         for (int64_t l = 0; l < k; l += depth)
-            multiply_block(p, l, least(k - l, depth), j, least(last - j, width), p->space + part * PART_BYTES);
+            multiply_block(p, l, least(k - l, depth), j, least(last - j, width),
+                           p->space + part * PART_BYTES);
 }
 
 tn_status tn_multiply_by_halves(const tn_gemm *gemm, tn_dtype dtype) {

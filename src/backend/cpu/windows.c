@@ -6,8 +6,6 @@
 
 #include <string.h>
 
-
-
 /* How many pixels `count` windows cover. */
 static int64_t extent(const tn_window_axis *axis, int64_t count) {
     return (count - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1;
@@ -48,7 +46,8 @@ static tn_box largest_box(const tn_windows *windows, int64_t limit, double pixel
     return box;
 }
 
-tn_status tn_plan_boxes(tn_box_plan *plan, const tn_windows *windows, int64_t channels, int64_t limit, int64_t bytes) {
+tn_status tn_plan_boxes(tn_box_plan *plan, const tn_windows *windows, int64_t channels,
+                        int64_t limit, int64_t bytes) {
     int64_t itemsize = tn_itemsize(windows->dtype), stride = channels;
     /* Pixels a large power of two apart would compete for a few sets of the cache. */
     if (stride * itemsize % 1024 == 0)
@@ -127,7 +126,8 @@ char *tn_load_box(const tn_box_plan *plan, const tn_windows *windows, const tn_b
     bool empty = false;
     for (int i = 0; i < TN_IMAGE_AXES; i++) {
         cover c = covers[i] = cover_of(windows, box, i);
-        spans[i] = (tn_span){c.high - c.low, plan->strides[i] * itemsize, image->strides[i] * itemsize};
+        spans[i] =
+            (tn_span){c.high - c.low, plan->strides[i] * itemsize, image->strides[i] * itemsize};
         empty |= c.low == c.high;
         from += empty ? 0 : (c.first + c.low) * image->strides[i];
         to += c.low * plan->strides[i];
@@ -137,7 +137,8 @@ char *tn_load_box(const tn_box_plan *plan, const tn_windows *windows, const tn_b
     zero_margins(buffer, covers, spans, 0);
     spans[TN_IMAGE_AXES] = (tn_span){channels, itemsize, image->channel_stride * itemsize};
     if (!empty)
-        tn_move(buffer + to * itemsize, image->data + from * itemsize, itemsize, spans, TN_IMAGE_AXES + 1);
+        tn_move(buffer + to * itemsize, image->data + from * itemsize, itemsize, spans,
+                TN_IMAGE_AXES + 1);
     return buffer;
 }
 

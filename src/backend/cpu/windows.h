@@ -37,7 +37,7 @@ typedef struct {
     int64_t strides[TN_IMAGE_AXES]; /* of that copy, or else of the image */
 } tn_box_plan;
 
-/* Plans boxes of up to `limit` windows that cover about `bytes` at most, in `channels` channels.  */
+/* Plans boxes of up to `limit` windows that cover about `bytes` at most, in `channels` channels. */
 tn_status tn_plan_boxes(tn_box_plan *plan, const tn_windows *windows, int64_t channels,
                         int64_t limit, int64_t bytes);
 

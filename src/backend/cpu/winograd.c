@@ -32,7 +32,8 @@ static bool has_large_weights(const tn_correlation *job) {
 
 bool tn_suits_winograd(const tn_correlation *job) {
     const tn_window_axis *axes = job->windows.axes;
-    if (job->windows.dtype != TN_F32 || job->groups > 1 || axes[1].taps > 1 || job->in < 8 || job->out < 8)
+    if (job->windows.dtype != TN_F32 || job->groups > 1 || axes[1].taps > 1 || job->in < 8 ||
+        job->out < 8)
         return false;
     double tiles = (double)(axes[0].count * axes[1].count), windows = tiles;
     for (int i = TN_HEIGHT; i <= TN_WIDTH; i++) {
@@ -78,8 +79,11 @@ static void transform_weights(void *context, int64_t begin, int64_t end, int par
     for (int64_t j = 0; j < out; j += TN_COLUMN_UNIT) {
         for (int64_t i = begin; i < end; i++) {
             tn_square taps = square_of((float *)w->job->weights + i * out + j, TAPS, in * out);
-            tn_square points = square_of(w->weights + j * in + i * w->panel_width, SIDE, w->point_size);
-            tn_transform_args args = {.to = back ? taps : points, .from = back ? points : taps, .channels = panel_columns(out, j)};
+            tn_square points =
+                square_of(w->weights + j * in + i * w->panel_width, SIDE, w->point_size);
+            tn_transform_args args = {.to = back ? taps : points,
+                                      .from = back ? points : taps,
+                                      .channels = panel_columns(out, j)};
             note(w, w->kernels->transforms[back ? TN_TO_WEIGHTS : TN_FROM_WEIGHTS](&args));
         }
     }
@@ -87,9 +91,10 @@ static void transform_weights(void *context, int64_t begin, int64_t end, int par
 
 static void transform_inputs(const winograd *w, const tn_box_task *task, float *inputs) {
     int64_t in = w->job->in;
-    tn_transform_args args = {.to = square_of(inputs, SIDE, point_step(in)),
-                              .from = {NULL, task->source_strides[TN_HEIGHT], task->source_strides[TN_WIDTH]},
-                              .channels = in};
+    tn_transform_args args = {
+        .to = square_of(inputs, SIDE, point_step(in)),
+        .from = {NULL, task->source_strides[TN_HEIGHT], task->source_strides[TN_WIDTH]},
+        .channels = in};
     for (int64_t i = 0; i < task->box.count; i++, args.to.data += tile_step(in)) {
         args.from.data = (float *)task->source + task->window_offsets[i];
         w->kernels->transforms[TN_FROM_INPUT](&args);
@@ -106,7 +111,8 @@ static void transform_outputs(winograd *w, const tn_box_task *task, float *outpu
     *pixels = (tn_square){NULL, target->strides[TN_HEIGHT], target->strides[TN_WIDTH]};
     *points = square_of(outputs, SIDE, point_step(task->columns));
     for (int64_t i = 0, row = 0; i < box->count; row++) {
-        args.rows = target->sizes[TN_HEIGHT] - TILE * (box->start[TN_HEIGHT] + row % box->sizes[TN_HEIGHT]);
+        args.rows =
+            target->sizes[TN_HEIGHT] - TILE * (box->start[TN_HEIGHT] + row % box->sizes[TN_HEIGHT]);
         for (int64_t column = 0; column < box->sizes[TN_WIDTH]; column++, i++) {
             args.columns = target->sizes[TN_WIDTH] - TILE * (box->start[TN_WIDTH] + column);
             pixels->data = (float *)task->target + task->target_offsets[i];
@@ -136,7 +142,8 @@ static void multiply_points(const winograd *w, const tn_box_task *task, float *i
 
 static void run_box(void *context, const tn_box_task *task) {
     winograd *w = context;
-    float *inputs = (float *)task->spare, *outputs = inputs + task->box.count * tile_step(w->job->in);
+    float *inputs = (float *)task->spare,
+          *outputs = inputs + task->box.count * tile_step(w->job->in);
     transform_inputs(w, task, inputs);
     if (w->job->to_weights)
         transform_outputs(w, task, outputs);
@@ -154,7 +161,9 @@ static tn_status run_tiles(winograd *w) {
         tiled.target.strides[i] *= TILE;
     }
     int64_t tile_bytes = (tile_step(tiled.in) + tile_step(tiled.out)) * (int64_t)sizeof(float);
-    return tn_run_boxes(&tiled, &(tn_box_method){run_box, w, has_large_weights(w->job) ? 2 * BOX_TILES : BOX_TILES, tile_bytes, POINTS * w->point_size});
+    return tn_run_boxes(
+        &tiled, &(tn_box_method){run_box, w, has_large_weights(w->job) ? 2 * BOX_TILES : BOX_TILES,
+                                 tile_bytes, POINTS * w->point_size});
 }
 
 tn_status tn_correlate_by_winograd(const tn_correlation *job) {

@@ -96,7 +96,8 @@ INLINE void slide_to_weights(line l, V sums[TAPS]) {
     }
 }
 
-INLINE void slide_channels(const tn_correlation *job, const tn_box_task *task, bool to_weights, int64_t channel, int64_t count) {
+INLINE void slide_channels(const tn_correlation *job, const tn_box_task *task, bool to_weights,
+                           int64_t channel, int64_t count) {
     T *taps = (T *)task->weights + task->column + channel;
     V weights[TAPS], bias = load_bias(task->bias, channel, count);
     UNROLLED for (int i = 0; i < TAPS; i++) {

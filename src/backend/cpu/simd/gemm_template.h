@@ -20,7 +20,7 @@ enum {
     MAX_PANELS = 64,
     BAND = 8 * ROWS,
     FEW_ROWS = 4 * ROWS,
-    IN_PLACE_ROWS = VECTOR_BYTES == 64 ? 400 : 96  /* for more rows of a, packing always pays */
+    IN_PLACE_ROWS = VECTOR_BYTES == 64 ? 400 : 96 /* for more rows of a, packing always pays */
 };
 _Static_assert(BLOCK_BYTES + BAND * DEPTH * T_BYTES <= TN_GEMM_SPACE, "a block and a band fit");
 
@@ -40,7 +40,8 @@ typedef struct {
     bool pack_a, pack_b;
 } plan;
 
-/* The size of even pieces of `size`: up to `limit`, and a multiple of `unit` if there are several. */
+/* The size of even pieces of `size`: up to `limit`, and a multiple of `unit` if there are several.
+ */
 INLINE int64_t even_piece(int64_t size, int64_t limit, int64_t unit) {
     if (size <= limit)
         return size;
@@ -65,7 +66,7 @@ INLINE plan make_plan(const tn_gemm *g) {
     bool streams = g->m <= FEW_ROWS && !p.pack_b && !compact && p.n > 2 * PANEL;
     p.depth = even_piece(p.k, streams ? 32 : DEPTH, 4);
     /* If a stays in the cache, each panel is best used as soon as it is packed. */
-    if (p.n <= PANEL || (g->m > FEW_ROWS && g->m * p.depth <= BLOCK / 2 ))
+    if (p.n <= PANEL || (g->m > FEW_ROWS && g->m * p.depth <= BLOCK / 2))
         p.width = least(p.n, PANEL);
     else
         p.width = even_piece(p.n, least(BLOCK / p.depth / PANEL, MAX_PANELS) * PANEL, PANEL);
@@ -132,11 +133,10 @@ INLINE block next_block(const plan *p, block at) {
 INLINE lookahead look_at(const tn_gemm *g, block at) {
     bool by_rows = g->b.column_stride == 1;
     int64_t parts = g->complex ? 2 : 1;
-    return (lookahead){
-        .start = (uintptr_t)tn_matrix_from(g->b, at.row, at.column, T_BYTES).data,
-        .step = (by_rows ? g->b.row_stride : g->b.column_stride) * parts * T_BYTES,
-        .runs = (by_rows ? at.depth : at.width) / parts,
-        .length = (by_rows ? at.width : at.depth) * T_BYTES + 64 - T_BYTES};
+    return (lookahead){.start = (uintptr_t)tn_matrix_from(g->b, at.row, at.column, T_BYTES).data,
+                       .step = (by_rows ? g->b.row_stride : g->b.column_stride) * parts * T_BYTES,
+                       .runs = (by_rows ? at.depth : at.width) / parts,
+                       .length = (by_rows ? at.width : at.depth) * T_BYTES + 64 - T_BYTES};
 }
 
 INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) {
@@ -156,11 +156,14 @@ INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) 
     for (int64_t i = 0; i < g->m; i += s.rows) {
         s.rows = least(g->m - i, BAND);
         if (p->pack_a && s.next.runs <= 0 && i + BAND < g->m)
-            s.next = (lookahead){(uintptr_t)tn_matrix_from(g->a, i + BAND, at.row, T_BYTES).data, g->a.column_stride * T_BYTES, at.depth, (BAND - 1) * T_BYTES + 64, 0};
+            s.next =
+                (lookahead){(uintptr_t)tn_matrix_from(g->a, i + BAND, at.row, T_BYTES).data,
+                            g->a.column_stride * T_BYTES, at.depth, (BAND - 1) * T_BYTES + 64, 0};
         s.c_rows = offsets(g->c_rows, g->c.row_stride * parts, i, s.rows, c_rows);
         s.a_rows = offsets(g->a_rows, g->a.row_stride * parts, p->pack_a ? 0 : i, s.rows, a_rows);
         if (p->pack_a)
-            pack_real(space + BLOCK, BAND, tn_transposed(tn_matrix_from(g->a, i, at.row, T_BYTES)), at.depth, s.rows);
+            pack_real(space + BLOCK, BAND, tn_transposed(tn_matrix_from(g->a, i, at.row, T_BYTES)),
+                      at.depth, s.rows);
         for (const panel *q = panels; q < panels + count; q++) {
             s.b = q->b, s.b_step = q->step, s.width = q->width;
             s.c = (T *)g->c.data + q->column;

@@ -28,7 +28,7 @@ INLINE void dot_step(int rows, V sums[FEW][MANY], const T *few, int64_t few_step
     UNROLLED for (int j = 0; j < MANY; j++) {
         y[j] = load_first(many[j] + k, count);
         if (rows > 1) /* alone, the hardware does better */
-__builtin_prefetch((const void *)((uintptr_t)(many[j] + k) + (uintptr_t)ahead));
+            __builtin_prefetch((const void *)((uintptr_t)(many[j] + k) + (uintptr_t)ahead));
     }
     UNROLLED for (int i = 0; i < rows; i++) {
         V x = load_first(few + i * few_step + k, count);
@@ -106,10 +106,12 @@ static void multiply_by_dots(const tn_gemm *whole) {
 enum { STREAMS = 8, ROW_DEPTH = 64 * STREAMS, ROW_WIDTH = 16384 };
 
 INLINE bool is_long_row(const tn_gemm *g) {
-    return g->m == 1 && g->n >= 256 && g->k >= STREAMS && g->b.column_stride == 1 && tn_is_plain_gemm(g);
+    return g->m == 1 && g->n >= 256 && g->k >= STREAMS && g->b.column_stride == 1 &&
+           tn_is_plain_gemm(g);
 }
 
-INLINE void add_scaled(int rows, T *sums, const V scales[STREAMS], const T *b, int64_t step, int64_t count) {
+INLINE void add_scaled(int rows, T *sums, const V scales[STREAMS], const T *b, int64_t step,
+                       int64_t count) {
     V sum = {0};
     UNROLLED for (int i = 0; i < rows; i++) {
         sum = multiply_add(scales[i], load_first(b + i * step, count), sum);
@@ -118,7 +120,8 @@ INLINE void add_scaled(int rows, T *sums, const V scales[STREAMS], const T *b, i
 }
 
 /* Adds `rows` rows of b from `row`, each times its element of a, to `sums`. */
-INLINE void add_rows(int rows, T *sums, const tn_gemm *g, int64_t row, int64_t column, int64_t width) {
+INLINE void add_rows(int rows, T *sums, const tn_gemm *g, int64_t row, int64_t column,
+                     int64_t width) {
     V scales[STREAMS];
     UNROLLED for (int i = 0; i < rows; i++) {
         scales[i] = splat(((const T *)g->a.data)[(row + i) * g->a.column_stride]);

@@ -59,7 +59,8 @@ INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECT
         UNROLLED for (int v = 0; v < vectors; v++) y[v] = load(b + v * W);
         UNROLLED for (int i = 0; i < rows; i++) {
             V x = splat(a[i][*column]);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = multiply_add(x, y[v], sums[i][v]);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
+                multiply_add(x, y[v], sums[i][v]);
         }
         b += s->b_step;
     } while (++column < end);
@@ -88,8 +89,8 @@ INLINE void tile(int rows, int vectors, bool fetch, sweep *s, int64_t row) {
     UNROLLED for (int i = 0; i < rows; i++) c[i] = opaque(s->c + s->c_rows[row + i]);
     if (s->accumulate) {
         UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int v = 0; v < vectors; v++)
-                sums[i][v] += load_first(c[i] + v * W, v + 1 < vectors ? W : last);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] +=
+                load_first(c[i] + v * W, v + 1 < vectors ? W : last);
         }
     }
     UNROLLED for (int i = 0; i < rows; i++) {

@@ -104,7 +104,12 @@ INLINE void run_windows(tn_pool_mode mode, const tn_pool_span *s, int64_t rows, 
     for (int64_t i = 0; i < s->windows; i++) {
         for (int64_t channel = begin; channel < end; channel += W) {
             int64_t place = i * s->channels + channel;
-            window w = {(T *)s->x + i * s->window_step + channel, (T *)s->y + place, place, rows, columns, count};
+            window w = {(T *)s->x + i * s->window_step + channel,
+                        (T *)s->y + place,
+                        place,
+                        rows,
+                        columns,
+                        count};
             if (mode == TN_POOL_MAX)
                 take_max(s, w);
             else if (tn_pool_makes_x(mode))
@@ -133,9 +138,9 @@ INLINE void run_span(tn_pool_mode mode, tn_pool_span s) {
 #else
 #define MODES(X) X(MAX) X(PICK) X(PLACE) X(MEAN) X(SHARE)
 #endif
-#define DEFINE(mode)                                   \
+#define DEFINE(mode)                                    \
     static void pool_##mode(const tn_pool_span *span) { \
-        run_span(TN_POOL_##mode, *span);               \
+        run_span(TN_POOL_##mode, *span);                \
     }
 #define LIST(mode) [TN_POOL_##mode] = pool_##mode,
 MODES(DEFINE)

@@ -102,7 +102,8 @@ INLINE V transform_square(tn_transform kind, int from_size, int to_size,
                 continue;
             if (to_size < POINTS)
                 check = scaled(0, out[i], check);
-            store_first(to + i * args->to.row_step, kind == TN_TO_OUTPUT ? out[i] + bias : out[i], count);
+            store_first(to + i * args->to.row_step, kind == TN_TO_OUTPUT ? out[i] + bias : out[i],
+                        count);
         }
     }
     return check;
@@ -115,20 +116,20 @@ INLINE bool transform(tn_transform kind, int from_size, int to_size, tn_transfor
         check += transform_square(kind, from_size, to_size, &args, channel, W);
     if (channel < args.channels)
         check += transform_square(kind, from_size, to_size, &args, channel, args.channels % W);
-    UNROLLED for (int level = 0; level < __builtin_ctz(W); level++)
-        check = add_runs(check, check, 1 << level);
+    UNROLLED for (int level = 0; level < __builtin_ctz(W); level++) check =
+        add_runs(check, check, 1 << level);
     return check[0] == 0;
 }
 
-#define TRANSFORMS(X)        \
-    X(FROM_INPUT, 6, 6)      \
-    X(FROM_WEIGHTS, 3, 6)    \
-    X(TO_OUTPUT, 6, 4)       \
-    X(FROM_OUTPUT, 4, 6)     \
+#define TRANSFORMS(X)     \
+    X(FROM_INPUT, 6, 6)   \
+    X(FROM_WEIGHTS, 3, 6) \
+    X(TO_OUTPUT, 6, 4)    \
+    X(FROM_OUTPUT, 4, 6)  \
     X(TO_WEIGHTS, 6, 3)
-#define DEFINE(kind, from_size, to_size)                             \
-    static bool transform_##kind(const tn_transform_args *args) {    \
-        return transform(TN_##kind, from_size, to_size, *args);      \
+#define DEFINE(kind, from_size, to_size)                          \
+    static bool transform_##kind(const tn_transform_args *args) { \
+        return transform(TN_##kind, from_size, to_size, *args);   \
     }
 #define LIST(kind, ...) [TN_##kind] = transform_##kind,
 TRANSFORMS(DEFINE)
