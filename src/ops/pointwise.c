@@ -48,7 +48,7 @@ static bool is_complex_sign(const tn_call *call) {
 }
 
 static tn_register emit_across(tn_program *program, tn_register step, tn_register x) {
-    return MUL(K(0.5), SUB(step, MUL(SQUARE(SIGN(x)), CONJ(step))));
+    return MUL(K(0.5), SUB(step, CHAIN(SQUARE(SIGN(x)), CONJ(step))));
 }
 
 static tn_register emit_partial(tn_program *program, const tn_call *call, int input) {
