@@ -144,6 +144,8 @@ def test_vmap_of_a_gradient_is_a_loop(op, seed):
         axes = tuple(
             0 if i >= count or smooth.case.draw.flag() else None for i in range(len(operands))
         )
+        # A write needs a target for each sample.
+        axes = (0, *axes[1:]) if op.writes else axes
         samples = [
             tensors(x if axis is None else x.holding(x.sample()) for x, axis in zip(operands, axes))
             for _ in range(3)
