@@ -32,7 +32,9 @@ INLINE void dot_step(int rows, V sums[FEW][MANY], const T *few, int64_t few_step
     }
     UNROLLED for (int i = 0; i < rows; i++) {
         V x = load_first(few + i * few_step + k, count);
-        UNROLLED for (int j = 0; j < MANY; j++) sums[i][j] = multiply_add(x, y[j], sums[i][j]);
+        UNROLLED for (int j = 0; j < MANY; j++) {
+            sums[i][j] = multiply_add(x, y[j], sums[i][j]);
+        }
     }
 }
 
@@ -42,7 +44,9 @@ INLINE void dot_tile(int rows, const tn_gemm *g, int64_t row, int64_t column, in
     V sums[FEW][MANY];
     UNROLLED for (int j = 0; j < MANY; j++) {
         many[j] = (const T *)g->b.data + least(column + j * gap, g->n - 1) * g->b.column_stride;
-        UNROLLED for (int i = 0; i < rows; i++) sums[i][j] = (V){0};
+        UNROLLED for (int i = 0; i < rows; i++) {
+            sums[i][j] = (V){0};
+        }
     }
     int64_t k = 0, ahead = g->b.column_stride * T_BYTES;
     for (; k + W <= g->k; k += W)

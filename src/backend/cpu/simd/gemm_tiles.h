@@ -47,7 +47,9 @@ INLINE uintptr_t take_lines(lookahead *next, int64_t count) {
 INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECTORS], sweep *s,
                             int64_t row) {
     const T *a[ROWS], *b = s->b;
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = opaque(s->a + s->a_rows[row + i]);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        a[i] = opaque(s->a + s->a_rows[row + i]);
+    }
     const int64_t *column = s->a_columns, *end = column + s->depth;
     uintptr_t ahead = fetch ? take_lines(&s->next, s->depth) : 0;
     do {
@@ -56,11 +58,14 @@ INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECT
             ahead += (uintptr_t)s->next.step;
         }
         V y[VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) y[v] = load(b + v * W);
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            y[v] = load(b + v * W);
+        }
         UNROLLED for (int i = 0; i < rows; i++) {
             V x = splat(a[i][*column]);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
-                multiply_add(x, y[v], sums[i][v]);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                sums[i][v] = multiply_add(x, y[v], sums[i][v]);
+            }
         }
         b += s->b_step;
     } while (++column < end);
@@ -68,34 +73,40 @@ INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECT
 
 INLINE void tile(int rows, int vectors, bool fetch, sweep *s, int64_t row) {
     s = opaque(s);
-
     if (s->depth >= 64) {
         UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int v = 0; v < vectors; v += 64 / VECTOR_BYTES)
+            UNROLLED for (int v = 0; v < vectors; v += 64 / VECTOR_BYTES) {
                 __builtin_prefetch(s->c + s->c_rows[row + i] + v * W, 1);
+            }
         }
     }
     V sums[ROWS][VECTORS];
     int64_t last = s->width - (vectors - 1) * W;
     UNROLLED for (int v = 0; v < vectors; v++) {
         V bias = s->bias ? load_first(s->bias + v * W, v + 1 < vectors ? W : last) : (V){0};
-        UNROLLED for (int i = 0; i < rows; i++) sums[i][v] = bias;
+        UNROLLED for (int i = 0; i < rows; i++) {
+            sums[i][v] = bias;
+        }
     }
     accumulate_tile(rows, vectors, fetch, sums, s, row);
 
     s = opaque(s);
     last = s->width - (vectors - 1) * W;
     T *c[ROWS];
-    UNROLLED for (int i = 0; i < rows; i++) c[i] = opaque(s->c + s->c_rows[row + i]);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        c[i] = opaque(s->c + s->c_rows[row + i]);
+    }
     if (s->accumulate) {
         UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] +=
-                load_first(c[i] + v * W, v + 1 < vectors ? W : last);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                sums[i][v] += load_first(c[i] + v * W, v + 1 < vectors ? W : last);
+            }
         }
     }
     UNROLLED for (int i = 0; i < rows; i++) {
-        UNROLLED for (int v = 0; v < vectors; v++)
+        UNROLLED for (int v = 0; v < vectors; v++) {
             store_first(c[i] + v * W, sums[i][v], v + 1 < vectors ? W : last);
+        }
     }
 }
 

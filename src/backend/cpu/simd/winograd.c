@@ -90,7 +90,9 @@ INLINE V transform_square(tn_transform kind, int from_size, int to_size,
             in[j] = inside ? load_first(from + j * args->from.column_step, count) : (V){0};
         }
         transform_line(kind, out, in);
-        UNROLLED for (int j = 0; j < to_size; j++) columns[j][i] = out[j];
+        UNROLLED for (int j = 0; j < to_size; j++) {
+            columns[j][i] = out[j];
+        }
     }
     V bias = kind == TN_TO_OUTPUT && args->bias ? load_first(args->bias + channel, count) : (V){0};
     float *column = args->to.data + channel;
@@ -116,8 +118,9 @@ INLINE bool transform(tn_transform kind, int from_size, int to_size, tn_transfor
         check += transform_square(kind, from_size, to_size, &args, channel, W);
     if (channel < args.channels)
         check += transform_square(kind, from_size, to_size, &args, channel, args.channels % W);
-    UNROLLED for (int level = 0; level < __builtin_ctz(W); level++) check =
-        add_runs(check, check, 1 << level);
+    UNROLLED for (int level = 0; level < __builtin_ctz(W); level++) {
+        check = add_runs(check, check, 1 << level);
+    }
     return check[0] == 0;
 }
 
