@@ -46,7 +46,9 @@ INLINE V general_pow_f32(V x, V z) {
     MASK whole = trunc_f32(z) == z, odd = whole & (trunc_f32(z * 0.5f) * 2 != z);
     MASK one = (x == 1) | ((x == -1) & whole);
     V y = IF(one, SPLAT(1), power_of_size(x, z));
-    return IF((x < 0) & finite_f32(x) & ~whole, SPLAT(NAN), IF(odd, copysign_f32(y, x), y));
+    /* Clang 14 miscompiles a choice between `y` and copysign(y, x) for AVX-512. */
+    y *= IF(odd & signbit_f32(x), SPLAT(-1), SPLAT(1));
+    return IF((x < 0) & finite_f32(x) & ~whole, SPLAT(NAN), y);
 }
 #undef T
 
