@@ -184,7 +184,12 @@ static tn_status run_commands(const tn_schedule *schedule, char *const *buffers,
         }
         if (command->undoable)
             TN_TRY(back_up(trace, command, buffers, latest));
-        TN_TRY(tn_run_command(command, buffers));
+        if (command->lock)
+            pthread_mutex_lock(command->lock);
+        tn_status status = tn_run_command(command, buffers);
+        if (command->lock)
+            pthread_mutex_unlock(command->lock);
+        TN_TRY(status);
     }
     return TN_OK;
 }
@@ -202,12 +207,16 @@ tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers) {
     return status;
 }
 
-void tn_mark_undoable(tn_trace *trace) {
+void tn_mark_lasting_writes(tn_trace *trace) {
     bool check_follows = false;
     for (int i = trace->command_count - 1; i >= 0; i--) {
         tn_command *command = &trace->commands[i];
         command->undoable = check_follows && tn_writes_lasting(trace, command);
         check_follows |= tn_checks_indices(command);
+        for (int k = 0; k < tn_operand_count(command); k++) {
+            const tn_storage *storage = trace->buffers[command->operands[k].buffer].storage;
+            command->lock = storage && storage->lock ? storage->lock : command->lock;
+        }
     }
 }
 

@@ -25,6 +25,12 @@ typedef struct {
     tn_split split;
 } candidate;
 
+/* What decides the number of blocks. */
+typedef struct {
+    int64_t bytes;       /* the most that one command touches, over all rows */
+    int64_t most_blocks; /* past which some command would slow down */
+} block_needs;
+
 /* An operand of a member. */
 typedef struct {
     int candidate, operand;
@@ -49,6 +55,7 @@ typedef struct {
     size_t buffer_capacity, buffer_count, candidate_capacity, use_capacity;
     int candidate_count, use_count, member_count;
     int64_t rows;
+    block_needs needs;
     bool check_after;    /* an index check stays after the group */
     tn_command *pending; /* a stack: the next is on top */
     size_t pending_count, pending_capacity;
@@ -59,15 +66,6 @@ static buffer_state *state_of(const grouper *g, const tn_operand *operand) {
     if (state->round != g->round)
         *state = (buffer_state){.round = g->round};
     return state;
-}
-
-static int64_t gcd(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
 }
 
 /* The bytes of an operand's first row among `rows`, and the distance to the next. */
@@ -122,15 +120,42 @@ static bool shares_evenly(int64_t rows, int threads) {
     return rows >= threads && (rows + threads - 1) / threads * threads * 8 <= rows * 9;
 }
 
+static block_needs needs_of(const tn_command *command, const tn_split *split) {
+    block_needs needs = {0, split->size / split->least};
+    for (int k = 0; k < tn_operand_count(command); k++)
+        needs.bytes += split->axes[k] < 0 ? 0 : tn_footprint(&command->operands[k]);
+    int64_t worth_summing = needs.bytes / (4 * tn_footprint(tn_outputs_of(command)));
+    if (tn_split_sums(command, split) && worth_summing < needs.most_blocks)
+        needs.most_blocks = worth_summing;
+    return needs;
+}
+
+/* What one command touches in a block, if the blocks are as small as they may be. */
+static int64_t least_block_bytes(block_needs needs, int threads) {
+    return needs.bytes / (needs.most_blocks > threads ? needs.most_blocks : threads);
+}
+
+/* False if together they would push blocks out of the cache that apart stay in it. */
+static bool combine_needs(block_needs *group, block_needs added, int threads) {
+    block_needs both = {added.bytes > group->bytes ? added.bytes : group->bytes,
+                        added.most_blocks < group->most_blocks ? added.most_blocks
+                                                               : group->most_blocks};
+    int64_t bytes = least_block_bytes(both, threads);
+    if (bytes > 2 * BLOCK_BYTES && bytes > least_block_bytes(*group, threads) &&
+        bytes > least_block_bytes(added, threads))
+        return false;
+    *group = both;
+    return true;
+}
+
 static bool try_to_join(grouper *g, candidate *c) {
     tn_split splits[TN_MAX_SPLITS];
     int count = tn_find_splits(&c->command, splits);
     for (int i = 0; i < count; i++) {
-        int64_t rows = gcd(g->rows, splits[i].size);
-        /* Rows that are much coarser than both were have met by chance. */
-        bool related = 16 * rows >= (g->rows < splits[i].size ? g->rows : splits[i].size);
-        if (rows > 1 && related && shares_evenly(rows, g->threads) &&
-            fits_members(g, &c->command, &splits[i], rows)) {
+        int64_t size = splits[i].size, rows = g->rows && g->rows < size ? g->rows : size;
+        if (size % rows == 0 && g->rows % rows == 0 && shares_evenly(rows, g->threads) &&
+            fits_members(g, &c->command, &splits[i], rows) &&
+            combine_needs(&g->needs, needs_of(&c->command, &splits[i]), g->threads)) {
             c->split = splits[i];
             g->rows = rows;
             return true;
@@ -139,9 +164,14 @@ static bool try_to_join(grouper *g, candidate *c) {
     return false;
 }
 
+/* A product over the group's very rows is likely to meet it soon, as in a recurrent cell. */
+static bool is_companion(const grouper *g, const tn_command *command) {
+    return command->primitive == TN_PRIMITIVE_MATMUL && tn_outputs_of(command)->shape[0] == g->rows;
+}
+
 static role choose_role(grouper *g, candidate *c) {
     const tn_command *command = &c->command;
-    bool related = g->member_count == 0, depends = false;
+    bool related = g->member_count == 0 || is_companion(g, command), depends = false;
     if (g->check_after && tn_writes_lasting(g->trace, command))
         return AFTER;
     for (int k = 0; k < tn_operand_count(command); k++) {
@@ -194,6 +224,7 @@ static tn_status gather_candidates(grouper *g) {
     g->round++;
     g->candidate_count = g->use_count = g->member_count = 0;
     g->rows = 0;
+    g->needs = (block_needs){0, INT64_MAX};
     g->check_after = false;
     for (int waited = 0;
          waited < PATIENCE && g->pending_count && !g->pending[g->pending_count - 1].group;) {
@@ -210,24 +241,11 @@ static tn_status gather_candidates(grouper *g) {
 
 static tn_row_group choose_blocks(const grouper *g) {
     double cost = 0;
-    int64_t most_bytes = 0, most_blocks = g->rows;
-    for (int i = 0; i < g->candidate_count; i++) {
-        const candidate *c = &g->candidates[i];
-        if (c->role != MEMBER)
-            continue;
-        int64_t bytes = 0;
-        for (int k = 0; k < tn_operand_count(&c->command); k++)
-            bytes += c->split.axes[k] < 0 ? 0 : tn_footprint(&c->command.operands[k]);
-        most_bytes = bytes > most_bytes ? bytes : most_bytes;
-        int64_t blocks = c->split.size / c->split.least;
-        if (tn_split_sums(&c->command, &c->split) &&
-            bytes / (4 * tn_footprint(tn_outputs_of(&c->command))) < blocks)
-            blocks = bytes / (4 * tn_footprint(tn_outputs_of(&c->command)));
-        most_blocks = blocks < most_blocks ? blocks : most_blocks;
-        cost += tn_command_cost(&c->command);
-    }
+    for (int i = 0; i < g->candidate_count; i++)
+        cost += g->candidates[i].role == MEMBER ? tn_command_cost(&g->candidates[i].command) : 0;
+    int64_t most_blocks = g->needs.most_blocks < g->rows ? g->needs.most_blocks : g->rows;
     int parts = tn_parts(g->rows, cost);
-    int64_t each = (most_bytes / BLOCK_BYTES + parts) / parts;
+    int64_t each = (g->needs.bytes / BLOCK_BYTES + parts) / parts;
     each = each < most_blocks / parts ? each : most_blocks / parts;
     each = each < 1 ? 1 : each < INT32_MAX / parts ? each : INT32_MAX / parts;
     return (tn_row_group){

@@ -39,8 +39,9 @@ tn_status tn_merge_sums(tn_trace *trace);
 /* Joins programs, and reductions along rows, that run over the same elements. */
 tn_status tn_fuse(tn_trace *trace);
 
-/* Marks the writes to lasting state that a failing index check must undo. */
-void tn_mark_undoable(tn_trace *trace);
+/* Marks the writes to lasting state that a failing index check must undo, and those under a lock.
+ */
+void tn_mark_lasting_writes(tn_trace *trace);
 
 /* Reorders the commands into groups. */
 tn_status tn_form_groups(tn_schedule *schedule);

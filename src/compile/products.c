@@ -56,6 +56,7 @@ typedef struct {
     int terms;             /* 0 if it is no such thing */
     int first, last, next; /* terms; `next` links a term to the one before it, or is -1 */
     bool absorbed;         /* into a larger sum */
+    tn_operand stacks[2];  /* if it is merged: each input of all its terms */
 } sum;
 
 /* Where a temporary has been moved to: into a stack of such. */
@@ -175,37 +176,49 @@ static bool is_stacked(const merger *m, const sum *root, int input, tn_operand *
     return true;
 }
 
-/* Puts a term's input at its place in a stack: by moving its buffer there, or else by a copy. */
-static tn_status stack_slab(merger *m, const tn_command *term, int input, tn_operand place) {
+/* Moves a term's input to its place in a stack, if it is a whole temporary that can go there. */
+static void move_into_stack(merger *m, const tn_command *term, int input, const tn_operand *place) {
     const tn_operand *x = &term->operands[input];
     slab s = slab_of(term, input);
     if (m->trace->buffers[x->buffer].kind == TN_BUFFER_TEMPORARY && !m->homes[x->buffer].buffer &&
-        tn_covers(m->trace, x) && s.row_stride == s.columns && s.column_stride == 1) {
-        m->homes[x->buffer] = (home){place.buffer + 1, place.offset * tn_itemsize(x->dtype)};
-        return TN_OK;
-    }
-    tn_command copy;
-    TN_TRY(tn_trace_layout(m->trace, &place, (tn_ints){x->shape, 2}, place.strides));
-    TN_TRY(tn_copy_command(m->trace, &copy, x, &place));
-    return tn_trace_append(m->trace, &copy);
+        tn_covers(m->trace, x) && s.row_stride == s.columns && s.column_stride == 1)
+        m->homes[x->buffer] = (home){place->buffer + 1, place->offset * tn_itemsize(x->dtype)};
 }
 
-/* One input of all the terms as one matrix. */
-static tn_status stack_input(merger *m, const sum *root, int input, tn_operand *stack) {
-    tn_command latest = m->trace->commands[root->last];
-    int summed = !sums_first_axis(&latest, input);
-    int64_t shape[2] = {latest.operands[input].shape[0], latest.operands[input].shape[1]};
+/* Finds or makes the one matrix that holds one input of all the terms. */
+static tn_status stack_input(merger *m, sum *root, int input) {
+    const tn_command *latest = &m->trace->commands[root->last];
+    tn_operand *stack = &root->stacks[input];
+    int summed = !sums_first_axis(latest, input);
+    int64_t shape[2] = {latest->operands[input].shape[0], latest->operands[input].shape[1]};
     for (int i = m->sums[root->last].next; i >= 0; i = m->sums[i].next)
         shape[summed] += slab_of(&m->trace->commands[i], input).rows;
     if (is_stacked(m, root, input, stack))
         return tn_trace_layout(m->trace, stack, (tn_ints){shape, 2}, stack->strides);
-    TN_TRY(tn_new_temporary(m->trace, stack, (tn_ints){shape, 2}, latest.operands[input].dtype,
+    TN_TRY(tn_new_temporary(m->trace, stack, (tn_ints){shape, 2}, latest->operands[input].dtype,
                             (int64_t[]){summed, !summed}));
     tn_operand place = *stack;
     for (int i = root->last; i >= 0; i = m->sums[i].next) {
-        tn_command term = m->trace->commands[i];
-        TN_TRY(stack_slab(m, &term, input, place));
-        place.offset += tn_elements(&term.operands[input]);
+        move_into_stack(m, &m->trace->commands[i], input, &place);
+        place.offset += tn_elements(&m->trace->commands[i].operands[input]);
+    }
+    return TN_OK;
+}
+
+/* Appends a copy for each term whose input does not lie in the stack. */
+static tn_status fill_stack(merger *m, const sum *root, int input) {
+    tn_operand place = root->stacks[input];
+    int summed = !sums_first_axis(&m->trace->commands[root->last], input);
+    for (int i = root->last; i >= 0; i = m->sums[i].next) {
+        tn_operand x = m->trace->commands[i].operands[input];
+        resolve(m, &x);
+        place.shape = x.shape;
+        if (x.buffer != place.buffer || !tn_same_layout(&x, &place)) {
+            tn_command copy;
+            TN_TRY(tn_copy_command(m->trace, &copy, &x, &place));
+            TN_TRY(tn_trace_append(m->trace, &copy));
+        }
+        place.offset += x.shape[summed] * place.strides[summed];
     }
     return TN_OK;
 }
@@ -216,11 +229,27 @@ static tn_status merge(merger *m, int index) {
     tn_command latest = m->trace->commands[root->last], merged;
     TN_TRY(tn_command_new(m->trace, &merged, latest.primitive, latest.op, latest.params,
                           latest.params_size, latest.input_count, 1));
-    for (int k = 0; k < latest.input_count; k++)
-        TN_TRY(stack_input(m, root, k, &merged.operands[k]));
+    for (int k = 0; k < latest.input_count; k++) {
+        TN_TRY(fill_stack(m, root, k));
+        merged.operands[k] = root->stacks[k];
+    }
     *tn_outputs_of(&merged) = *tn_outputs_of(&latest);
     tn_outputs_of(&merged)->buffer = tn_outputs_of(&m->trace->commands[index])->buffer;
     return tn_trace_append(m->trace, &merged);
+}
+
+static bool is_root(const sum *s) {
+    return s->terms >= FEWEST_TERMS && !s->absorbed;
+}
+
+/* Products choose first. A column sum then often finds its terms in one of their stacks. */
+static tn_status make_stacks(merger *m, int count) {
+    for (int inputs = 2; inputs > 0; inputs--)
+        for (sum *s = m->sums; s < m->sums + count; s++)
+            for (int k = 0;
+                 is_root(s) && m->trace->commands[s->last].input_count == inputs && k < inputs; k++)
+                TN_TRY(stack_input(m, s, k));
+    return TN_OK;
 }
 
 /* The new order is built behind the old commands. The terms and additions that a merged sum no
@@ -233,11 +262,10 @@ tn_status tn_merge_sums(tn_trace *trace) {
         return TN_ERROR_OUT_OF_MEMORY;
     for (int i = 0; i < count; i++)
         find_sum(&m, i);
+    TN_TRY(make_stacks(&m, count));
     for (int i = 0; i < count; i++) {
         tn_command command = trace->commands[i];
-        TN_TRY(m.sums[i].terms >= FEWEST_TERMS && !m.sums[i].absorbed
-                   ? merge(&m, i)
-                   : tn_trace_append(trace, &command));
+        TN_TRY(is_root(&m.sums[i]) ? merge(&m, i) : tn_trace_append(trace, &command));
     }
     for (int i = 0; i < trace->command_count; i++) {
         if (i < count)

@@ -286,7 +286,7 @@ static tn_status optimize(tn_schedule *schedule, bool keep_order) {
         passes[i](&schedule->trace);
         TN_TRY(tn_scope_end_status());
     }
-    tn_mark_undoable(&schedule->trace);
+    tn_mark_lasting_writes(&schedule->trace);
     TN_TRY(keep_order ? TN_OK : tn_form_groups(schedule));
     TN_TRY(tn_plan_memory(schedule));
     return keep_order ? TN_OK : tn_prepare_commands(schedule);

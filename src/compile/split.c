@@ -8,8 +8,9 @@
 
 enum {
     /* Every block reads a weight, or writes a partial sum, whole. Past this it leaves the cache. */
-    WHOLE_BYTES = 160 << 10,
-    PRODUCT_ROWS = 48 /* over which a product repays loading its weight */
+    WHOLE_BYTES = 256 << 10,
+    PRODUCT_ROWS = 48,  /* over which a product repays loading its weight, */
+    CONV_WINDOWS = 1500 /* and a convolution of many channels repays transforming it */
 };
 
 /* Cuts each operand along its axis `back` from the end, where it has that and is not broadcast. */
@@ -80,13 +81,20 @@ static int split_matmul(const tn_command *command, tn_split *splits) {
 
 static int split_conv(const tn_command *command, tn_split *split) {
     tn_conv_role result = ((const tn_conv_params *)command->params)->result;
-    *split = (tn_split){.size = command->operands[result == TN_CONV_X].shape[0], .least = 1};
+    *split = (tn_split){.size = command->operands[result == TN_CONV_X].shape[0]};
+    int64_t windows = 1, channels = 1;
     for (int k = 0; k < tn_operand_count(command); k++) {
         tn_conv_role role = k < 2                       ? tn_conv_input_role(result, k)
                             : k == command->input_count ? result
                                                         : TN_CONV_WEIGHT;
+        const tn_operand *operand = &command->operands[k];
         split->axes[k] = role == TN_CONV_WEIGHT ? -1 : 0;
+        if (role == TN_CONV_Y && tn_elements(operand))
+            windows = tn_elements(operand) / operand->shape[0] / operand->shape[1];
+        else if (role == TN_CONV_X)
+            channels = operand->shape[1];
     }
+    split->least = channels < 8 ? 1 : (CONV_WINDOWS + windows - 1) / windows;
     return 1;
 }
 
@@ -124,7 +132,7 @@ static bool is_worthwhile(const tn_command *command, const tn_split *split) {
 }
 
 int tn_find_splits(const tn_command *command, tn_split splits[TN_MAX_SPLITS]) {
-    int count = command->undoable ? 0 : all_splits(command, splits), kept = 0;
+    int count = command->undoable || command->lock ? 0 : all_splits(command, splits), kept = 0;
     for (int i = 0; i < count; i++)
         if (is_worthwhile(command, &splits[i]))
             splits[kept++] = splits[i];

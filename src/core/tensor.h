@@ -8,6 +8,8 @@
 #include "core/object.h"
 #include "core/shape.h"
 
+#include <pthread.h>
+
 typedef struct tn_storage {
     atomic_long references;
     atomic_ulong version; /* moves with every write */
@@ -20,7 +22,8 @@ typedef struct tn_storage {
     bool inline_data; /* it follows this struct */
     bool in_trace;    /* the trace that it was made in holds a reference */
     bool read_only;
-    bool foreign; /* a caller's buffer, which other storages may overlap */
+    bool foreign;          /* a caller's buffer, which other storages may overlap */
+    pthread_mutex_t *lock; /* in state that any thread may update: held for each launch on it */
     void (*release)(void *context);
     void *context;
 } tn_storage;

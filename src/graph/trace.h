@@ -52,6 +52,7 @@ typedef struct {
     int input_count, output_count; /* both 0 once it has been removed */
     tn_operand *operands;          /* the inputs and then the outputs */
     int group;                     /* from 1; 0 if it runs alone */
+    pthread_mutex_t *lock;         /* of a storage that it uses */
     bool undoable;     /* it writes lasting state before an index check, which may yet fail */
     void *prepared[2]; /* by the back end: for the short blocks of its group, and the long ones */
 } tn_command;

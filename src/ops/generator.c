@@ -2,6 +2,8 @@
 #include "ops/generator.h"
 
 #include "graph/checkpoint.h"
+#include "kernel/emit.h"
+#include "ops/program.h"
 #include "ops/rules.h"
 
 #include <pthread.h>
@@ -11,10 +13,15 @@ struct tn_generator {
     tn_tensor *state;
 };
 
+/* Guards every state. It is held only to copy or change one, never for the draw itself. */
+static pthread_mutex_t states_lock = PTHREAD_MUTEX_INITIALIZER;
+
 /* The default state is static, so that it is older than every trace and cannot fail to exist. */
 static uint64_t default_words[2];
-static tn_storage default_storage = {
-    .references = 1, .data = (char *)default_words, .bytes = sizeof default_words};
+static tn_storage default_storage = {.references = 1,
+                                     .data = (char *)default_words,
+                                     .bytes = sizeof default_words,
+                                     .lock = &states_lock};
 static tn_tensor default_state = {.object.references = 1,
                                   .storage = &default_storage,
                                   .shape = (int64_t[]){2},
@@ -22,9 +29,6 @@ static tn_tensor default_state = {.object.references = 1,
                                   .count = 2,
                                   .dtype = TN_U64,
                                   .rank = 1};
-
-/* Guards every state. It is held only to copy or change one, never for the draw itself. */
-static pthread_mutex_t states_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock_states(void) {
     pthread_mutex_lock(&states_lock);
@@ -56,6 +60,8 @@ tn_generator *tn_generator_new(uint64_t seed) {
     tn_generator *generator = tn_give(tn_object_new(sizeof *generator, finalize));
     if (generator)
         generator->state = tn_retain(state_from(seed, 0));
+    if (generator && !generator->state->error)
+        generator->state->storage->lock = &states_lock;
     return tn_scope_end_with_object(generator);
 }
 
@@ -93,14 +99,21 @@ typedef struct {
     int64_t draws;
 } request;
 
-/* Gives the state as it is, and moves it past the draws. */
+/* Gives the state as it is, and moves it past the draws. That is one launch, so that threads which
+ * replay it never share a draw. */
 static tn_tensor *reserve(void *context) {
     const request *wanted = context;
     tn_tensor *skipped = state_from(0, (uint64_t)wanted->draws),
               *live = state_of(wanted->generator);
+    tn_tensor *state = tn_empty(TN_SHAPE(2), TN_U64);
+    tn_program body, *program = &body;
+    tn_program_begin(program, TN_U64);
+    tn_register now = tn_emit_load(program, 0, TN_U64);
+    tn_emit_store(program, now);
+    tn_emit_store(program, ADD(now, tn_emit_load(program, 1, TN_U64)));
     lock_states();
-    tn_tensor *state = tn_copy(live);
-    tn_status status = state->error ? state->error->code : tn_add_(live, skipped);
+    tn_status status = tn_apply_program_into("random", program, TN_TENSORS(live, skipped),
+                                             TN_TENSORS(state, live).values);
     unlock_states();
     return status ? tn_failure() : state;
 }

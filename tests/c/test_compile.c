@@ -2,7 +2,11 @@
 #include "core/memory.h"
 #include "support.h"
 
+#include <jansson.h>
 #include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 static tn_tensor *total(tn_tensor *x) {
     return tn_sum(x, TN_ALL_AXES, false);
@@ -305,6 +309,67 @@ TEST_CASE(threads_share_a_compiled_function) {
     }
 }
 
+static tn_tensor *draw(tn_tensor *const *inputs, void *context) {
+    (void)context;
+    return tn_dropout(inputs[0], 0.5, true);
+}
+
+static void *draw_often(void *f) {
+    for (int i = 0; i < 2000; i++) {
+        tn_scope_begin();
+        tn_invoke(f, TN_TENSORS(tn_scalar(1, TN_F32)));
+        if (tn_scope_end())
+            break;
+    }
+    return NULL;
+}
+
+TEST_CASE(threads_that_replay_never_share_a_draw) {
+    tn_manual_seed(5);
+    tn_function *f = compile(draw, NULL);
+    pthread_t other;
+    assert_int_equal(pthread_create(&other, NULL, draw_often, f), 0);
+    draw_often(f);
+    pthread_join(other, NULL);
+    assert_values(tn_get_rng_state(NULL), 0, 5, 4000);
+}
+
+static void expect_text(char *text, const char *part) {
+    assert_non_null(text);
+    if (!strstr(text, part))
+        fail_msg("no \"%s\" in:\n%s", part, text);
+    free(text);
+}
+
+TEST_CASE(a_plan_can_be_read_and_profiled) {
+    tn_function *f = compile(chain, NULL);
+    tn_tensor *x = noise(TN_F32, TN_SHAPE(9, 20), 1);
+    assert_fails(tn_compile_dump(f, TN_DUMP_TEXT), TN_ERROR_BAD_ARGUMENT,
+                 "call the function first");
+    tn_profile *profile = tn_profile_begin();
+    assert_fails(tn_profile_begin(), TN_ERROR_BAD_ARGUMENT, "another profile");
+    for (int i = 0; i < 3; i++)
+        tn_invoke(f, TN_TENSORS(x));
+    tn_cos(x);
+    assert_ok(tn_profile_end(profile));
+    tn_cos(x);
+    expect_text(tn_compile_dump(f, TN_DUMP_TEXT), "x0 = in0 f32[9, 20]");
+    expect_text(tn_compile_dump(f, TN_DUMP_TEXT), "= row_sum(");
+    expect_text(tn_compile_dump(f, TN_DUMP_GRAPHVIZ), "b0_0 -> c0 [label=\"[9, 20]\"];");
+    expect_text(tn_profile_table(profile, false), "fused                    program            3 ");
+    expect_text(tn_profile_table(profile, true), "cos                      program            1 ");
+
+    char path[] = "/tmp/tenon-trace-XXXXXX";
+    close(mkstemp(path));
+    assert_ok(tn_profile_save(profile, path));
+    json_t *events = json_load_file(path, 0, NULL);
+    unlink(path);
+    assert_int_equal(json_array_size(events), 4);
+    assert_string_equal(json_string_value(json_object_get(json_array_get(events, 3), "name")),
+                        "cos");
+    json_decref(events);
+}
+
 TEST_CASE(any_allocation_may_fail) {
     trainer t = make_trainer();
     tn_tensor *x = images(0), *y = labels(5);
@@ -333,6 +398,8 @@ int main(void) {
         SCOPED_TEST(a_function_that_keeps_what_it_makes_is_never_replayed),
         SCOPED_TEST(an_unrolled_loop_has_the_same_gradients),
         SCOPED_TEST(threads_share_a_compiled_function),
+        SCOPED_TEST(threads_that_replay_never_share_a_draw),
+        SCOPED_TEST(a_plan_can_be_read_and_profiled),
         SCOPED_TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
