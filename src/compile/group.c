@@ -5,6 +5,7 @@
  * A group grows from one command. Each later one joins it if it can; else it goes before the group
  * if it does not depend on it, or stays after. A sum over the rows joins too: each block writes a
  * partial sum, and a command after the group adds those up. */
+#include "backend/cpu/cores.h"
 #include "backend/cpu/threads.h"
 #include "compile/passes.h"
 #include "compile/split.h"
@@ -12,9 +13,8 @@
 #include "kernel/reduce.h"
 
 enum {
-    PATIENCE = 64,          /* commands in a row that do not join, after which a group is closed */
-    MOST_USES = 512,        /* of one buffer that a newcomer is compared with */
-    BLOCK_BYTES = 192 << 10 /* what one command should touch in one block */
+    PATIENCE = 64,  /* commands in a row that do not join, after which a group is closed */
+    MOST_USES = 512 /* of one buffer that a newcomer is compared with */
 };
 
 typedef enum { BEFORE, MEMBER, AFTER } role;
@@ -49,6 +49,7 @@ typedef struct {
     tn_schedule *schedule;
     tn_trace *trace;
     int threads, round;
+    int64_t block_bytes; /* what one command should touch in one block */
     buffer_state *buffers;
     candidate *candidates;
     use *uses;
@@ -136,12 +137,14 @@ static int64_t least_block_bytes(block_needs needs, int threads) {
 }
 
 /* False if together they would push blocks out of the cache that apart stay in it. */
-static bool combine_needs(block_needs *group, block_needs added, int threads) {
+static bool combine_needs(grouper *g, block_needs added) {
+    block_needs *group = &g->needs;
+    int threads = g->threads;
     block_needs both = {added.bytes > group->bytes ? added.bytes : group->bytes,
                         added.most_blocks < group->most_blocks ? added.most_blocks
                                                                : group->most_blocks};
     int64_t bytes = least_block_bytes(both, threads);
-    if (bytes > 2 * BLOCK_BYTES && bytes > least_block_bytes(*group, threads) &&
+    if (bytes > 2 * g->block_bytes && bytes > least_block_bytes(*group, threads) &&
         bytes > least_block_bytes(added, threads))
         return false;
     *group = both;
@@ -155,7 +158,7 @@ static bool try_to_join(grouper *g, candidate *c) {
         int64_t size = splits[i].size, rows = g->rows && g->rows < size ? g->rows : size;
         if (size % rows == 0 && g->rows % rows == 0 && shares_evenly(rows, g->threads) &&
             fits_members(g, &c->command, &splits[i], rows) &&
-            combine_needs(&g->needs, needs_of(&c->command, &splits[i]), g->threads)) {
+            combine_needs(g, needs_of(&c->command, &splits[i]))) {
             c->split = splits[i];
             g->rows = rows;
             return true;
@@ -245,7 +248,7 @@ static tn_row_group choose_blocks(const grouper *g) {
         cost += g->candidates[i].role == MEMBER ? tn_command_cost(&g->candidates[i].command) : 0;
     int64_t most_blocks = g->needs.most_blocks < g->rows ? g->needs.most_blocks : g->rows;
     int parts = tn_parts(g->rows, cost);
-    int64_t each = (g->needs.bytes / BLOCK_BYTES + parts) / parts;
+    int64_t each = (g->needs.bytes / g->block_bytes + parts) / parts;
     each = each < most_blocks / parts ? each : most_blocks / parts;
     each = each < 1 ? 1 : each < INT32_MAX / parts ? each : INT32_MAX / parts;
     return (tn_row_group){
@@ -346,7 +349,10 @@ static tn_status find_private_buffers(const tn_schedule *schedule) {
 
 tn_status tn_form_groups(tn_schedule *schedule) {
     tn_trace *trace = &schedule->trace;
-    grouper g = {.schedule = schedule, .trace = trace, .threads = tn_get_num_threads()};
+    grouper g = {.schedule = schedule,
+                 .trace = trace,
+                 .threads = tn_get_num_threads(),
+                 .block_bytes = tn_core_cache_bytes() * 2 / 5};
     tn_status status = TN_OK;
     while (!status && trace->command_count)
         status = push(&g, &trace->commands[--trace->command_count]);

@@ -8,9 +8,9 @@
 
 enum {
     /* Every block reads a weight, or writes a partial sum, whole. Past this it leaves the cache. */
-    WHOLE_BYTES = 256 << 10,
+    WHOLE_BYTES = 112 << 10,
     PRODUCT_ROWS = 48,  /* over which a product repays loading its weight, */
-    CONV_WINDOWS = 1500 /* and a convolution of many channels repays transforming it */
+    CONV_WINDOWS = 3000 /* and a convolution; twice that with enough channels to transform it */
 };
 
 /* Cuts each operand along its axis `back` from the end, where it has that and is not broadcast. */
@@ -94,7 +94,7 @@ static int split_conv(const tn_command *command, tn_split *split) {
         else if (role == TN_CONV_X)
             channels = operand->shape[1];
     }
-    split->least = channels < 8 ? 1 : (CONV_WINDOWS + windows - 1) / windows;
+    split->least = ((int64_t)CONV_WINDOWS * (channels < 8 ? 1 : 2) + windows - 1) / windows;
     return 1;
 }
 

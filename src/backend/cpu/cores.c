@@ -89,3 +89,9 @@ int tn_usable_cores(void) {
     cores = lesser(cores, tn_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
     return cores > 1 ? cores : 1;
 }
+
+int64_t tn_core_cache_bytes(void) {
+    const int64_t least = 512 << 10, most = 2 << 20;
+    int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return bytes < least ? least : bytes > most ? most : bytes;
+}
