@@ -40,29 +40,33 @@ static tn_module *new_network(void) {
     /* clang-format on */
 }
 
-/* Returns the batch's loss. */
-static double step(tn_module *net, tn_optimizer *optimizer, tn_tensor *images, tn_tensor *labels) {
-    tn_scope_begin();
-    tn_tensor *loss = tn_cross_entropy(tn_forward(net, to_input(images)), labels, NULL);
+typedef struct {
+    tn_module *net;
+    tn_optimizer *optimizer;
+} learner;
+
+static tn_tensor *learn(tn_tensor *const *batch, void *context) {
+    const learner *self = context;
+    tn_optimizer_zero_grad(self->optimizer);
+    tn_tensor *loss = tn_cross_entropy(tn_forward(self->net, to_input(batch[0])), batch[1], NULL);
     tn_backward(loss);
-    tn_optimizer_step(optimizer);
-    tn_optimizer_zero_grad(optimizer);
-    double value = tn_item(loss);
-    tn_scope_end_with_all(NULL, 0); /* frees the step's tensors, and passes any error outward */
-    return value;
+    tn_optimizer_step(self->optimizer);
+    return loss;
 }
 
 static void train(tn_module *net, tn_tensor *images, tn_tensor *labels) {
-    tn_optimizer *optimizer = tn_adamw(tn_parameters(net), NULL);
+    learner self = {net, tn_adamw(tn_parameters(net), NULL)};
+    tn_function *step = tn_compile(tn_function_of(learn, &self));
     tn_loader *loader = tn_loader_new(TN_TENSORS(images, labels),
                                       TN_LOADER(.batch_size = BATCH_SIZE, .shuffle = true));
     progress shown = progress_start(EPOCHS, tn_loader_length(loader));
     tn_tensor *batch[2];
     for (int epoch = 0; epoch < EPOCHS; epoch++)
         while (!tn_pending_error() && tn_loader_next(loader, batch)) {
-            tn_optimizer_set_lr(optimizer, first_rate * (1 - progress_share(&shown)));
-            double loss = step(net, optimizer, batch[0], batch[1]);
-            progress_step(&shown, loss, tn_size(batch[0], 0));
+            tn_optimizer_set_lr(self.optimizer, first_rate * (1 - progress_share(&shown)));
+            tn_tensor *loss = tn_take(tn_invoke(step, (tn_tensors){batch, 2}));
+            progress_step(&shown, tn_item(loss), tn_size(batch[0], 0));
+            tn_release(loss);
         }
 }
 
