@@ -11,9 +11,7 @@ import pytest
 import tenon as tn
 from op_table import each_op
 from op_table.dtypes import EPSILON, name_of, real_part, to_numpy, to_tensor, wide
-from op_table.smooth import WIDE_DTYPES, Smooth, is_differentiable, tensors
-
-STEP = 1e-6
+from op_table.smooth import STEP, WIDE_DTYPES, Smooth, is_differentiable, tensors
 
 each_differentiable_op = each_op(is_differentiable)
 

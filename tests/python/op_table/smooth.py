@@ -6,6 +6,7 @@ import numpy as np
 
 from .dtypes import INEXACT
 
+STEP = 1e-6
 WIDE_DTYPES = ("float64", "complex128")
 
 
@@ -30,12 +31,17 @@ class Smooth:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)
                 smooth = cls(case, case.expect_or_none() or [])
-            if (
-                smooth.point
-                and smooth.results
-                and all(np.isfinite(r).all() for r in smooth.results)
-            ):
+            if smooth.point and smooth.results and smooth.is_regular():
                 yield smooth
+
+    def is_regular(self):
+        """Whether the results are finite, and no finite difference will cross a tie or a step."""
+        if not all(np.isfinite(result).all() for result in self.results):
+            return False
+        if self.case.dtype not in WIDE_DTYPES:
+            return True
+        places = [np.arange(-10, 10, 0.5), *(x.values.real.ravel() for x in self.point)]
+        return np.diff(np.unique(np.concatenate(places))).min() > 3 * STEP
 
     def apply(self, function, constants, variables):
         for i, variable in zip(self.inputs, variables):
