@@ -1,5 +1,6 @@
 /* Cutting tensors into batches. */
 #include "core/tensor.h"
+#include "graph/trace.h"
 
 #include <inttypes.h>
 #include <tenon/data.h>
@@ -89,6 +90,7 @@ bool tn_loader_next(tn_loader *loader, tn_tensor **batch) {
     if (tn_check_pointer("loader_next", "loader", loader) ||
         tn_check_pointer("loader_next", "batch", batch))
         return false;
+    tn_watch_bytes(loader, &loader->position, sizeof loader->position);
     if (loader->position == tn_loader_length(loader)) {
         loader->epoch++;
         loader->position = 0;

@@ -10,8 +10,12 @@ void tn_trace_free(tn_trace *trace) {
         tn_free(trace->commands[i].prepared[0]);
         tn_free(trace->commands[i].prepared[1]);
     }
-    for (int i = 0; i < trace->buffer_count; i++)
-        tn_storage_release(trace->buffers[i].storage);
+    for (int i = 0; i < trace->buffer_count; i++) {
+        tn_storage *storage = trace->buffers[i].storage;
+        if (storage && storage->id > trace->first_id && storage->in_trace)
+            storage->in_trace = false;
+        tn_storage_release(storage);
+    }
     for (int i = 0; i < trace->watch_count; i++)
         tn_release(trace->watches[i].owner);
     for (int i = 0; i < trace->leaf_count; i++) {
