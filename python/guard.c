@@ -15,7 +15,11 @@ static bool same_items(PyObject *const *items, Py_ssize_t count, PyObject *expec
 
 /* Bit for bit, so that NaN is itself and -0.0 is not 0.0. */
 static bool same_bits(double a, double b) {
-    return memcmp(&a, &b, sizeof a) == 0;
+    union {
+        double value;
+        uint64_t bits;
+    } x = {a}, y = {b};
+    return x.bits == y.bits;
 }
 
 static bool is_numpy_integer(PyObject *object) {

@@ -45,7 +45,8 @@ class _Flat:
         self.tensors, self.inputs = flatten(tree)
 
     def __call__(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        output, aux = self.func(unflatten(self.inputs, tensors)), []
+        output = self.func(unflatten(self.inputs, tensors))
+        aux: Any = []
         if self.has_aux:
             if not isinstance(output, tuple | list) or len(output) != 2:
                 raise TypeError(f"{self.op}: with has_aux the function must return (output, aux)")

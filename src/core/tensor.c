@@ -20,7 +20,8 @@ static void finalize_tensor(void *object) {
 /* Everything but the strides. */
 static tn_tensor *make(tn_ints shape, tn_dtype dtype) {
     /* Not const, or GCC would clear the tensor with a string instruction, which starts slowly. */
-    static __attribute__((used)) tn_tensor blank = {.object = {.references = 1, .finalize = finalize_tensor}};
+    static __attribute__((used))
+    tn_tensor blank = {.object = {.references = 1, .finalize = finalize_tensor}};
     tn_tensor *t = tn_malloc(sizeof *t + 2 * (size_t)shape.count * sizeof(int64_t));
     if (!t)
         return NULL;

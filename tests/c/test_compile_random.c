@@ -81,11 +81,13 @@ static tn_tensor *compute(pool *p, const program *f, tn_tensor *x) {
     case 7:
         return tn_dropout(x, 0.25, true);
     case 8:
-        return tn_rank(x) ? tn_concat(TN_TENSORS(tn_tanh(x), x), below(p, 2) ? 0 : -1) : tn_ones_like(x);
+        return tn_rank(x) ? tn_concat(TN_TENSORS(tn_tanh(x), x), below(p, 2) ? 0 : -1)
+                          : tn_ones_like(x);
     case 9:
         return tn_zeros_like(x);
     case 10:
-        return tn_rank(x) ? tn_index_select(x, tn_zeros(TN_SHAPE(tn_size(x, 0)), TN_I64), 0) : tn_copy(x);
+        return tn_rank(x) ? tn_index_select(x, tn_zeros(TN_SHAPE(tn_size(x, 0)), TN_I64), 0)
+                          : tn_copy(x);
     default:
         return tn_tanh(wide ? tn_linear(x, f->weight, below(p, 2) ? f->bias : NULL) : x);
     }
@@ -102,7 +104,8 @@ static void take_turn(pool *p, const program *f) {
     }
     tn_tensor *own = below(p, 3) ? tn_copy(x) : tn_zeros_like(x);
     for (int64_t writes = 1 + below(p, 3); writes > 0; writes--) {
-        tn_tensor *part = view(p, own), *source = below(p, 4) ? partner(p, part) : tn_flip(part, TN_ALL_AXES);
+        tn_tensor *part = view(p, own),
+                  *source = below(p, 4) ? partner(p, part) : tn_flip(part, TN_ALL_AXES);
         (below(p, 2) ? tn_add_ : tn_copy_from)(part, source);
     }
     p->values[p->count++] = own;
@@ -110,7 +113,9 @@ static void take_turn(pool *p, const program *f) {
 
 static tn_list *run(tn_tensors inputs, void *context) {
     const program *f = context;
-    pool p = {.state = f->seed, .count = INPUTS + 1, .values = {inputs.values[0], inputs.values[1], f->state, inputs.values[2]}};
+    pool p = {.state = f->seed,
+              .count = INPUTS + 1,
+              .values = {inputs.values[0], inputs.values[1], f->state, inputs.values[2]}};
     if (below(&p, 2))
         tn_set_grad(f->weight, NULL);
     for (int64_t turns = 5 + below(&p, 30); turns > 0; turns--)
@@ -133,9 +138,13 @@ static tn_list *run(tn_tensors inputs, void *context) {
 
 /* Everything that three calls give and change. */
 static int observe(uint64_t seed, bool compiled, tn_tensor **seen) {
-    program f = {.seed = seed, .dtype = TN_F64, .rows = seed % 3 ? 64 + (int64_t)seed % 41 : 4, .columns = seed % 5 ? 24 : 3};
+    program f = {.seed = seed,
+                 .dtype = TN_F64,
+                 .rows = seed % 3 ? 64 + (int64_t)seed % 41 : 4,
+                 .columns = seed % 5 ? 24 : 3};
     tn_ints shape = TN_SHAPE(f.rows, f.columns);
-    f.weight = variable(tn_multiply(noise(f.dtype, TN_SHAPE(f.columns, f.columns), 1), tn_scalar(0.25, f.dtype)));
+    f.weight = variable(
+        tn_multiply(noise(f.dtype, TN_SHAPE(f.columns, f.columns), 1), tn_scalar(0.25, f.dtype)));
     f.bias = variable(noise(f.dtype, TN_SHAPE(f.columns), 2));
     f.state = noise(f.dtype, shape, 3);
     tn_function *function = tn_function_new(run, &f, NULL);
@@ -143,8 +152,10 @@ static int observe(uint64_t seed, bool compiled, tn_tensor **seen) {
     tn_manual_seed(seed);
     int count = 0;
     for (uint64_t call = 0; call < 3; call++) {
-        tn_tensor *x = noise(f.dtype, shape, 10 + call), *row = noise(f.dtype, TN_SHAPE(f.columns), 20 + call);
-        tn_tensor *z = variable(tn_copy_in_order(noise(f.dtype, shape, 30 + call), (tn_order)(seed % 7 == 0)));
+        tn_tensor *x = noise(f.dtype, shape, 10 + call),
+                  *row = noise(f.dtype, TN_SHAPE(f.columns), 20 + call);
+        tn_tensor *z =
+            variable(tn_copy_in_order(noise(f.dtype, shape, 30 + call), (tn_order)(seed % 7 == 0)));
         tn_list *results = tn_invoke_all(function, TN_TENSORS(x, row, z));
         for (int i = 0; i < RESULTS; i++)
             seen[count++] = tn_list_at(results, i);
