@@ -1,7 +1,6 @@
 /* The models of models.py on the C API. */
 #include "workloads.h"
 
-#include <math.h>
 #include <stdio.h>
 
 /* A layer's weight or bias. `block` is its GPT block, or NO_BLOCK. */
@@ -47,21 +46,13 @@ tn_tensor *cnn_loss(const model *m, tn_tensor *const *in) {
 }
 
 static tn_tensor *norm(const model *m, int block, const char *name, tn_tensor *x) {
-    tn_scope_begin();
-    tn_tensor *centered = tn_subtract(x, tn_mean(x, TN_AXES(-1), true));
-    tn_tensor *variance = tn_mean(tn_square(centered), TN_AXES(-1), true);
-    x = tn_multiply(centered, tn_rsqrt(tn_add(variance, tn_scalar_like(x, 1e-5))));
-    x = tn_multiply(x, parameter(m, block, name, "weight"));
-    return tn_scope_end_with(tn_add(x, parameter(m, block, name, "bias")));
+    return tn_layer_norm(x, TN_SHAPE(tn_size(x, -1)), parameter(m, block, name, "weight"),
+                         parameter(m, block, name, "bias"), NULL);
 }
 
-static tn_tensor *causal_attention(tn_tensor *q, tn_tensor *k, tn_tensor *v) {
-    tn_scope_begin();
-    int64_t tokens = tn_size(q, -2);
-    q = tn_multiply(q, tn_scalar_like(q, 1 / sqrt((double)tn_size(q, -1))));
-    tn_tensor *future = tn_triu(tn_ones(TN_SHAPE(tokens, tokens), TN_BOOL), 1);
-    tn_tensor *scores = tn_masked_fill(tn_matmul(q, tn_matrix_transpose(k)), future, -INFINITY);
-    return tn_scope_end_with(tn_matmul(tn_softmax(scores, -1), v));
+tn_tensor *causal_attention(const model *m, tn_tensor *const *in) {
+    (void)m;
+    return tn_scaled_dot_product_attention(in[0], in[1], in[2], TN_ATTENTION(.is_causal = true));
 }
 
 static tn_tensor *gpt_block(const model *m, int block, tn_tensor *x) {
@@ -72,7 +63,7 @@ static tn_tensor *gpt_block(const model *m, int block, tn_tensor *x) {
         tn_tensor *part = tn_narrow(joined, 2, i * width, width);
         qkv[i] = tn_swapaxes(tn_reshape(part, TN_SHAPE(batch, tokens, m->heads, -1)), 1, 2);
     }
-    tn_tensor *mixed = tn_swapaxes(causal_attention(qkv[0], qkv[1], qkv[2]), 1, 2);
+    tn_tensor *mixed = tn_swapaxes(causal_attention(m, qkv), 1, 2);
     x = tn_add(x, dense_in(m, block, "mix", tn_reshape(mixed, tn_shape(x))));
     tn_tensor *hidden = dense_in(m, block, "up", norm(m, block, "norm1", x));
     return tn_scope_end_with(tn_add(x, dense_in(m, block, "down", tn_gelu_tanh(hidden))));

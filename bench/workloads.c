@@ -55,6 +55,7 @@ SINGLE_OP(permute, tn_contiguous(tn_permute_dims(in[0], TN_AXES(2, 0, 3, 1))))
 SINGLE_OP(take_rows, tn_index_select(in[0], in[1], 0))
 SINGLE_OP(slice, tn_slice(in[0], 0, 1, 3, 1))
 SINGLE_OP(softmax, tn_softmax(in[0], -1))
+SINGLE_OP(layer_norm, tn_layer_norm(in[0], tn_shape(in[1]), in[1], in[2], NULL))
 SINGLE_OP(conv, padded_conv(in[0], in[1]))
 SINGLE_OP(matmul, tn_matmul(in[0], in[1]))
 SINGLE_OP(matmul_row, tn_matmul(in[0], tn_matrix_transpose(in[1])))
@@ -86,6 +87,8 @@ static const struct {
     {"permute", permute_op},
     {"take_rows", take_rows_op},
     {"softmax", softmax_op},
+    {"layer_norm", layer_norm_op},
+    {"attention", causal_attention},
     {"conv", conv_op},
     {"depthwise_conv", conv_op},
     {"matmul_8", matmul_op},

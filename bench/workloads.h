@@ -13,7 +13,7 @@ typedef struct {
 /* A training workload gives its loss, and any other its result. */
 typedef tn_tensor *workload(const model *m, tn_tensor *const *in);
 
-workload mlp_loss, cnn_loss, gpt_loss, lstm_loss, pinn_loss;
+workload mlp_loss, cnn_loss, gpt_loss, lstm_loss, pinn_loss, causal_attention;
 
 /* NULL if the C API lacks what the workload needs. */
 workload *find_workload(const char *name);

@@ -80,6 +80,21 @@ TN_API tn_module *tn_nn_conv2d(int64_t in_channels, int64_t out_channels, tn_int
 TN_API tn_module *tn_nn_max_pool2d(tn_ints kernel_size, const tn_max_pool2d_options *options);
 /** tn_avg_pool2d as a layer. */
 TN_API tn_module *tn_nn_avg_pool2d(tn_ints kernel_size, const tn_avg_pool2d_options *options);
+
+typedef struct {
+    double eps;              /**< added to the variance */
+    bool elementwise_affine; /**< learn a weight, which starts as ones */
+    bool bias;               /**< and with it a bias, which starts as zeros */
+} tn_nn_layer_norm_options;
+#define TN_NN_LAYER_NORM(...)                                                                   \
+    TN_OPTIONS(tn_nn_layer_norm_options, .eps = 1e-5, .elementwise_affine = true, .bias = true, \
+               __VA_ARGS__)
+
+/** tn_layer_norm as a layer. */
+TN_API tn_module *tn_nn_layer_norm(tn_ints normalized_shape,
+                                   const tn_nn_layer_norm_options *options);
+/** tn_embedding, with a weight of shape [num_embeddings, embedding_dim] that starts as tn_randn. */
+TN_API tn_module *tn_nn_embedding(int64_t num_embeddings, int64_t embedding_dim);
 /** tn_flatten as a layer. The axes 1 and -1 keep the batch axis alone. */
 TN_API tn_module *tn_nn_flatten(int start_axis, int end_axis);
 /** In training mode, zeroes each value with probability `p` and scales the rest by 1 / (1 - p). */
@@ -88,6 +103,8 @@ TN_API tn_module *tn_nn_dropout(double p);
 TN_API tn_module *tn_nn_activation(tn_tensor *(*function)(tn_tensor *x));
 /** tn_relu as a layer. */
 TN_API tn_module *tn_nn_relu(void);
+/** tn_gelu as a layer. GPT-2 uses `tn_nn_activation(tn_gelu_tanh)`. */
+TN_API tn_module *tn_nn_gelu(void);
 /** tn_tanh as a layer. */
 TN_API tn_module *tn_nn_tanh(void);
 /** tn_sigmoid as a layer. */

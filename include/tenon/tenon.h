@@ -3,6 +3,7 @@
 #ifndef TENON_TENON_H
 #define TENON_TENON_H
 
+#include <tenon/attention.h>
 #include <tenon/autograd.h>
 #include <tenon/base.h>
 #include <tenon/compile.h>
@@ -20,6 +21,7 @@
 #include <tenon/join.h>
 #include <tenon/matmul.h>
 #include <tenon/nn.h>
+#include <tenon/norm.h>
 #include <tenon/optim.h>
 #include <tenon/pointwise.h>
 #include <tenon/print.h>

@@ -59,7 +59,7 @@ KINDS = {
     "Count": replace(INT64, converter="count"),  # of the result's elements
     "Diagonal": replace(INT64, converter="diagonal"),
     "Seed": replace(INT64, converter="seed", c_type="uint64_t"),
-    "float": Kind("float", "double", "real", "SupportsFloat", "a real number"),
+    "float": Kind("float", "double", "real", "SupportsFloat", "a real number", "0"),
     "bool": Kind("bool", "bool", "integer", "bool", "a bool", "false"),
     "Copy": Kind("copy", "tn_copy_policy", "integer", "bool", "a bool", "TN_COPY_IF_NEEDED", True),
     "Scalar": Kind(

@@ -5,19 +5,20 @@
 #include "core/tensor.h"
 
 /* Each primitive's parameters and operands are described in the header named beside it. */
-#define TN_PRIMITIVES(X)                      \
-    X(PROGRAM, program)       /* program.h */ \
-    X(REDUCE, reduce)         /* reduce.h */  \
-    X(ARG_REDUCE, arg_reduce) /* reduce.h */  \
-    X(SCAN, scan)             /* reduce.h */  \
-    X(SORT, sort)             /* sort.h */    \
-    X(SEARCH, search)         /* sort.h */    \
-    X(GATHER, gather)         /* index.h */   \
-    X(SCATTER, scatter)       /* index.h */   \
-    X(NONZERO, nonzero)       /* index.h */   \
-    X(RANDOM, random)         /* random.h */  \
-    X(MATMUL, matmul)         /* matmul.h */  \
-    X(CONV, conv)             /* conv.h */    \
+#define TN_PRIMITIVES(X)                        \
+    X(PROGRAM, program)       /* program.h */   \
+    X(REDUCE, reduce)         /* reduce.h */    \
+    X(ARG_REDUCE, arg_reduce) /* reduce.h */    \
+    X(SCAN, scan)             /* reduce.h */    \
+    X(SORT, sort)             /* sort.h */      \
+    X(SEARCH, search)         /* sort.h */      \
+    X(GATHER, gather)         /* index.h */     \
+    X(SCATTER, scatter)       /* index.h */     \
+    X(NONZERO, nonzero)       /* index.h */     \
+    X(RANDOM, random)         /* random.h */    \
+    X(MATMUL, matmul)         /* matmul.h */    \
+    X(ATTENTION, attention)   /* attention.h */ \
+    X(CONV, conv)             /* conv.h */      \
     X(POOL, pool)             /* conv.h */
 
 #define TN_PRIMITIVE_ID(ID, name) TN_PRIMITIVE_##ID,

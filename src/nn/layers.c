@@ -137,6 +137,50 @@ tn_module *tn_nn_conv2d(int64_t in_channels, int64_t out_channels, tn_ints kerne
     return tn_scope_end_with_object(layer);
 }
 
+/* Normalization and embedding */
+
+typedef struct {
+    tn_dims shape;
+    tn_layer_norm_options options;
+} normalization;
+
+static tn_tensor *forward_layer_norm(tn_module *self, tn_tensor *x) {
+    const normalization *settings = self->context;
+    return tn_layer_norm(x, tn_dims_ints(&settings->shape), tn_member_handle(self, "weight"),
+                         tn_member_handle(self, "bias"), &settings->options);
+}
+
+tn_module *tn_nn_layer_norm(tn_ints normalized_shape, const tn_nn_layer_norm_options *options) {
+    const tn_nn_layer_norm_options given = options ? *options : *TN_NN_LAYER_NORM();
+    tn_dtype dtype = tn_get_default_dtype();
+    if (tn_check_shape("nn_layer_norm", normalized_shape, dtype, &(int64_t){0}))
+        return NULL;
+    normalization settings = {.options = {given.eps}};
+    tn_dims_set(&settings.shape, normalized_shape);
+    tn_scope_begin();
+    tn_module *layer = new_layer(forward_layer_norm, &settings, sizeof settings);
+    if (given.elementwise_affine)
+        tn_module_set_parameter(layer, "weight", tn_ones(normalized_shape, dtype));
+    if (given.elementwise_affine && given.bias)
+        tn_module_set_parameter(layer, "bias", tn_zeros(normalized_shape, dtype));
+    return tn_scope_end_with_object(layer);
+}
+
+static tn_tensor *forward_embedding(tn_module *self, tn_tensor *x) {
+    return tn_embedding(x, tn_member_handle(self, "weight"));
+}
+
+tn_module *tn_nn_embedding(int64_t num_embeddings, int64_t embedding_dim) {
+    if (check_sizes("nn_embedding", num_embeddings, embedding_dim))
+        return NULL;
+    tn_scope_begin();
+    tn_module *layer = tn_module_new(forward_embedding, NULL, NULL);
+    tn_module_set_parameter(
+        layer, "weight",
+        tn_randn(TN_SHAPE(num_embeddings, embedding_dim), tn_get_default_dtype(), NULL));
+    return tn_scope_end_with_object(layer);
+}
+
 /* Pooling */
 
 typedef struct {
@@ -209,6 +253,10 @@ tn_module *tn_nn_activation(tn_tensor *(*function)(tn_tensor *x)) {
 
 tn_module *tn_nn_relu(void) {
     return tn_nn_activation(tn_relu);
+}
+
+tn_module *tn_nn_gelu(void) {
+    return tn_nn_activation(tn_gelu);
 }
 
 tn_module *tn_nn_tanh(void) {

@@ -1,10 +1,15 @@
 /* Softmax and its logarithm: kernel programs over rows, with programs for their derivatives too. */
+#include "ops/softmax.h"
+
 #include "kernel/emit.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
+#include <float.h>
+
 typedef struct {
     int32_t logarithm;
+    int32_t masked; /* a row of -inf gives zeros */
 } softmax_attrs;
 
 static bool is_logarithm(const tn_call *call) {
@@ -15,7 +20,11 @@ static void write_softmax(tn_program *program, const tn_call *call) {
     tn_dtype dtype = call->inputs.values[0]->dtype;
     tn_program_begin(program, tn_compute_dtype(dtype));
     tn_register x = tn_emit_load(program, 0, dtype);
-    tn_register shifted = SUB(x, ROW_MAX(x)), power = EXP(shifted), total = ROW_SUM(power);
+    bool masked = ((const softmax_attrs *)call->attrs)->masked;
+    tn_register largest =
+        masked ? MAX(ROW_MAX(x), K(dtype == TN_F64 ? -DBL_MAX : -FLT_MAX)) : ROW_MAX(x);
+    tn_register shifted = SUB(x, largest), power = EXP(shifted);
+    tn_register total = masked ? MAX(ROW_SUM(power), K(1)) : ROW_SUM(power);
     tn_register y = is_logarithm(call) ? SUB(shifted, LOG(total)) : MUL(power, RECIPROCAL(total));
     tn_emit_store(program, CAST(y, dtype));
 }
@@ -120,9 +129,14 @@ static tn_tensor *softmax(const char *op, tn_tensor *x, int axis, softmax_attrs 
 }
 
 tn_tensor *tn_softmax(tn_tensor *x, int axis) {
-    return softmax("softmax", x, axis, (softmax_attrs){false});
+    return softmax("softmax", x, axis, (softmax_attrs){.logarithm = false});
 }
 
 tn_tensor *tn_log_softmax(tn_tensor *x, int axis) {
-    return softmax("log_softmax", x, axis, (softmax_attrs){true});
+    return softmax("log_softmax", x, axis, (softmax_attrs){.logarithm = true});
+}
+
+tn_tensor *tn_masked_softmax(const char *op, tn_tensor *x) {
+    const softmax_attrs attrs = {.masked = true};
+    return tn_apply(TN_CALL(&softmax_op, op, &attrs, x));
 }

@@ -11,6 +11,7 @@ from .. import _private
 from .. import _tenon as tn
 from .._tenon import Tensor
 from .._typing import DTypeLike
+from ..autograd import no_grad
 from .module import Module, Parameter
 
 __all__ = [
@@ -19,8 +20,10 @@ __all__ = [
     "Conv2d",
     "CrossEntropyLoss",
     "Dropout",
+    "Embedding",
     "Flatten",
     "Identity",
+    "LayerNorm",
     "Linear",
     "LogSoftmax",
     "MSELoss",
@@ -38,17 +41,23 @@ Pair: TypeAlias = int | Sequence[int]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
-class _Affine(Module):
-    weight: Parameter
-    bias: Parameter | None
+class _Learned(Module):
+    """A layer whose parameters are named in `_names`. Those that C does not make are None."""
+
+    _names: tuple[str, ...] = ("weight", "bias")
 
     def _adopt(
         self, tensors: dict[str, Tensor], device: str | None, dtype: DTypeLike | None
     ) -> None:
-        self.weight = Parameter(tensors["weight"])
-        self.bias = Parameter(tensors["bias"]) if "bias" in tensors else None
+        for name in self._names:
+            setattr(self, name, Parameter(tensors[name]) if name in tensors else None)
         if device or dtype:
             self.to(device=device, dtype=dtype)
+
+
+class _Affine(_Learned):
+    weight: Parameter
+    bias: Parameter | None
 
     def reset_parameters(self) -> None:
         """Draws the weight and the bias afresh, uniformly within 1 / sqrt(fan in) of 0."""
@@ -109,6 +118,71 @@ class Conv2d(_Affine):
         names = "kernel_size", "stride", "padding", "dilation", "groups"
         options = ", ".join(f"{name}={getattr(self, name)}" for name in names)
         return f"{self.in_channels}, {self.out_channels}, {options}, bias={self.bias is not None}"
+
+
+class LayerNorm(_Learned):
+    """`functional.layer_norm`, with a weight that starts as ones and a bias as zeros."""
+
+    weight: Parameter | None
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        shape = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        self.normalized_shape = tuple(shape)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        made = _private.layer_norm_parameters(self.normalized_shape, elementwise_affine, bias)
+        self._adopt(made[0], device, dtype)
+
+    def reset_parameters(self) -> None:
+        """Sets the weight to ones and the bias to zeros."""
+        with no_grad():
+            for parameter, value in (self.weight, 1), (self.bias, 0):
+                if parameter is not None:
+                    parameter[...] = value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        options = f"eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+        return f"{self.normalized_shape}, {options}"
+
+
+class Embedding(_Learned):
+    """Looks up rows of a weight of shape (num_embeddings, embedding_dim)."""
+
+    _names = ("weight",)
+    weight: Parameter
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self._adopt(_private.embedding_parameters(num_embeddings, embedding_dim)[0], device, dtype)
+
+    def reset_parameters(self) -> None:
+        """Draws the weight afresh from the standard normal distribution."""
+        with no_grad():
+            self.weight[...] = tn.randn(self.weight.shape, dtype=self.weight.dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}"
 
 
 @dataclass(eq=False, repr=False)

@@ -5,11 +5,11 @@ A row (row.py) names an op and its dtypes, draws arguments (draw.py), and gives 
 
 import pytest
 
-from . import create, index, losses, pointwise, products, reduce, shape
+from . import create, index, losses, pointwise, products, reduce, shape, transformer
 
 OPS = [
     row
-    for family in (create, pointwise, reduce, shape, index, products, losses)
+    for family in (create, pointwise, reduce, shape, index, products, losses, transformer)
     for row in family.ROWS
 ]
 
