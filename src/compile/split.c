@@ -1,5 +1,6 @@
 #include "compile/split.h"
 
+#include "kernel/attention.h"
 #include "kernel/conv.h"
 #include "kernel/matmul.h"
 #include "kernel/reduce.h"
@@ -106,6 +107,8 @@ static int all_splits(const tn_command *command, tn_split *splits) {
         return split_reduce(command, splits);
     case TN_PRIMITIVE_MATMUL:
         return split_matmul(command, splits);
+    case TN_PRIMITIVE_ATTENTION:
+        return split_leading(command, 2, splits);
     case TN_PRIMITIVE_CONV:
         return split_conv(command, splits);
     case TN_PRIMITIVE_POOL:
@@ -150,6 +153,10 @@ double tn_command_cost(const tn_command *command) {
             results *
             (double)
                 a->shape[a->rank - 1 - ((const tn_matmul_params *)command->params)->transposed[0]];
+    } else if (command->primitive == TN_PRIMITIVE_ATTENTION) {
+        const tn_operand *key = &command->operands[TN_KEY];
+        bool backward = ((const tn_attention_params *)command->params)->backward;
+        products = (backward ? 5 : 2) * results * (double)key->shape[key->rank - 2];
     } else if (command->primitive == TN_PRIMITIVE_CONV) {
         products = 16 * bytes;
     } else if (command->primitive == TN_PRIMITIVE_PROGRAM) {
