@@ -6,7 +6,8 @@
 #include "kernel/reduce.h"
 
 enum {
-    LOOK_BACK = 48,    /* commands */
+    LOOK_BACK = 48, /* commands */
+    MOST_TRIES = 8,
     LONGEST_ROW = 4096 /* of a reduction that is worth doing inside a program */
 };
 
@@ -103,11 +104,13 @@ static tn_status fuse_with_earlier(tn_trace *trace, tn_uses *uses, int *place, b
     tn_command *later = &trace->commands[*place];
     bool can_rise = true;
     *fused = false;
-    for (int i = *place - 1; i >= 0 && i >= *place - LOOK_BACK; i--) {
+    for (int i = *place - 1, tries = 0; i >= 0 && i >= *place - LOOK_BACK && tries < MOST_TRIES;
+         i--) {
         tn_command *earlier = &trace->commands[i];
         tn_form joined;
-        if (earlier->primitive == TN_PRIMITIVE_PROGRAM && share_buffer(earlier, later) &&
-            (can_rise || can_sink(trace, i, *place)) &&
+        bool near = earlier->primitive == TN_PRIMITIVE_PROGRAM && share_buffer(earlier, later);
+        tries += near;
+        if (near && (can_rise || can_sink(trace, i, *place)) &&
             join(trace, uses, earlier, later, &joined)) {
             *fused = true;
             *place = can_rise ? i : *place;
