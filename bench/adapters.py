@@ -71,7 +71,7 @@ class Tenon(Imperative):
         import tenon.nn.functional
 
         super().__init__(compiled)
-        self.modules = (tenon, tenon.nn.functional)
+        self.modules = (tenon.nn.functional, tenon)
         self.version = f"Tenon {tenon.__version__}"
         self.empty_cache = tenon.empty_cache
 
