@@ -81,6 +81,13 @@ int tn_py_init_dtypes(PyObject *module);
 
 /* numbers.c */
 
+/* What stands for a float argument while a compiled function is recorded: see tenon/_floats.py. */
+extern PyTypeObject *tn_py_float_input_type;
+
+static inline bool tn_py_is_float_input(PyObject *object) {
+    return Py_IS_TYPE(object, tn_py_float_input_type);
+}
+
 /* The dtype that a Python bool, int, float or complex has by default; else TN_PY_NO_DTYPE. */
 tn_dtype tn_py_scalar_dtype(PyObject *object);
 /* Reads such a scalar. An int beyond 64 bits overflows an integer `dtype`, and else is a float. */

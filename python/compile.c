@@ -21,7 +21,7 @@ static tn_list *as_inputs(PyObject *leaves) {
         PyObject *leaf = PyList_GET_ITEM(leaves, i);
         if (tn_list_set(inputs, i,
                         tn_py_is_tensor(leaf) ? tn_py_unwrap(leaf)
-                                              : tn_scalar(PyFloat_AS_DOUBLE(leaf), TN_F64)))
+                                              : tn_scalar(PyFloat_AsDouble(leaf), TN_F64)))
             return NULL;
     }
     return inputs;

@@ -1,10 +1,12 @@
 /* Python's scalars as plain numbers, and back. */
 #include "binding.h"
 
+PyTypeObject *tn_py_float_input_type;
+
 tn_dtype tn_py_scalar_dtype(PyObject *object) {
     if (PyLong_Check(object))
         return PyBool_Check(object) ? TN_BOOL : TN_I64;
-    if (PyFloat_Check(object))
+    if (PyFloat_Check(object) || tn_py_is_float_input(object))
         return tn_get_default_dtype();
     return PyComplex_Check(object) ? tn_complex_dtype(tn_get_default_dtype()) : TN_PY_NO_DTYPE;
 }
@@ -28,6 +30,10 @@ int tn_py_as_number(PyObject *scalar, tn_dtype dtype, tn_number *number) {
         int overflow;
         *number = tn_int(PyLong_AsLongLongAndOverflow(scalar, &overflow));
         return overflow ? read_large_integer(scalar, dtype, number) : 0;
+    }
+    if (tn_py_is_float_input(scalar)) {
+        *number = tn_float(PyFloat_AsDouble(scalar));
+        return PyErr_Occurred() ? -1 : 0;
     }
     *number = PyFloat_Check(scalar) ? tn_float(PyFloat_AS_DOUBLE(scalar))
                                     : tn_complex_number(PyComplex_RealAsDouble(scalar),

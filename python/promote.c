@@ -49,6 +49,12 @@ static PyObject *cast_tensor(tn_tensor *t, tn_dtype dtype) {
 PyObject *tn_py_cast(const char *op, PyObject *operand, tn_dtype dtype) {
     if (!PyFloat_CheckExact(operand) && tn_py_is_tensor(operand))
         return cast_tensor(tn_py_unwrap(operand), dtype);
+    if (tn_py_is_float_input(operand)) {
+        PyObject *input = PyObject_CallMethod(operand, "_operand", NULL);
+        if (input)
+            Py_SETREF(input, tn_py_cast(op, input, dtype));
+        return input;
+    }
     tn_number number;
     if (tn_py_as_number(operand, dtype, &number))
         return NULL;

@@ -59,7 +59,7 @@ static PyObject *branch_of(PyObject *node, PyObject *keys, PyObject *children, P
 
 static PyObject *structure_of(PyObject *node, PyObject *leaves, bool floats) {
     bool is_tensor = tn_py_is_tensor(node);
-    if (is_tensor || (floats && PyFloat_Check(node)))
+    if (is_tensor || (floats && (PyFloat_Check(node) || tn_py_is_float_input(node))))
         return PyList_Append(leaves, node)
                    ? NULL
                    : PyTuple_Pack(1, is_tensor ? tn_py_tensor_type : &PyFloat_Type);

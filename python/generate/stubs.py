@@ -9,12 +9,13 @@ from .table import Parameter, Row, Table
 NOTICE = "# Generated from python/bindings.def and include/tenon.\n"
 IMPORTS = """\
 import builtins
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
 from typing import Any, Final, Literal, NamedTuple, NoReturn, SupportsFloat, SupportsIndex, overload
 
 from typing_extensions import Self
 
+from ._derivatives import RemovableHandle
 from ._typing import ArrayLike, DTypeLike, Ints
 """
 DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from . import _private
 from . import _tenon as tn
 from ._array_api import __array_api_version__, result_type
+from ._derivatives import register_hook as register_hook
 from ._tenon import Generator, Tensor
 from ._typing import ArrayLike, DTypeLike
 from .autograd import no_grad

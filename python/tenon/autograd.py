@@ -1,4 +1,4 @@
-"""The gradient mode, which each thread has for itself, and backward passes from several outputs."""
+"""The gradient mode of each thread, backward passes, and derivatives of your own."""
 
 from __future__ import annotations
 
@@ -8,12 +8,39 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast, overload
 
 from . import _private
-from ._private import backward, grad
+from ._derivatives import (
+    Function,
+    FunctionCtx,
+    RemovableHandle,
+    backward,
+    checkpoint,
+    detect_anomaly,
+    grad,
+    gradcheck,
+    gradgradcheck,
+    is_anomaly_enabled,
+    set_detect_anomaly,
+)
 from ._tenon import is_grad_enabled
 
-__all__ = ["backward", "enable_grad", "grad", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function",
+    "FunctionCtx",
+    "RemovableHandle",
+    "backward",
+    "checkpoint",
+    "detect_anomaly",
+    "enable_grad",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "is_anomaly_enabled",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 
 class _GradMode:
@@ -28,7 +55,7 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         _private.set_grad_enabled(self._outer.pop())
 
-    def __call__(self, function: Function) -> Function:
+    def __call__(self, function: Decorated) -> Decorated:
         def run(*args: Any, **kwargs: Any) -> Any:
             with _GradMode(self._enabled):
                 return function(*args, **kwargs)
@@ -37,7 +64,7 @@ class _GradMode:
             return (yield from self._drive(function(*args, **kwargs)))
 
         wrapper = run_generator if inspect.isgeneratorfunction(function) else run
-        return cast(Function, functools.wraps(function)(wrapper))
+        return cast(Decorated, functools.wraps(function)(wrapper))
 
     def _drive(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """The mode holds while the generator runs, and not while it waits."""
@@ -58,7 +85,7 @@ class _GradMode:
 @overload
 def no_grad() -> _GradMode: ...
 @overload
-def no_grad(function: Function, /) -> Function: ...
+def no_grad(function: Decorated, /) -> Decorated: ...
 def no_grad(function: Callable[..., Any] | None = None, /) -> object:
     """A context manager or decorator, inside which this thread's ops are not recorded."""
     return _GradMode(False) if function is None else _GradMode(False)(function)
@@ -67,7 +94,7 @@ def no_grad(function: Callable[..., Any] | None = None, /) -> object:
 @overload
 def enable_grad() -> _GradMode: ...
 @overload
-def enable_grad(function: Function, /) -> Function: ...
+def enable_grad(function: Decorated, /) -> Decorated: ...
 def enable_grad(function: Callable[..., Any] | None = None, /) -> object:
     """A context manager or decorator, inside which this thread's ops are recorded."""
     return _GradMode(True) if function is None else _GradMode(True)(function)
@@ -84,7 +111,7 @@ class set_grad_enabled(_GradMode):
         if not self._outer:
             super().__enter__()
 
-    def __call__(self, function: Function) -> Function:
+    def __call__(self, function: Decorated) -> Decorated:
         if self._outer:
             self.__exit__()
         return super().__call__(function)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from typing import Any, TypeAlias, TypeVar
 
 from . import _private
+from ._recording import get_option, set_option
 from ._tenon import Tensor
 from .autograd import enable_grad, no_grad
 
@@ -36,8 +37,8 @@ class ParamGroup(MutableMapping[str, Any]):
         if key not in self._defaults:
             return self._others[key]
         if key == "betas":
-            return tuple(self._handle.option(self._index, name) for name in ("beta1", "beta2"))
-        value = self._handle.option(self._index, key)
+            return tuple(get_option(self._handle, self._index, name) for name in ("beta1", "beta2"))
+        value = get_option(self._handle, self._index, key)
         return bool(value) if isinstance(self._defaults[key], bool) else value
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -47,7 +48,7 @@ class ParamGroup(MutableMapping[str, Any]):
             self._others[key] = value
             return
         for name, number in _c_options({key: value}).items():
-            self._handle.set_option(self._index, name, number)
+            set_option(self._handle, self._index, name, number)
 
     def __delitem__(self, key: str) -> None:
         if key == "params" or key in self._defaults:

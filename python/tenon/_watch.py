@@ -1,0 +1,482 @@
+"""Finds the Python state that one run of a function depends on, as guards that C can check.
+
+A profile hook sees each function as it starts, and follows the paths in its bytecode (_paths.py)
+through the objects that are older than the run. Whatever is on a path gets a guard, before the
+function can change it. An object at the end of a path is exposed: any code may get hold of it, so
+all its items are guarded, and each attribute whose name is loose in any function that runs.
+
+If the guards still hold after the run, it changed nothing, and so a replay can stand for it for as
+long as they hold.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import datetime
+import functools
+import gc
+import importlib.util
+import operator
+import pickle
+import random
+import sys
+import threading
+import types
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from . import _private
+from ._paths import Item, Path, Uses, attributes_in, uses_of
+from ._tenon import Tensor
+from .nn import Module, Parameter
+
+# A guard is (kind, subject, detail, expected). A value that may be absent is a tuple of 0 or 1.
+#   ENTRY     subject[detail] of a dictionary, which may be absent
+#   CELL      the contents of a closure's cell, likewise
+#   LIST      all the items
+#   DICT      all the keys, which are `detail`, and values
+#   INSTANCE  the type and the attribute dictionary, which are `detail`, and the keys of that
+#   PROBE     detail(subject)
+ENTRY, CELL, LIST, DICT, INSTANCE, PROBE = range(6)
+Guard: TypeAlias = tuple[int, Any, Any, Any]
+
+_ATOMS = {
+    *(type(None), bool, int, float, complex, str, bytes, range, Tensor),
+    *(types.CodeType, types.FrameType, types.TracebackType, types.GetSetDescriptorType),
+    *(types.MemberDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),
+}
+_UNKNOWN = object()
+_OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "select"}
+_MACHINERY = {f"{__package__}.{name}" for name in ("_compile", "_floats", "_recording", "_watch")}
+_MUTABLE_CLASS = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+
+
+class Wrapper:
+    """An object of Tenon's own, of which only the callable that it wraps matters."""
+
+    __wrapped__: Any
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def _is_library(module: object) -> bool:
+    """Whether a module's globals are no business of the user's. Those of `os` hold `environ`."""
+    package = _package(module)
+    return package != "os" and (package in sys.stdlib_module_names or package in ("numpy", "tenon"))
+
+
+def _native_base(kind: type) -> type:
+    """The nearest class that is written in C."""
+    return next(
+        base
+        for base in kind.__mro__
+        if not base.__flags__ & _MUTABLE_CLASS
+        or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+        or not (base.__dictoffset__ or "__slots__" in vars(base))
+    )
+
+
+def _attributes(owner: object) -> dict[str, Any] | None:
+    try:
+        found = object.__getattribute__(owner, "__dict__")
+    except (AttributeError, TypeError):
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def _is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+def _slot(descriptor: Any, owner: object) -> tuple[Any, ...]:
+    try:
+        return (descriptor.__get__(owner),)
+    except AttributeError:
+        return ()
+
+
+def _contents(cell: types.CellType) -> tuple[Any, ...]:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:
+        return ()
+
+
+def _array_state(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.dtype.str, array.tobytes()
+
+
+def _thread_state(local: threading.local) -> tuple[Any, ...]:
+    return tuple(vars(local).items())
+
+
+def _defaults(function: types.FunctionType) -> tuple[Any, ...]:
+    return function.__defaults__, *(function.__kwdefaults__ or {}).values()
+
+
+def _probe_for(kind: type) -> Callable[[Any], Any] | None:
+    """What reads all the state of a type that keeps it out of sight."""
+    numpy = sys.modules.get("numpy")
+    probes: list[tuple[Any, Callable[[Any], Any]]] = [
+        (numpy.ndarray if numpy else (), _array_state),
+        ((set, deque, OrderedDict), tuple),
+        (weakref.ref, lambda reference: reference()),
+        (contextvars.ContextVar, lambda variable: variable.get(None)),
+        (threading.local, _thread_state),
+    ]
+    found = next((probe for kinds, probe in probes if issubclass(kind, kinds)), None)
+    return found or (bytes if kind.__name__ in ("bytearray", "memoryview", "array") else None)
+
+
+class Watcher:
+    """A context manager around one run, on one thread."""
+
+    def __init__(self) -> None:
+        self.guards: dict[object, Guard] = {}
+        self.obstacle: str | None = None  # why no guards can do
+        self._labels: dict[object, str] = {}  # of the guards, for messages
+        self._older: dict[int, object] = {}
+        self._exposed: set[int] = set()
+        self._waiting: list[tuple[object, str]] = []
+        self._holders: list[object] = []  # exposed objects that have attributes
+        self._loose: set[str] = set()
+        self._is_all_loose = False
+        self._stored: set[str] = set()
+        self._beyond: dict[str, set[str]] = {}  # the attributes that follow a name in paths
+        self._started: set[types.CodeType] = set()
+        self._unstarted: dict[types.CodeType, list[types.FunctionType]] = {}
+        self._walked: set[tuple[int, int]] = set()
+        self._generators: list[tuple[object, bytes, str]] = []
+        self._importer: types.FrameType | None = None
+
+    def __enter__(self) -> None:
+        self._outer_hook: Any = sys.getprofile()
+        sys.setprofile(self._notice)
+
+    def __exit__(self, *exception: object) -> None:
+        if sys.getprofile() != self._notice:
+            self.obstacle = "it starts or stops a profiler"
+        elif self._outer_hook is None or callable(self._outer_hook):
+            sys.setprofile(self._outer_hook)
+        else:
+            self._outer_hook.enable()  # cProfile, before Python 3.12
+
+    def settle(self) -> None:
+        """Takes out the guards that the run has broken, which are then an obstacle."""
+        for key, guard in list(self.guards.items()):
+            if not _private.guards_hold((guard,)):
+                self.obstacle = f"it changes `{self._labels[key]}`; do that outside, or in a tensor"
+                del self.guards[key]
+        for generator, state, label in self._generators:
+            if pickle.dumps(generator) != state:
+                self.obstacle = f"it draws from `{label}`; use Tenon's random functions"
+
+    # Guards
+
+    def _guard(self, guard: Guard, label: str, part: object = None) -> None:
+        key = guard[0], id(guard[1]), part
+        if key not in self.guards:
+            self.guards[key], self._labels[key] = guard, label
+
+    def probe(self, subject: Any, probe: Callable[[Any], Any], label: str) -> Any:
+        """Guards the answer of `probe(subject)`. Each probe of a subject has its own label."""
+        answer = probe(subject)
+        self._guard((PROBE, subject, probe, answer), label, label)
+        return answer
+
+    def _entry(self, entries: dict[Any, Any], key: object) -> Any:
+        value = dict.get(entries, key, _UNKNOWN)
+        self._guard((ENTRY, entries, key, () if value is _UNKNOWN else (value,)), str(key), key)
+        return value
+
+    def _guard_keys(self, owner: object, attributes: dict[str, Any]) -> None:
+        guard = INSTANCE, owner, (type(owner), attributes), tuple(attributes)
+        self._guard(guard, f"vars({type(owner).__name__})")
+
+    # Attributes
+
+    def _class_values(self, kind: type, name: str, is_certain: bool) -> list[Any]:
+        """What each class has under the name, since `super` may get past the first."""
+        values: list[Any] = []
+        for base in kind.__mro__:
+            entries = vars(base)
+            if base.__flags__ & _MUTABLE_CLASS and (name in entries or (is_certain and not values)):
+                self._entry(gc.get_referents(entries)[0], name)
+            if name in entries:
+                values.append(entries[name])
+        return values
+
+    def _attribute(self, owner: Any, name: str, is_certain: bool) -> Any:
+        """Guards an attribute, and gives it; or _UNKNOWN if only running code would tell."""
+        kind, attributes = type(owner), _attributes(owner)
+        if issubclass(kind, types.ModuleType) and attributes is not None:
+            is_guarded = is_certain or name in attributes
+            return self._entry(attributes, name) if is_guarded else _UNKNOWN
+        is_own = attributes is not None and name in attributes
+        if attributes is not None and (is_own or is_certain):
+            self._guard_keys(owner, attributes)
+        own = self._entry(attributes, name) if attributes is not None and is_own else _UNKNOWN
+        home = owner if issubclass(kind, type) else kind
+        values = self._class_values(home, name, is_certain and not is_own)
+        first = type(values[0]) if values else type(None)
+        if first is types.MemberDescriptorType and home is kind and kind.__flags__ & _MUTABLE_CLASS:
+            return (*self.probe(owner, functools.partial(_slot, values[0]), name), _UNKNOWN)[0]
+        is_computed = hasattr(first, "__set__" if is_own else "__get__")
+        self._queue(values if is_computed else values[1:], name)
+        if is_computed:
+            self._queue([own], name)
+            return _UNKNOWN
+        return own if is_own or not values else values[0]
+
+    def _expose_attributes(self, owner: object, names: Iterable[str]) -> None:
+        for name in names:
+            self._queue([self._attribute(owner, name, False)], name)
+
+    def _names_of(self, owner: object) -> set[str]:
+        """Those that matter out of all its attributes."""
+        if isinstance(owner, types.ModuleType) and _is_library(owner.__name__):
+            return set()
+        kind = owner if isinstance(owner, type) else type(owner)
+        homes = [vars(base) for base in kind.__mro__ if not _is_library(base.__module__)]
+        names = {name for home in [_attributes(owner) or {}, *homes] for name in home}
+        return {name for name in names if isinstance(name, str) and not _is_dunder(name)}
+
+    def _loosen(self, names: set[str]) -> None:
+        if new := names - self._loose:
+            self._loose |= new
+            for holder in self._holders:
+                self._expose_attributes(holder, self._present(holder, new))
+
+    @staticmethod
+    def _present(owner: object, names: set[str]) -> set[str]:
+        kind = owner if isinstance(owner, type) else type(owner)
+        homes = [_attributes(owner) or {}, *map(vars, kind.__mro__[:-1])]
+        return {name for home in homes for name in home.keys() & names}
+
+    # Exposing
+
+    def expose(self, values: Iterable[object], label: str) -> None:
+        """Tells of older objects that the run may get hold of."""
+        self._queue(values, label)
+        self._drain()
+
+    def expose_now(self, values: Iterable[object], label: str) -> None:
+        """The same during the run, where the hook must not see this work."""
+        sys.setprofile(None)
+        try:
+            self.expose(values, label)
+        finally:
+            sys.setprofile(self._notice)
+
+    def _queue(self, values: Iterable[object], label: str) -> None:
+        for value in values:
+            if type(value) not in _ATOMS and id(value) not in self._exposed:
+                self._exposed.add(id(value))
+                self._older[id(value)] = value
+                self._waiting.append((value, label))
+
+    def _drain(self) -> None:
+        while self._waiting:
+            value, label = self._waiting.pop()
+            if not self._is_inert(value):
+                self._open(value, label)
+
+    @staticmethod
+    def _is_inert(value: Any) -> bool:
+        """Tenon's tensors and native objects are the library's to watch."""
+        kind = type(value)
+        if kind is types.ModuleType:
+            return _package(value.__name__) == "tenon"
+        return kind in _ATOMS or value is _UNKNOWN or (kind is Parameter and not vars(value))
+
+    def _open(self, value: Any, label: str) -> None:
+        kind = type(value)
+        if issubclass(kind, Wrapper):
+            self._queue([getattr(value, "__wrapped__", None)], label)
+            return
+        if kind is types.FunctionType:
+            self._meet_function(value)
+        elif kind in (types.MethodType, types.BuiltinFunctionType):
+            bound = [value.__self__, getattr(value, "__func__", None)]
+            self._queue((part for part in bound if type(part) is not types.ModuleType), label)
+        elif not issubclass(kind, type | types.ModuleType):
+            self._open_contents(value, label)
+        attributes = _attributes(value)
+        if attributes is not None or kind.__flags__ & _MUTABLE_CLASS or issubclass(kind, type):
+            self._hold(value, attributes)
+
+    def _hold(self, value: Any, attributes: dict[str, Any] | None) -> None:
+        self._holders.append(value)
+        if attributes is not None and not isinstance(value, types.FunctionType | types.ModuleType):
+            self._guard_keys(value, attributes)
+        names = self._names_of(value) if self._is_all_loose else set()
+        self._expose_attributes(value, names | self._present(value, self._loose))
+        # Special methods run without being named.
+        for base in (value if isinstance(value, type) else type(value)).__mro__:
+            if id(base) not in self._older and not _is_library(base.__module__):
+                self._older[id(base)] = base
+                methods = [item for name, item in vars(base).items() if _is_dunder(name)]
+                self._queue((item for item in methods if callable(item)), base.__name__)
+
+    def _open_contents(self, value: Any, label: str) -> None:
+        native = _native_base(type(value))
+        if probe := _probe_for(native):
+            is_array = probe is _array_state
+            answer = self.probe(value, probe, label)
+            self._queue(value.flat if is_array and value.dtype == object else [answer], label)
+        if issubclass(native, dict):
+            if value is not sys.modules:
+                keys, values = tuple(dict.keys(value)), tuple(dict.values(value))
+                self._guard((DICT, value, keys, values), label)
+                self._queue(
+                    [*keys, *values, vars(native).get("default_factory") and value.default_factory],
+                    label,
+                )
+        elif native is list:
+            self._guard((LIST, value, None, items := tuple(list.__iter__(value))), label)
+            self._queue(items, label)
+        elif not probe and native is not object:
+            self._open_native(value, native, label)
+
+    def _open_native(self, value: Any, native: type, label: str) -> None:
+        if isinstance(value, random.SystemRandom):
+            return  # its draws are calls to the outside world
+        if isinstance(value, random.Random) or native.__module__.startswith("numpy.random"):
+            self._generators.append((value, pickle.dumps(value), label))
+        elif hasattr(native, "__next__") or native is _private.Loader:
+            self.obstacle = f"it uses the iterator or file `{label}`; do that outside"
+        elif native in (operator.attrgetter, operator.methodcaller):
+            self._loosen_all()
+        elif _package(native.__module__) in sys.stdlib_module_names:
+            attributes = _attributes(value)
+            self._queue((part for part in gc.get_referents(value) if part is not attributes), label)
+        elif not _is_library(native.__module__) and not callable(value):
+            self.obstacle = f"it uses `{label}`, a {native.__name__}, whose changes cannot be seen"
+
+    def _loosen_all(self) -> None:
+        if not self._is_all_loose:
+            self._is_all_loose = True
+            for holder in self._holders:
+                self._expose_attributes(holder, self._names_of(holder))
+
+    # Functions
+
+    def _meet_function(self, function: types.FunctionType) -> None:
+        if function.__code__ not in self._started:
+            self._unstarted.setdefault(function.__code__, []).append(function)
+            return
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            contents = _contents(cell)
+            self._guard((CELL, cell, None, contents), name)
+            self._older.update((id(value), value) for value in contents)
+        self._queue(_defaults(function), f"a default of {function.__name__}")
+
+    def _notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        if self._importer:
+            if event == "return" and frame is self._importer:
+                self._importer = None
+        elif event == "call":
+            self._notice_frame(frame)
+        elif event == "c_call":
+            name = getattr(argument, "__name__", "")
+            is_clock = name in ("now", "utcnow", "today") and argument.__self__ in _CLOCKS
+            if (
+                getattr(argument, "__module__", None) in _OUTSIDE_WORLD
+                or is_clock
+                or argument is input
+            ):
+                self.obstacle = f"it calls `{name}`, whose answer may change; pass that in"
+
+    def _notice_frame(self, frame: types.FrameType) -> None:
+        module, code = frame.f_globals.get("__name__"), frame.f_code
+        if module in ("importlib._bootstrap", "_frozen_importlib"):
+            self._importer = frame
+        if self._importer or module in _MACHINERY:
+            return
+        uses, is_library = uses_of(code), _is_library(module)
+        if code not in self._started:
+            self._start(code, uses)
+        variables = frame.f_locals
+        for path in uses.paths:
+            if path.scope == "local":
+                self._walk(
+                    path, variables.get(path.name), id(variables.get(path.name)) in self._older
+                )
+            elif is_library:
+                self._loosen(attributes_in(path.steps[1:]))
+            else:
+                self._walk(path, self._entry(frame.f_globals, path.name), True)
+        if uses.reflects and is_library:
+            self._reflect_on(variables.values(), _package(module) == "tenon")
+        elif not is_library:
+            self._notice_user_frame(frame, uses)
+        self._drain()
+
+    def _start(self, code: types.CodeType, uses: Uses) -> None:
+        self._started.add(code)
+        for function in self._unstarted.pop(code, ()):
+            self._meet_function(function)
+        self._stored |= uses.stored
+        moved = {name for stored in uses.stored for name in self._beyond.get(stored, ())}
+        special = {code.co_name} if _is_dunder(code.co_name) else set()
+        self._loosen(uses.loose | moved | special)
+        self._drain()
+
+    def _notice_user_frame(self, frame: types.FrameType, uses: Uses) -> None:
+        if uses.reflects:
+            self._loosen_all()
+        if uses.unreadable:
+            self.obstacle = f"`{frame.f_code.co_name}` calls `{uses.unreadable}`"
+        for name, level in uses.imports:
+            package = frame.f_globals.get("__package__")
+            full = (
+                importlib.util.resolve_name("." * level + name, package or "?")
+                if package or not level
+                else name
+            )
+            self._queue([self._entry(sys.modules, part) for part in (full, _package(full))], full)
+
+    def _reflect_on(self, values: Iterable[Any], is_tenon: bool) -> None:
+        """A library lists the attributes of its arguments. Tenon picks out a module's members."""
+        for value in [value for value in values if id(value) in self._older]:
+            if not is_tenon:
+                self._expose_attributes(value, self._names_of(value))
+            elif isinstance(value, Module):
+                members = vars(value).items()
+                names = [
+                    name for name, item in members if isinstance(item, Module | Parameter | None)
+                ]
+                self._expose_attributes(value, [*names, *value._buffers])
+
+    def _walk(self, path: Path, value: Any, is_older: bool) -> None:
+        if type(value) in _ATOMS:
+            return
+        if not is_older or value is _UNKNOWN:
+            self._loosen(attributes_in(path.steps))
+            return
+        if (id(path), id(value)) in self._walked:
+            return
+        self._walked.add((id(path), id(value)))
+        name, rest = path.name, path.steps
+        while rest and not self._is_inert(value) and name not in self._stored:
+            # If some code assigns to this name, another object may come to be here.
+            self._beyond.setdefault(name, set()).update(attributes_in(rest))
+            step = rest[0]
+            if isinstance(step, Item):
+                found = self._entry(value, step.key) if type(value) is dict else _UNKNOWN
+            else:
+                found = self._attribute(value, step, True)
+            rest = rest[1:]
+            if found is _UNKNOWN:
+                break
+            name, value = step if isinstance(step, str) else name, found
+        self._queue([value], name)
+        if not self._is_inert(value) or name in self._stored:
+            self._loosen(attributes_in(rest))
+
+
+_CLOCKS = (datetime.datetime, datetime.date)
