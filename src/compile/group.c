@@ -118,7 +118,7 @@ static bool fits_members(const grouper *g, const tn_command *command, const tn_s
 
 /* Whether the threads get nearly equal shares. */
 static bool shares_evenly(int64_t rows, int threads) {
-    return rows >= threads && (rows + threads - 1) / threads * threads * 8 <= rows * 9;
+    return rows >= threads && (rows + threads - 1) / threads * threads * 20 <= rows * 21;
 }
 
 static block_needs needs_of(const tn_command *command, const tn_split *split) {

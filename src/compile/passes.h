@@ -24,7 +24,8 @@ typedef struct {
 /* Gives a buffer that is wholly overwritten a new name for the value that it had before. */
 tn_status tn_rename_overwritten(tn_trace *trace);
 
-/* Gives products a copy of a small second factor in the order that they read it in. */
+/* Folds the batch axes of products into their rows, and gives them a copy of a small second factor
+ * in the order that they read it in. */
 tn_status tn_lay_out_factors(tn_trace *trace);
 
 /* Puts known values into programs, computes what is constant, and removes repeated commands. */

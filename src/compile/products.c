@@ -26,6 +26,30 @@ static bool needs_layout(const tn_command *command, const tn_uses *uses) {
     return uses[b->buffer].reads > 4 || tn_elements(&command->operands[0]) >= 4 * tn_elements(b);
 }
 
+/* Whether the axes before the last step through memory as one. */
+static bool rows_are_even(const tn_operand *x) {
+    for (int i = 0; i + 2 < x->rank; i++)
+        if (x->strides[i] != x->strides[i + 1] * x->shape[i + 1])
+            return false;
+    return true;
+}
+
+/* A batch of matrices times one matrix is one product, which can be cut at any row. */
+static tn_status flatten_batch(tn_trace *trace, const tn_command *command) {
+    tn_operand *a = &command->operands[0], *c = tn_outputs_of(command);
+    if (command->primitive != TN_PRIMITIVE_MATMUL || a->rank < 3 ||
+        command->operands[1].rank != 2 || sums_first_axis(command, 0) ||
+        (command->input_count > 2 && command->operands[2].rank > 1) || !rows_are_even(a) ||
+        !rows_are_even(c) ||
+        !tn_ints_equal((tn_ints){a->shape, a->rank - 1}, (tn_ints){c->shape, c->rank - 1}))
+        return TN_OK;
+    int64_t rows = tn_elements(c) / c->shape[c->rank - 1];
+    TN_TRY(
+        tn_trace_layout(trace, a, TN_SHAPE(rows, a->shape[a->rank - 1]), a->strides + a->rank - 2));
+    return tn_trace_layout(trace, c, TN_SHAPE(rows, c->shape[c->rank - 1]),
+                           c->strides + c->rank - 2);
+}
+
 /* tn_simplify then finds that the copies of one weight are the same. */
 tn_status tn_lay_out_factors(tn_trace *trace) {
     const tn_uses *uses = tn_count_uses(trace);
@@ -37,6 +61,7 @@ tn_status tn_lay_out_factors(tn_trace *trace) {
         old[i] = trace->commands[i];
     trace->command_count = 0;
     for (int i = 0; i < count; i++) {
+        TN_TRY(flatten_batch(trace, &old[i]));
         if (needs_layout(&old[i], uses)) {
             tn_operand *b = &old[i].operands[1], laid_out;
             tn_command copy;
