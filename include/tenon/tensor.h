@@ -39,7 +39,7 @@ TN_API bool tn_is_meta(const tn_tensor *t);
 TN_API bool tn_is_conj(const tn_tensor *t);
 /** Whether the elements lie side by side in `order`. */
 TN_API bool tn_is_contiguous(const tn_tensor *t, tn_order order);
-/** Whether writes are refused because the storage is a caller's read-only buffer. */
+/** Whether writes are refused because the storage is read-only, as a caller's buffer may be. */
 TN_API bool tn_is_read_only(const tn_tensor *t);
 /** Whether the two are views of one storage. */
 TN_API bool tn_shares_storage(const tn_tensor *a, const tn_tensor *b);

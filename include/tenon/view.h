@@ -48,9 +48,10 @@ TN_API tn_tensor *tn_sliding_window_view(tn_tensor *x, int axis, int64_t size, i
 TN_API tn_tensor *tn_conj(tn_tensor *x);
 /** A view of the real parts. */
 TN_API tn_tensor *tn_real(tn_tensor *x);
-/** A view of the imaginary parts of a complex tensor; a copy if it is conjugated. */
+/** A view of the imaginary parts of a complex tensor; a read-only copy if it is conjugated. */
 TN_API tn_tensor *tn_imag(tn_tensor *x);
-/** A view of a complex tensor with a last axis of (real, imaginary); a copy if it is conjugated. */
+/** A view of a complex tensor with a last axis of (real, imaginary); a read-only copy if it is
+ * conjugated. */
 TN_API tn_tensor *tn_view_as_real(tn_tensor *x);
 /** A new complex tensor from f32 or f64 pairs along a last axis of size 2. */
 TN_API tn_tensor *tn_complex_from_pairs(tn_tensor *x);

@@ -73,8 +73,8 @@ tn_leaf *tn_leaf_of(tn_tensor *t) {
 }
 
 bool tn_is_exclusive(const tn_tensor *t) {
-    return t->storage && !t->storage->foreign && !t->conj && tn_is_plain(t) &&
-           tn_is_sole_owner(t) && (!t->base || tn_is_sole_owner(t->base)) &&
+    return t->storage && !t->storage->foreign && !t->storage->read_only && !t->conj &&
+           tn_is_plain(t) && tn_is_sole_owner(t) && (!t->base || tn_is_sole_owner(t->base)) &&
            t->storage->references == (t->base ? 2 : 1) + t->storage->in_trace &&
            (size_t)(t->count * tn_itemsize(t->dtype)) == t->storage->bytes && tn_is_dense(t);
 }
@@ -102,6 +102,11 @@ static tn_tensor *add_to(tn_tensor *total, tn_tensor *grad) {
 }
 
 tn_status tn_leaf_accumulate(tn_leaf *leaf, tn_tensor *grad) {
+    if (leaf->collects && grad && !grad->error && tn_is_meta(grad) && leaf->device != TN_META)
+        return tn_fail(TN_ERROR_META_TENSOR, "backward",
+                       "a leaf of shape %s on %s cannot collect a meta gradient; make it a meta "
+                       "tensor too",
+                       TN_SHAPE_TEXT(grad), tn_device_name(leaf->device));
     note_use(leaf, true);
     pthread_mutex_lock(&leaf->lock);
     tn_tensor *old = leaf->grad, *total = old;

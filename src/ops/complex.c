@@ -47,7 +47,8 @@ static tn_status infer_as_real(const tn_call *call, tn_tensor **outputs) {
 }
 
 static void seed_as_real(const tn_rule *rule, tn_tensor **results) {
-    results[0] = tn_view_as_real(rule->seeds[0]);
+    tn_tensor *seed = rule->seeds[0];
+    results[0] = tn_view_as_real(seed->conj ? tn_copy(seed) : seed);
 }
 
 static void seed_as_complex(const tn_rule *rule, tn_tensor **results) {
@@ -60,16 +61,34 @@ static const tn_op as_real_op = {.infer = infer_as_real,
                                  .jvp = seed_as_real,
                                  .batch = batch};
 
+/* A write into the copy would not reach `x`, as its caller expects of a view, so it is refused. */
+static tn_tensor *read_only_copy(tn_tensor *x) {
+    tn_tensor *copy = tn_copy(x);
+    if (copy->storage)
+        copy->storage->read_only = true;
+    return copy;
+}
+
 static tn_tensor *as_real(const char *op, tn_tensor *x) {
     TN_REQUIRE(op, x);
     if (tn_check_dtype(op, x->dtype, TN_KIND_COMPLEX))
         return tn_failure();
     tn_scope_begin();
-    return tn_scope_end_with(tn_apply(TN_PLAIN_CALL(&as_real_op, op, x->conj ? tn_copy(x) : x)));
+    return tn_scope_end_with(
+        tn_apply(TN_PLAIN_CALL(&as_real_op, op, x->conj ? read_only_copy(x) : x)));
 }
 
 tn_tensor *tn_view_as_real(tn_tensor *x) {
     return as_real("view_as_real", x);
+}
+
+/* One part of each pair. Needs a scope. A tensor of the highest rank has no room for the axis of
+ * pairs, but is empty or has an axis of size 1 to do without. */
+static tn_tensor *part_of(const char *op, tn_tensor *x, int part) {
+    if (tn_rank(x) < TN_MAX_RANK)
+        return tn_select(as_real(op, x), -1, part);
+    tn_tensor *fewer = x->count ? tn_squeeze(x, TN_ALL_AXES) : tn_flatten(x, 0, -1);
+    return tn_reshape(part_of(op, fewer, part), tn_shape_of(x));
 }
 
 tn_tensor *tn_real(tn_tensor *x) {
@@ -77,12 +96,12 @@ tn_tensor *tn_real(tn_tensor *x) {
     if (!tn_isdtype(x->dtype, TN_KIND_COMPLEX))
         return tn_apply(TN_PLAIN_CALL(&conj_op, "real", x));
     tn_scope_begin();
-    return tn_scope_end_with(tn_select(as_real("real", x->conj ? tn_conj(x) : x), -1, 0));
+    return tn_scope_end_with(part_of("real", x->conj ? tn_conj(x) : x, 0));
 }
 
 tn_tensor *tn_imag(tn_tensor *x) {
     tn_scope_begin();
-    return tn_scope_end_with(tn_select(as_real("imag", x), -1, 1));
+    return tn_scope_end_with(part_of("imag", x, 1));
 }
 
 static tn_status infer_from_pairs(const tn_call *call, tn_tensor **outputs) {

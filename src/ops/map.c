@@ -263,9 +263,30 @@ static tn_status place(const tn_call *call, tn_tensor *whole, tn_tensor *part) {
     return status;
 }
 
+static tn_status embed_into(const tn_call *call, tn_tensor *whole) {
+    TN_TRY(tn_run_zero(call->name, whole));
+    return place(call, whole, call->inputs.values[0]);
+}
+
+/* Where windows overlap, 16-bit floats are added in f32. */
 static tn_status run_embed(const tn_call *call, tn_tensor *const *outputs) {
-    TN_TRY(tn_run_zero(call->name, outputs[0]));
-    return place(call, outputs[0], call->inputs.values[0]);
+    tn_tensor *whole = outputs[0];
+    tn_dtype wide = tn_compute_dtype(whole->dtype);
+    if (wide == whole->dtype)
+        return embed_into(call, whole);
+    tn_tensor *window = look_through(call->name, whole, call->attrs);
+    if (!window)
+        return TN_ERROR_OUT_OF_MEMORY;
+    bool overlaps = tn_overlaps_itself(window);
+    tn_release(window);
+    if (!overlaps)
+        return embed_into(call, whole);
+    tn_tensor *sums = tn_tensor_alloc(call->name, tn_shape_of(whole), wide, NULL);
+    tn_status status = sums ? embed_into(call, sums) : TN_ERROR_OUT_OF_MEMORY;
+    if (!status)
+        status = tn_run_copy(call->name, whole, sums);
+    tn_release(sums);
+    return status;
 }
 
 static void embed_vjp(const tn_rule *rule, tn_tensor **grads) {

@@ -52,7 +52,8 @@ static tn_tensor *conj_if(bool conjugate, tn_tensor *x) {
 static tn_tensor *flatten(const window *w, tn_tensor *whole) {
     tn_tensor *x =
         tn_permute_dims(conj_if(w->base->conj, whole), (tn_ints){w->order, w->base->rank});
-    return tn_reshape(w->parts == 2 ? tn_view_as_real(x) : x, TN_SHAPE(w->base->count * w->parts));
+    x = tn_reshape(x, TN_SHAPE(w->base->count));
+    return w->parts == 2 ? tn_flatten(tn_view_as_real(x), 0, 1) : x;
 }
 
 static tn_tensor *unflatten(const window *w, tn_tensor *flat) {
@@ -64,8 +65,13 @@ static tn_tensor *unflatten(const window *w, tn_tensor *flat) {
     }
     if (w->parts == 2)
         flat = tn_complex_from_pairs(tn_reshape(flat, TN_SHAPE(w->base->count, 2)));
-    return conj_if(w->base->conj, tn_permute_dims(tn_reshape(flat, (tn_ints){shape, rank}),
-                                                  (tn_ints){inverse, rank}));
+    /* The axes go back in their order last, under the name that tn_grad_fn then gives. */
+    tn_map map;
+    tn_map_begin(&map, (tn_ints){shape, rank});
+    for (int axis = 0; axis < rank; axis++)
+        tn_map_keep(&map, (int)inverse[axis]);
+    return tn_apply_map("copy_from",
+                        tn_reshape(conj_if(w->base->conj, flat), (tn_ints){shape, rank}), &map);
 }
 
 tn_tensor *tn_window_read(tn_tensor *whole, const tn_tensor *base, const tn_tensor *view) {

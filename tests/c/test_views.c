@@ -1,6 +1,8 @@
 /* Views, and writes through them, with their derivatives. */
 #include "support.h"
 
+#include <string.h>
+
 static tn_tensor *counting(tn_ints shape) {
     int64_t count = tn_count(tn_empty_on(TN_META, shape, TN_F64, TN_ROW_MAJOR));
     return tn_reshape(tn_arange(0, count, 1, TN_F64), shape);
@@ -173,6 +175,45 @@ TEST_CASE(random_writes_through_views_have_the_right_derivatives) {
     }
 }
 
+TEST_CASE(a_write_that_would_miss_a_conjugated_tensor_is_refused) {
+    tn_tensor *z = tn_conj(tn_full(TN_SHAPE(2), tn_complex_number(1, 2), TN_C128));
+    assert_fails(tn_fill_(tn_imag(z), 9), TN_ERROR_CANNOT_SET_VARIABLE, "read-only");
+    assert_fails(tn_fill_(tn_view_as_real(z), 9), TN_ERROR_CANNOT_SET_VARIABLE, "read-only");
+    assert_ok(tn_fill_(tn_real(z), 9));
+    assert_values(tn_view_as_real(z), 0, 9, -2, 9, -2);
+
+    tn_tensor *pair = variable(VECTOR(1, 2));
+    assert_ok(tn_backward(tn_imag(tn_conj(tn_complex_from_pairs(pair)))));
+    assert_ok(tn_add_(tn_grad(pair), VECTOR(1, 1)));
+    assert_values(tn_grad(pair), 0, 1, 0);
+}
+
+TEST_CASE(complex_tensors_of_the_highest_rank_have_parts) {
+    int64_t sizes[TN_MAX_RANK];
+    for (int i = 0; i < TN_MAX_RANK; i++)
+        sizes[i] = i == 5 ? 2 : 1;
+    tn_ints shape = {sizes, TN_MAX_RANK};
+    tn_tensor *x = variable(VECTOR(3, 4)), *z = tn_zeros(shape, TN_C128);
+    assert_ok(tn_copy_from(tn_imag(z), tn_reshape(x, shape)));
+    assert_int_equal(tn_rank(tn_real(z)), TN_MAX_RANK);
+    assert_ok(tn_backward(total(tn_real(tn_multiply(z, z)))));
+    assert_values(tn_grad(x), 0, -6, -8);
+    memset(sizes, 0, sizeof sizes);
+    assert_int_equal(tn_rank(tn_imag(tn_zeros(shape, TN_C64))), TN_MAX_RANK);
+}
+
+TEST_CASE(overlapping_windows_add_16_bit_gradients_in_f32) {
+    tn_tensor *x = variable(tn_ones(TN_SHAPE(1023), TN_BF16));
+    assert_ok(tn_backward(total(tn_sliding_window_view(x, 0, 512, 1))));
+    assert_values(tn_slice(tn_grad(x), 0, 0, TN_NONE, 511), 0, 1, 512, 1);
+}
+
+TEST_CASE(the_write_is_the_op_that_made_a_written_tensor) {
+    tn_tensor *y = tn_zeros(TN_SHAPE(2, 2), TN_F64);
+    assert_ok(tn_copy_from(tn_select(y, 0, 1), variable(VECTOR(1, 2))));
+    assert_string_equal(tn_grad_fn(y), "copy_from");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED_TEST(views_pick_the_right_elements),
@@ -182,6 +223,10 @@ int main(void) {
         SCOPED_TEST(a_write_through_a_view_reaches_the_base_and_older_views),
         SCOPED_TEST(changing_what_backward_needs_is_an_error),
         SCOPED_TEST(random_writes_through_views_have_the_right_derivatives),
+        SCOPED_TEST(a_write_that_would_miss_a_conjugated_tensor_is_refused),
+        SCOPED_TEST(complex_tensors_of_the_highest_rank_have_parts),
+        SCOPED_TEST(overlapping_windows_add_16_bit_gradients_in_f32),
+        SCOPED_TEST(the_write_is_the_op_that_made_a_written_tensor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

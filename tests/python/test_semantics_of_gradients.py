@@ -48,7 +48,8 @@ def test_a_gradient_is_right_or_an_error_after_any_write(op, seed):
                 try:
                     assert backward_after_writing(place) == expected, f"tensor {place}"
                 except RuntimeError as error:
-                    assert any(word in str(error) for word in ("changed", "written", "broadcast"))
+                    reasons = "changed", "written", "broadcast", "read-only"
+                    assert any(word in str(error) for word in reasons)
 
 
 def test_the_error_for_a_changed_tensor_names_the_op():
