@@ -1,6 +1,9 @@
 /* Arguments that Python's functions take and C's do not: dtype=, device=, axis=None and so on. */
 #include "adapters.h"
 
+#include "graph/op.h"
+#include "ops/create.h"
+
 tn_tensor *tn_py_created(tn_tensor *t, tn_device device, bool requires_grad) {
     if (device != TN_PY_NO_DEVICE)
         t = tn_to(t, device);
@@ -26,31 +29,51 @@ static tn_dtype higher_kind(tn_dtype a, tn_dtype b) {
     return tn_py_kind_rank(b) > tn_py_kind_rank(a) ? b : a;
 }
 
-tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype) {
+tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype,
+                        tn_device device) {
     tn_dtype usual =
         higher_kind(higher_kind(TN_I64, start.dtype), higher_kind(stop.dtype, step.dtype));
     dtype = tn_py_dtype_or(dtype, usual);
+    device = device == TN_PY_NO_DEVICE ? TN_CPU : device;
     if (stop.dtype == TN_PY_NO_DTYPE)
-        return tn_arange_numbers(tn_int(0), start.number, step.number, dtype);
-    return tn_arange_numbers(start.number, stop.number, step.number, dtype);
+        return tn_arange_on(device, tn_int(0), start.number, step.number, dtype);
+    return tn_arange_on(device, start.number, stop.number, step.number, dtype);
 }
 
 tn_tensor *tn_py_linspace(tn_py_scalar start, tn_py_scalar stop, int64_t count, bool endpoint,
-                          tn_dtype dtype) {
+                          tn_dtype dtype, tn_device device) {
     tn_dtype usual = higher_kind(tn_get_default_dtype(), higher_kind(start.dtype, stop.dtype));
-    return tn_linspace_numbers(start.number, stop.number, count, endpoint,
-                               tn_py_dtype_or(dtype, usual));
+    dtype = tn_py_dtype_or(dtype, usual);
+    return TN_PY_UNLESS_META(
+        device, TN_SHAPE(count), dtype,
+        tn_linspace_numbers(start.number, stop.number, count, endpoint, dtype));
 }
 
 /* (high), (high, size), (low, high) or (low, high, size). */
 tn_tensor *tn_py_randint(int64_t low, const tn_py_value *high, const tn_py_value *size,
-                         tn_dtype dtype, tn_generator *generator) {
-    tn_ints shape = size ? size->ints : TN_NO_AXES;
-    if (high && high->single)
-        return tn_randint(shape, low, high->buffer[0], dtype, generator);
-    if (high && size)
+                         tn_dtype dtype, tn_device device, tn_generator *generator) {
+    bool has_both = high && high->single;
+    if (high && size && !has_both)
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "randint", "high must be one integer");
-    return tn_randint(high ? high->ints : shape, 0, low, dtype, generator);
+    tn_ints shape = size ? size->ints : high && !has_both ? high->ints : TN_NO_AXES;
+    return TN_PY_UNLESS_META(
+        device, shape, dtype,
+        tn_randint(shape, has_both ? low : 0, has_both ? high->buffer[0] : low, dtype, generator));
+}
+
+tn_tensor *tn_py_randperm(int64_t count, tn_dtype dtype, tn_device device,
+                          tn_generator *generator) {
+    if (count > 0 && tn_status_of(tn_number_for("randperm", tn_int(count - 1), dtype)))
+        return tn_failure();
+    return TN_PY_UNLESS_META(device, TN_SHAPE(count), dtype,
+                             tn_astype(tn_randperm(count, generator), dtype));
+}
+
+tn_tensor *tn_py_draw_like(tn_tensor *draw(tn_ints, tn_dtype, tn_generator *), tn_tensor *x,
+                           tn_dtype dtype, tn_device device, tn_generator *generator) {
+    dtype = tn_py_dtype_or(dtype, x->dtype);
+    device = device == TN_PY_NO_DEVICE ? tn_device_of(x) : device;
+    return TN_PY_UNLESS_META(device, tn_shape(x), dtype, draw(tn_shape(x), dtype, generator));
 }
 
 tn_tensor *tn_py_one_hot(tn_tensor *labels, int64_t classes, tn_dtype dtype) {
@@ -108,6 +131,16 @@ tn_tensor *tn_py_windows(tn_tensor *x, tn_ints sizes, tn_ints axes, int64_t step
         x = tn_sliding_window_view(x, axis, sizes.values[i], step);
     }
     return x;
+}
+
+tn_tensor *tn_py_storage(tn_tensor *x) {
+    if (tn_check_readable("storage", x))
+        return tn_failure();
+    int64_t count = (int64_t)x->storage->bytes / tn_itemsize(x->dtype);
+    tn_tensor *whole = tn_tensor_view(x, TN_SHAPE(count), (int64_t[]){1}, 0);
+    if (whole)
+        whole->conj = false;
+    return tn_result(whole);
 }
 
 tn_tensor *tn_py_reverse_axes(tn_tensor *x) {

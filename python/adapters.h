@@ -17,17 +17,21 @@ static inline tn_dtype tn_py_dtype_or(tn_dtype dtype, tn_dtype fallback) {
 
 /* A new tensor, moved to `device` if there is one, as a leaf. */
 tn_tensor *tn_py_created(tn_tensor *t, tn_device device, bool requires_grad);
-/* `draw`, unless no data is wanted. */
-#define TN_PY_DRAW(device, shape, dtype, draw) \
-    ((device) == TN_META ? tn_empty_on(TN_META, shape, dtype, TN_ROW_MAJOR) : (draw))
+/* `values`, which are not worked out if no data is wanted. */
+#define TN_PY_UNLESS_META(device, shape, dtype, values) \
+    ((device) == TN_META ? tn_empty_on(TN_META, shape, dtype, TN_ROW_MAJOR) : (values))
 tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_device device,
                       tn_order order);
 tn_tensor *tn_py_full_like(tn_tensor *x, tn_number value, tn_dtype dtype, tn_device device);
-tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype);
+tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype,
+                        tn_device device);
 tn_tensor *tn_py_linspace(tn_py_scalar start, tn_py_scalar stop, int64_t count, bool endpoint,
-                          tn_dtype dtype);
+                          tn_dtype dtype, tn_device device);
 tn_tensor *tn_py_randint(int64_t low, const tn_py_value *high, const tn_py_value *size,
-                         tn_dtype dtype, tn_generator *generator);
+                         tn_dtype dtype, tn_device device, tn_generator *generator);
+tn_tensor *tn_py_randperm(int64_t count, tn_dtype dtype, tn_device device, tn_generator *generator);
+tn_tensor *tn_py_draw_like(tn_tensor *draw(tn_ints, tn_dtype, tn_generator *), tn_tensor *x,
+                           tn_dtype dtype, tn_device device, tn_generator *generator);
 tn_tensor *tn_py_one_hot(tn_tensor *labels, int64_t classes, tn_dtype dtype);
 
 /* `x` in `dtype` and on `device`, where those are given. */
@@ -35,6 +39,7 @@ tn_tensor *tn_py_convert(tn_tensor *x, tn_dtype dtype, tn_device device, bool co
 tn_tensor *tn_py_reshape(tn_tensor *x, tn_ints shape, tn_copy_policy copy);
 tn_tensor *tn_py_expand(tn_tensor *x, tn_ints shape);
 tn_tensor *tn_py_windows(tn_tensor *x, tn_ints sizes, tn_ints axes, int64_t step);
+tn_tensor *tn_py_storage(tn_tensor *x);
 tn_tensor *tn_py_reverse_axes(tn_tensor *x);
 tn_tensor *tn_py_concat(tn_tensors tensors, int axis);
 tn_tensor *tn_py_take(tn_tensor *x, tn_tensor *indices, int axis);
@@ -74,6 +79,7 @@ PyObject *tn_py_broadcast_shapes(tn_ints a, tn_ints b);
 PyObject *tn_py_item(tn_tensor *x);
 /* The one value of `x`, passed through a Python type such as float. */
 PyObject *tn_py_item_as(tn_tensor *x, PyTypeObject *type);
+PyObject *tn_py_truth(tn_tensor *x);
 PyObject *tn_py_as_index(tn_tensor *x);
 PyObject *tn_py_tolist(tn_tensor *x);
 PyObject *tn_py_tobytes(tn_tensor *x);

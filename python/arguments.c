@@ -186,7 +186,10 @@ CONVERTER(tn_py_to_scalar) {
     return -1;
 }
 
+/* Not every object will do: NumPy's `x.sum(0, dtype)` has its dtype where `keepdims` is. */
 CONVERTER(tn_py_to_bool) {
+    if (!PyBool_Check(value->object) && value->object != Py_None && !PyNumber_Check(value->object))
+        return TN_PY_WRONG_TYPE;
     value->integer = value->object == Py_False ? 0 : PyObject_IsTrue(value->object);
     return value->integer < 0 ? -1 : 0;
 }

@@ -25,6 +25,11 @@ static int find_parameter(const tn_py_binding *binding, PyObject *keyword) {
     return -1;
 }
 
+static bool is_empty_dim(PyObject *keyword, PyObject *argument) {
+    return (PyTuple_Check(argument) || PyList_Check(argument)) && Py_SIZE(argument) == 0 &&
+           !PyUnicode_CompareWithASCIIString(keyword, "dim");
+}
+
 static int match_keywords(tn_py_call *call, PyObject *keywords, PyObject *const *arguments) {
     const tn_py_binding *binding = call->binding;
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(keywords); k++) {
@@ -34,6 +39,10 @@ static int match_keywords(tn_py_call *call, PyObject *keywords, PyObject *const 
             continue; /* numpy.sum(t) calls t.sum(axis=None, out=None) */
         if (i < 0)
             return refuse(binding, "there is no argument named '%U'", keyword);
+        if (is_empty_dim(keyword, arguments[k]))
+            return refuse(binding,
+                          "an empty dim= is ambiguous; axis=None is every axis, and axis=() none",
+                          NULL);
         if (call->values[i].object)
             return refuse(binding, "got two values for '%U'", binding->parameters[i].key);
         call->values[i].object = arguments[k];

@@ -80,6 +80,14 @@ PyObject *tn_py_item_as(tn_tensor *x, PyTypeObject *type) {
     return item;
 }
 
+PyObject *tn_py_truth(tn_tensor *x) {
+    if (x->count == 1)
+        return tn_py_item_as(x, &PyBool_Type);
+    return TN_PY_FAIL(TN_ERROR_NOT_A_SCALAR, "bool",
+                      "shape %s does not have exactly one element; use any(), all() or array_equal",
+                      TN_SHAPE_TEXT(x));
+}
+
 PyObject *tn_py_as_index(tn_tensor *x) {
     if (x->rank == 0 && tn_isdtype(x->dtype, TN_KIND_INTEGER))
         return tn_py_item(x);

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import copy
 import importlib
+import itertools
+import math
+import operator
 import sys
+from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from . import _private
 from . import _tenon as tn
@@ -35,6 +39,32 @@ def tensor(
     with no_grad():
         values = tn.asarray(data, dtype, device=device, copy=True)
     return values.detach().requires_grad_(requires_grad)
+
+
+class Element(NamedTuple):
+    """What Tensor.iterate yields."""
+
+    coordinates: tuple[int, ...]
+    storage_index: int
+    value: Any
+
+
+def iterate(x: Tensor) -> Iterator[Element]:
+    if x.is_empty():
+        return
+    values, offset, strides = x.detach(), x.offset, x.strides
+    for place in itertools.product(*map(range, x.shape)):
+        index = offset + sum(map(operator.mul, place, strides))
+        yield Element(place, index, None if x.is_meta else values[place].item())
+
+
+def round_item(x: Tensor, digits: int | None) -> Any:
+    return round(x.item(), digits)
+
+
+def whole_item(x: Tensor, function: str) -> Any:
+    """Without this, `math.floor` would pass a 64-bit integer through a float."""
+    return getattr(math, function)(x.item())
 
 
 def matmul_in_place(x: Tensor, other: ArrayLike) -> Tensor:
@@ -104,7 +134,7 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
 
 
 def duplicate(x: Tensor, memo: dict[int, Any] | None) -> Tensor:
-    """A new leaf with copies of the values and gradient, and with `memo` of the attributes."""
+    """A new leaf with copies of the values and derivatives, and with `memo` of the attributes."""
     if not x.is_leaf:
         raise RuntimeError(
             f"copy: the history of this result of {x.grad_fn} cannot be copied; "
@@ -113,6 +143,8 @@ def duplicate(x: Tensor, memo: dict[int, Any] | None) -> Tensor:
     result = Tensor.__new__(type(x), x.detach().copy()).requires_grad_(x.requires_grad)
     if x.grad is not None:
         result.grad = x.grad.detach().copy()
+    if x.tangent is not None:
+        result.tangent = x.tangent.copy()
     if attributes := getattr(x, "__dict__", None):
         if memo is not None:
             memo[id(x)] = result

@@ -18,6 +18,11 @@ def leaf():
     return tn.ones(2, requires_grad=True)
 
 
+def backward_from_meta():
+    x = leaf()
+    x.to("meta").sum().backward()
+
+
 def nested(depth):
     return [nested(depth - 1)] if depth else 0
 
@@ -36,6 +41,10 @@ CASES = [
     (lambda: matrix()[[True]], IndexError, Status.SHAPE_MISMATCH, "mask"),
     (lambda: matrix()[::0], ValueError, Status.BAD_ARGUMENT, "step"),
     (lambda: matrix().item(), ValueError, Status.NOT_A_SCALAR, r"\[2, 3\]"),
+    (lambda: bool(matrix()), ValueError, Status.NOT_A_SCALAR, "array_equal"),
+    (lambda: matrix().iterate(rank=1), ValueError, Status.WRONG_RANK, r"\[2, 3\]"),
+    (lambda: tn.randperm(257, dtype=tn.uint8), OverflowError, Status.OVERFLOW, "randperm.*256"),
+    (backward_from_meta, RuntimeError, Status.META_TENSOR, "backward.*leaf"),
     (lambda: matrix() & 1, TypeError, Status.UNSUPPORTED_DTYPE, "bitwise_and"),
     (lambda: matrix().fill_(1j), TypeError, Status.UNEXPECTED_DTYPE, "complex"),
     (lambda: matrix().copy_(np.ones(3, complex)), TypeError, Status.DTYPE_MISMATCH, "real part"),
@@ -73,6 +82,9 @@ def test_type_code_and_message(mistake, kind, code, text):
         (lambda x: x.var(dim=0), "correction=1"),
         (lambda x: tn.std(x, 0), "correction=1"),
         (lambda x: x.max(dim=1), "argmax"),
+        (lambda x: x.sum(dim=()), "axis=None"),
+        (lambda x: x.where(x > 0, 0), r"tenon.where\(c, x, y\)"),
+        (lambda x: tn.where(x > 0), "nonzero"),
         (lambda x: x.min(1), "argmin"),
         (lambda x: tn.max(x, x), "maximum"),
         (lambda x: x.sort(dim=0), "argsort"),
@@ -99,6 +111,8 @@ def test_what_pytorch_means_otherwise_names_the_replacement(port, replacement):
         (lambda x: tn.add(x, None), "not NoneType"),
         (lambda x: x.sum(axes=0), "no argument named 'axes'"),
         (lambda x: x.sum(0, dim=1), "two values for 'axis'"),
+        (lambda x: x.sum(0, tn.float64), "keepdims must be a bool"),
+        (lambda x: x.mean(0, np.float64), "keepdims must be a bool"),
         (lambda x: x.sum(1.5), "axis must be an integer"),
         (lambda x: x.astype("float"), "dtype must be a dtype"),
         (lambda x: tn.asarray([1, None]), "NoneType"),

@@ -362,3 +362,67 @@ def test_calls_leave_no_memory_behind():
         x + [1, 2, 3]  # noqa: RUF005
     del x
     assert tn.memory_stats()["live_bytes"] == before
+
+
+def test_iterating_over_coordinates_storage_indices_and_values():
+    base = tn.arange(6).reshape(2, 3) * 1j
+    x = base.T[::-2].conj()
+    assert list(x.iterate(rank=2)) == [
+        ((0, 0), 2, -2j),
+        ((0, 1), 5, -5j),
+        ((1, 0), 0, 0),
+        ((1, 1), 3, -3j),
+    ]
+    assert x.storage().tolist() == [0, 1j, 2j, 3j, 4j, 5j]
+    x.storage()[5] = 7
+    assert base[1, 2].item() == 7
+    assert list(tn.asarray(3).iterate()) == [((), 0, 3)]
+    assert list(tn.ones(2**40, 0).iterate()) == []
+    assert list(tn.ones(1, device="meta").iterate()) == [((0,), 0, None)]
+
+
+def test_a_write_into_the_storage_cannot_make_a_gradient_wrong():
+    x = tn.ones(2, requires_grad=True)
+    y = x.exp()
+    y.storage().zero_()
+    with pytest.raises(RuntimeError, match=r"exp.*changed"):
+        y.sum().backward()
+
+
+def test_rounding_to_a_python_number_keeps_every_bit():
+    for function in (round, math.floor, math.ceil, math.trunc):
+        for value in (2**63 - 1, -2.5, 3.75):
+            assert function(tn.asarray(value)) == function(value)
+    assert round(tn.asarray(0.375), 1) == 0.4
+
+
+def test_a_copy_keeps_the_tangent():
+    x = tn.ones(2)
+    x.tangent = tn.asarray([2.0, 3.0])
+    twin = copy.deepcopy(x)
+    x.tangent.zero_()
+    assert twin.tangent.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "create",
+    [
+        lambda n: tn.arange(n, device="meta"),
+        lambda n: tn.arange(0, n / 2, 0.5, device="meta"),
+        lambda n: tn.linspace(0, 1, n, device="meta"),
+        lambda n: tn.eye(n, 1, device="meta")[:, 0],
+        lambda n: tn.randint(5, (n,), device="meta"),
+        lambda n: tn.randperm(n, device="meta"),
+        lambda n: tn.rand_like(tn.empty(n, device="meta")),
+        lambda n: tn.randn_like(tn.empty(n, device="meta")),
+        lambda n: tn.empty(n, device="meta").uniform_(),
+        lambda n: tn.empty(n, device="meta").normal_(),
+    ],
+)
+def test_a_meta_tensor_is_made_without_memory_or_draws(create):
+    state = tn.get_rng_state().tolist()
+    tn.reset_peak_memory()
+    x = create(2**20)
+    assert (x.shape, x.device) == ((2**20,), "meta")
+    assert tn.memory_stats()["peak_bytes"] - tn.memory_stats()["live_bytes"] < 2**16
+    assert tn.get_rng_state().tolist() == state

@@ -28,6 +28,7 @@ ALIASES = {
     "repeat_interleave": "repeat",
     "sub": "subtract",
     "unbind": "unstack",
+    "unique": "unique_values",
     "Tensor.copy_": "Tensor.copy_from",
 }
 
@@ -41,12 +42,12 @@ NOT_OPS = """
     grad_and_value functional_call
     load save save_png to_string from_dlpack item tolist tobytes numpy cpu to_device
     is_empty is_scalar check_scalar is_conj is_read_only is_contiguous is_floating_point is_complex
-    shares_storage numel dim stride transpose retain_grad register_hook
+    storage iterate shares_storage numel dim stride transpose retain_grad register_hook
 """.split()  # noqa: SIM905
 
 HOMES = {"": tn, "F.": F, "Tensor.": tn.Tensor}
 # Where Tenon refuses a method because NumPy and PyTorch disagree on it.
-REFUSED = {"Tensor.repeat", "Tensor.split"}
+REFUSED = {"Tensor.repeat", "Tensor.split", "Tensor.where"}
 PUBLIC = [
     prefix + name
     for prefix, home in HOMES.items()

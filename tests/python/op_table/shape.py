@@ -223,6 +223,7 @@ def meshgrid(d):
 ROWS = [
     Op("reshape", ANY, reshape),
     Op("flatten", ANY, flatten, flattened),
+    Op("ravel", ANY, one(0)),
     Op("permute_dims", ANY, permute_dims, view=True),
     Op("swapaxes", ANY, swapaxes, view=True),
     Op("matrix_transpose", ANY, one(2), view=True),
