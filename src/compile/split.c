@@ -3,6 +3,7 @@
 #include "kernel/attention.h"
 #include "kernel/conv.h"
 #include "kernel/matmul.h"
+#include "kernel/norm.h"
 #include "kernel/reduce.h"
 
 #include <stdlib.h>
@@ -99,6 +100,18 @@ static int split_conv(const tn_command *command, tn_split *split) {
     return 1;
 }
 
+static int split_norm(const tn_command *command, tn_split *split) {
+    const tn_operand *x = &command->operands[0];
+    for (int axis = 0; axis < x->rank - 1; axis++)
+        if (x->shape[axis] > 1) {
+            *split = along(command, x->rank - axis, x->shape[axis]);
+            if (((const tn_norm_params *)command->params)->mode == TN_NORM_AFFINE_GRADIENT)
+                split->axes[command->input_count] = -1;
+            return 1;
+        }
+    return 0;
+}
+
 static int all_splits(const tn_command *command, tn_split *splits) {
     switch (command->primitive) {
     case TN_PRIMITIVE_PROGRAM:
@@ -109,6 +122,8 @@ static int all_splits(const tn_command *command, tn_split *splits) {
         return split_matmul(command, splits);
     case TN_PRIMITIVE_ATTENTION:
         return split_leading(command, 2, splits);
+    case TN_PRIMITIVE_NORM:
+        return split_norm(command, splits);
     case TN_PRIMITIVE_CONV:
         return split_conv(command, splits);
     case TN_PRIMITIVE_POOL:

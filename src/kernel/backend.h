@@ -18,6 +18,7 @@
     X(RANDOM, random)         /* random.h */    \
     X(MATMUL, matmul)         /* matmul.h */    \
     X(ATTENTION, attention)   /* attention.h */ \
+    X(NORM, norm)             /* norm.h */      \
     X(CONV, conv)             /* conv.h */      \
     X(POOL, pool)             /* conv.h */
 

@@ -1,132 +1,205 @@
-/* Layer normalization: a kernel program over rows, with programs for its derivatives too. Those
- * work the mean and variance out again, so they can be differentiated in their turn. */
-#include "kernel/emit.h"
+/* Layer normalization. The primitive does it and its first gradients; the same formulas in tensor
+ * ops serve forward mode, vmap and higher derivatives. */
+#include "kernel/norm.h"
+
 #include "ops/program.h"
 #include "ops/rules.h"
 
-/* The inputs are x, and then the weight and the bias if it has them. */
-typedef struct {
-    double eps;
-    int32_t weight, bias; /* their places, or 0 */
-} norm_attrs;
+static const char *const name = "layer_norm";
 
-/* The registers that every program here starts with. */
+static const tn_norm_params *params_of(const tn_call *call) {
+    return call->attrs;
+}
+
+/* The formulas, in the compute dtype */
+
 typedef struct {
-    tn_register length;     /* of a row */
-    tn_register gain;       /* 1 / sqrt(variance + eps) */
-    tn_register normalized; /* (x - mean) gain */
+    tn_tensor *gain;       /* 1 / sqrt(variance + eps) */
+    tn_tensor *normalized; /* (x - mean) gain */
 } moments;
 
-static moments begin(tn_program *program, const tn_call *call) {
-    tn_tensor *input = call->inputs.values[0];
-    tn_program_begin(program, tn_compute_dtype(input->dtype));
-    tn_register length = K((double)tn_size(input, -1)), x = tn_emit_load(program, 0, input->dtype);
-    tn_register centered = SUB(x, DIV(ROW_SUM(x), length));
-    tn_register variance = DIV(ROW_SUM(MUL(centered, centered)), length);
-    tn_register gain = RSQRT(ADD(variance, K(((const norm_attrs *)call->attrs)->eps)));
-    return (moments){length, gain, MUL(centered, gain)};
+static tn_tensor *widened(tn_tensor *x) {
+    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
 }
 
-static tn_status infer_norm(const tn_call *call, tn_tensor **outputs) {
-    outputs[0] = tn_infer_broadcast(call->name, call->inputs, call->inputs.values[0]->dtype);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+static tn_tensor *row_mean(tn_tensor *x) {
+    return tn_mean(x, TN_AXES(-1), true);
 }
 
-static tn_status run_norm(const tn_call *call, tn_tensor *const *outputs) {
-    const norm_attrs *attrs = call->attrs;
-    tn_dtype dtype = outputs[0]->dtype;
-    tn_program room, *program = &room;
-    tn_register y = begin(program, call).normalized;
-    if (attrs->weight)
-        y = MUL(y, tn_emit_load(program, attrs->weight, dtype));
-    if (attrs->bias)
-        y = ADD(y, tn_emit_load(program, attrs->bias, dtype));
-    tn_emit_store(program, CAST(y, dtype));
-    return tn_run_program(call->name, program, call->inputs, outputs);
+static moments moments_of(const tn_call *call) {
+    tn_tensor *x = widened(call->inputs.values[0]), *centered = tn_subtract(x, row_mean(x));
+    tn_tensor *gain =
+        tn_rsqrt(tn_add(row_mean(tn_square(centered)), tn_scalar_like(x, params_of(call)->eps)));
+    return (moments){gain, tn_multiply(centered, gain)};
 }
 
 /* The Jacobian of the normalized values, which is symmetric, times `seed`. */
-static tn_register emit_derivative(tn_program *program, moments m, tn_register seed) {
-    tn_register mean = DIV(ROW_SUM(seed), m.length);
-    tn_register along = DIV(ROW_SUM(MUL(seed, m.normalized)), m.length);
-    return MUL(SUB(SUB(seed, MUL(m.normalized, along)), mean), m.gain);
+static tn_tensor *through_norm(moments m, tn_tensor *seed) {
+    tn_tensor *along = tn_multiply(m.normalized, row_mean(tn_multiply(seed, m.normalized)));
+    return tn_multiply(tn_subtract(tn_subtract(seed, row_mean(seed)), along), m.gain);
 }
 
-static unsigned saves_norm(const tn_call *call, const bool *wanted) {
-    (void)wanted;
-    return TN_SAVE_INPUT(0) | TN_SAVE_INPUT(((const norm_attrs *)call->attrs)->weight);
-}
-
-static void vjp_norm(const tn_rule *rule, tn_tensor **grads) {
-    const norm_attrs *attrs = rule->call->attrs;
-    tn_dtype dtype = rule->inputs[0]->dtype;
-    tn_tensor *inputs[] = {rule->inputs[0], rule->seeds[0], rule->inputs[attrs->weight]},
-              *outputs[2];
-    bool weighs = attrs->weight && rule->wanted[attrs->weight];
-    if (attrs->bias)
-        grads[attrs->bias] = rule->seeds[0];
-    if (!rule->wanted[0] && !weighs)
-        return;
-    tn_program room, *program = &room;
-    moments m = begin(program, rule->call);
-    tn_register seed = tn_emit_load(program, 1, dtype);
-    tn_register weighted = attrs->weight ? MUL(seed, tn_emit_load(program, 2, dtype)) : seed;
-    if (weighs)
-        tn_emit_store(program, MUL(seed, m.normalized));
-    tn_emit_store(program, CAST(emit_derivative(program, m, weighted), dtype));
-    tn_apply_program_all("layer_norm_backward", program,
-                         (tn_tensors){inputs, attrs->weight ? 3 : 2}, outputs);
-    grads[0] = outputs[weighs];
-    if (weighs)
-        grads[attrs->weight] = outputs[0];
+static tn_tensor *weighted(const tn_call *call, tn_tensor *x) {
+    int weight = params_of(call)->weight;
+    return weight ? tn_multiply(x, widened(call->inputs.values[weight])) : x;
 }
 
 static void jvp_norm(const tn_rule *rule, tn_tensor **tangents) {
-    const norm_attrs *attrs = rule->call->attrs;
-    tn_tensor *x = rule->inputs[0], *inputs[] = {x, rule->seeds[0] ? rule->seeds[0] : x},
-              *outputs[2];
-    tn_program room, *program = &room;
-    moments m = begin(program, rule->call);
-    tn_emit_store(program, CAST(m.normalized, x->dtype));
-    if (rule->seeds[0])
-        tn_emit_store(program, CAST(emit_derivative(program, m, tn_emit_load(program, 1, x->dtype)),
-                                    x->dtype));
-    tn_apply_program_all(rule->call->name, program, (tn_tensors){inputs, program->output_count},
-                         outputs);
-    tn_tensor *sum = attrs->bias ? rule->seeds[attrs->bias] : NULL;
-    if (attrs->weight && rule->seeds[attrs->weight])
-        sum = tn_add_terms(tn_multiply(outputs[0], rule->seeds[attrs->weight]), sum);
-    if (rule->seeds[0])
-        sum = tn_add_terms(
-            attrs->weight ? tn_multiply(outputs[1], rule->inputs[attrs->weight]) : outputs[1], sum);
+    const tn_norm_params *params = params_of(rule->call);
+    tn_tensor *const *seeds = rule->seeds;
+    moments m = moments_of(rule->call);
+    tn_tensor *sum = params->bias && seeds[params->bias] ? widened(seeds[params->bias]) : NULL;
+    if (params->weight && seeds[params->weight])
+        sum = tn_add_terms(tn_multiply(m.normalized, widened(seeds[params->weight])), sum);
+    if (seeds[0])
+        sum = tn_add_terms(weighted(rule->call, through_norm(m, widened(seeds[0]))), sum);
     tangents[0] = sum;
 }
 
-static const tn_op norm_op = {
-    .infer = infer_norm,
-    .run = run_norm,
-    .saves = saves_norm,
-    .vjp = vjp_norm,
-    .jvp = jvp_norm,
-    .batch = tn_batch_broadcast,
-};
+/* The gradients. The inputs are x, the seed and perhaps the weight; the outputs are the gradient of
+ * x and perhaps, stacked, those of the weight and the bias. */
 
-static tn_status check_shapes(const char *op, tn_ints shape, tn_tensors inputs) {
+/* The sums keep the first `batch_rank` axes. */
+static void pull_back(const tn_call *call, int batch_rank, tn_tensor **outputs) {
+    tn_tensor *x = call->inputs.values[0], *seed = widened(call->inputs.values[1]);
+    moments m = moments_of(call);
+    outputs[0] = tn_astype(through_norm(m, weighted(call, seed)), tn_dtype_of(x));
+    tn_dims rows = {.rank = 0};
+    for (int axis = batch_rank; axis < tn_rank(x) - 1; axis++)
+        rows.sizes[rows.rank++] = axis;
+    if (call->output_count == 2)
+        outputs[1] =
+            tn_stack(TN_TENSORS(tn_sum(tn_multiply(seed, m.normalized), tn_dims_ints(&rows), false),
+                                tn_sum(seed, tn_dims_ints(&rows), false)),
+                     -2);
+}
+
+static void expand_gradients(const tn_call *call, tn_tensor **outputs) {
+    pull_back(call, 0, outputs);
+}
+
+static tn_status infer_norm(const tn_call *call, tn_tensor **outputs) {
+    tn_tensor *x = call->inputs.values[0];
+    outputs[0] = tn_tensor_new(call->name, tn_shape_of(x), x->dtype, NULL);
+    if (call->output_count == 2)
+        outputs[1] = tn_tensor_new(call->name, TN_SHAPE(2, tn_size(x, -1)),
+                                   tn_compute_dtype(x->dtype), NULL);
+    return TN_OK;
+}
+
+static tn_status run_gradients(const tn_call *call, tn_tensor *const *outputs) {
+    tn_tensor *x = call->inputs.values[0], *seed = call->inputs.values[1];
+    if (x->count == 0)
+        return tn_run_zero(call->name, outputs[1]);
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape_of(x));
+    shape.sizes[shape.rank - 1] = 2;
+    tn_tensor *kept =
+        tn_tensor_new(call->name, tn_dims_ints(&shape), tn_compute_dtype(x->dtype), NULL);
+    tn_status status = kept ? tn_allocate_result(kept) : tn_last_error()->code;
+    if (!status)
+        status = tn_run(&(tn_launch){TN_PRIMITIVE_NORM, call->name, call->attrs, call->attrs_size,
+                                     call->inputs, TN_TENSORS(outputs[0], kept)});
+    const tn_norm_params sums = {.mode = TN_NORM_AFFINE_GRADIENT};
+    if (!status && call->output_count == 2)
+        status = tn_run(&(tn_launch){TN_PRIMITIVE_NORM, call->name, &sums, sizeof sums,
+                                     TN_TENSORS(x, seed, kept), TN_TENSORS(outputs[1])});
+    tn_release(kept);
+    return status;
+}
+
+/* Input `i` of a batch of calls, lined up with a batched x of `rank`. */
+static tn_tensor *lined_up(const tn_call *call, const bool *batched, int i, int rank) {
+    tn_tensor *input = call->inputs.values[i];
+    return batched[i] ? tn_pad_behind_batch(input, rank) : input;
+}
+
+static void batch_gradients(const tn_call *call, const bool *batched, int64_t size,
+                            tn_tensor **outputs) {
+    tn_tensor *x = tn_with_batch(call->inputs.values[0], batched[0], size), *inputs[3] = {x};
+    int rank = call->inputs.values[0]->rank + !batched[0];
+    inputs[1] = tn_with_batch(call->inputs.values[1], batched[1], size);
+    if (call->inputs.count == 3)
+        inputs[2] = lined_up(call, batched, 2, rank);
+    tn_call whole = tn_call_on(call, inputs);
+    pull_back(&whole, 1, outputs);
+}
+
+static const tn_op gradients_op = {.infer = infer_norm,
+                                   .run = run_gradients,
+                                   .expand = expand_gradients,
+                                   .batch = batch_gradients};
+
+/* The normalization */
+
+static unsigned saves_norm(const tn_call *call, const bool *wanted) {
+    (void)wanted;
+    return TN_SAVE_INPUT(0) | TN_SAVE_INPUT(params_of(call)->weight);
+}
+
+static void vjp_norm(const tn_rule *rule, tn_tensor **grads) {
+    const tn_norm_params *forward = params_of(rule->call);
+    const tn_norm_params params = {forward->eps, TN_NORM_INPUT_GRADIENT, forward->weight ? 2 : 0,
+                                   0};
+    tn_tensor *inputs[] = {rule->inputs[0], rule->seeds[0], rule->inputs[forward->weight]},
+              *outputs[2];
+    bool affine = false;
+    for (int i = 1; i < rule->call->inputs.count; i++)
+        affine |= rule->wanted[i];
+    tn_apply_all(&(tn_call){&gradients_op,
+                            "layer_norm_backward",
+                            {inputs, params.weight ? 3 : 2},
+                            &params,
+                            sizeof params,
+                            1 + affine},
+                 outputs);
+    grads[0] = outputs[0];
+    for (int i = 1; i < rule->call->inputs.count; i++)
+        if (rule->wanted[i])
+            grads[i] = tn_select(outputs[1], 0, i == forward->bias);
+}
+
+static void batch_rows(const tn_call *call, const bool *batched, int64_t size,
+                       tn_tensor **outputs) {
+    (void)size;
+    const tn_norm_params *params = params_of(call);
+    tn_tensor *x = call->inputs.values[0];
+    bool shared = true;
+    for (int i = 1; i < call->inputs.count; i++)
+        shared &= !batched[i];
+    if (shared) {
+        tn_apply_all(call, outputs);
+        return;
+    }
+    int rank = x->rank + !batched[0];
+    x = tn_layer_norm(x, TN_SHAPE(tn_size(x, -1)), NULL, NULL, TN_LAYER_NORM(.eps = params->eps));
+    x = params->weight ? tn_multiply(x, lined_up(call, batched, params->weight, rank)) : x;
+    outputs[0] = params->bias ? tn_add(x, lined_up(call, batched, params->bias, rank)) : x;
+}
+
+static const tn_op norm_op = {.infer = infer_norm,
+                              .primitive = TN_PRIMITIVE_NORM,
+                              .saves = saves_norm,
+                              .vjp = vjp_norm,
+                              .jvp = jvp_norm,
+                              .batch = batch_rows};
+
+static tn_status check_shapes(tn_ints shape, tn_tensors inputs) {
     const tn_tensor *x = inputs.values[0];
-    TN_TRY(tn_check_tensors(op, inputs));
-    TN_TRY(tn_check_dtype(op, x->dtype, TN_KIND_FLOAT));
-    TN_TRY(tn_check_ints(op, shape));
+    TN_TRY(tn_check_tensors(name, inputs));
+    TN_TRY(tn_check_dtype(name, x->dtype, TN_KIND_FLOAT));
+    TN_TRY(tn_check_ints(name, shape));
     if (shape.count == 0)
-        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "normalized_shape needs at least one size");
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, name, "normalized_shape needs at least one size");
     if (shape.count > x->rank ||
         !tn_ints_equal(shape, (tn_ints){x->shape + x->rank - shape.count, shape.count}))
-        return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
+        return tn_fail(TN_ERROR_SHAPE_MISMATCH, name,
                        "shape %s does not end with normalized_shape %s",
                        tn_ints_text(tn_shape_of(x)).text, tn_ints_text(shape).text);
     for (int i = 1; i < inputs.count; i++) {
-        TN_TRY(tn_check_same_dtype(op, x->dtype, inputs.values[i]->dtype));
+        TN_TRY(tn_check_same_dtype(name, x->dtype, inputs.values[i]->dtype));
         if (!tn_ints_equal(shape, tn_shape_of(inputs.values[i])))
-            return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
+            return tn_fail(TN_ERROR_SHAPE_MISMATCH, name,
                            "a weight or bias has shape %s, but normalized_shape is %s",
                            TN_SHAPE_TEXT(inputs.values[i]), tn_ints_text(shape).text);
     }
@@ -135,17 +208,21 @@ static tn_status check_shapes(const char *op, tn_ints shape, tn_tensors inputs) 
 
 tn_tensor *tn_layer_norm(tn_tensor *x, tn_ints normalized_shape, tn_tensor *weight, tn_tensor *bias,
                          const tn_layer_norm_options *options) {
-    const char *op = "layer_norm";
-    norm_attrs attrs = {(options ? options : TN_LAYER_NORM())->eps, weight ? 1 : 0,
-                        bias ? 1 + !!weight : 0};
-    tn_tensor *inputs[] = {x, weight ? weight : bias, bias};
-    tn_call call = {&norm_op, op, {inputs, 1 + !!weight + !!bias}, &attrs, sizeof attrs, 1};
-    if (check_shapes(op, normalized_shape, call.inputs))
+    tn_tensor *inputs[3] = {x};
+    tn_norm_params params = {.eps = (options ? options : TN_LAYER_NORM())->eps,
+                             .mode = TN_NORMALIZE};
+    int16_t count = 1;
+    if (weight)
+        inputs[params.weight = count++] = weight;
+    if (bias)
+        inputs[params.bias = count++] = bias;
+    tn_call call = {&norm_op, name, {inputs, count}, &params, sizeof params, 1};
+    if (check_shapes(normalized_shape, call.inputs))
         return tn_failure();
     if (normalized_shape.count == 1)
         return tn_apply(&call);
     tn_scope_begin();
-    for (int i = 0; i < call.inputs.count; i++)
+    for (int i = 0; i < count; i++)
         inputs[i] = tn_flatten(inputs[i], -normalized_shape.count, -1);
     return tn_scope_end_with(tn_reshape(tn_apply(&call), tn_shape_of(x)));
 }

@@ -1,0 +1,31 @@
+/* Layer normalization of dense rows, on one thread. */
+#ifndef TN_BACKEND_CPU_NORM_H
+#define TN_BACKEND_CPU_NORM_H
+
+#include "backend/cpu/isa.h"
+#include "kernel/norm.h"
+
+/* The operands of kernel/norm.h; NULL where there is none. */
+typedef struct {
+    int64_t length;
+    double eps;
+    const void *x, *seed, *weight, *bias;
+    void *result, *moments;
+} tn_norm_arrays;
+
+/* The doubles in each half of the sums of TN_NORM_AFFINE_GRADIENT: whole vectors. */
+static inline int64_t tn_norm_sums_length(int64_t length) {
+    return (length + 15) & -16;
+}
+
+typedef struct {
+    void (*normalize)(const tn_norm_arrays *arrays, int64_t begin, int64_t end);
+    void (*input_gradient)(const tn_norm_arrays *arrays, int64_t begin, int64_t end);
+    void (*add_affine_gradient)(const tn_norm_arrays *arrays, int64_t begin, int64_t end,
+                                double *sums);
+} tn_norm_kernels;
+
+TN_SIMD_DECLARE(tn_norm_kernels, tn_norm_f32);
+TN_SIMD_DECLARE(tn_norm_kernels, tn_norm_f64);
+
+#endif

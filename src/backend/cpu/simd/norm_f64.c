@@ -1,0 +1,4 @@
+/* Layer normalization for f64. */
+#define T f64
+#define T_BYTES 8
+#include "backend/cpu/simd/norm_template.h"

@@ -1,0 +1,24 @@
+/* TN_PRIMITIVE_NORM: layer normalization of the rows of x [..., n], or one of its gradients.
+ *
+ *   mode             inputs                 outputs
+ *   NORMALIZE        x, weight?, bias?      the result, like x
+ *   INPUT_GRADIENT   x, seed, weight?       the gradient of x, and the moments [..., 2]
+ *   AFFINE_GRADIENT  x, seed, moments       [2, n]: the gradients of the weight and of the bias
+ *
+ * The seed is the result's gradient, and the weight and bias are [n]. A row's moments are its mean
+ * and 1 / sqrt(variance + eps). They and the last output have the compute dtype of the others,
+ * which are floating-point. x is not empty, and no output overlaps an input. */
+#ifndef TN_KERNEL_NORM_H
+#define TN_KERNEL_NORM_H
+
+#include <stdint.h>
+
+typedef enum { TN_NORMALIZE, TN_NORM_INPUT_GRADIENT, TN_NORM_AFFINE_GRADIENT } tn_norm_mode;
+
+typedef struct {
+    double eps;
+    int32_t mode;         /* a tn_norm_mode */
+    int16_t weight, bias; /* their places among the inputs, or 0 */
+} tn_norm_params;
+
+#endif
