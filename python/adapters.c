@@ -2,6 +2,7 @@
 #include "adapters.h"
 
 #include "graph/op.h"
+#include "graph/write.h"
 #include "ops/create.h"
 
 tn_tensor *tn_py_created(tn_tensor *t, tn_device device, bool requires_grad) {
@@ -95,9 +96,9 @@ tn_tensor *tn_py_convert(tn_tensor *x, tn_dtype dtype, tn_device device, bool co
 
 tn_tensor *tn_py_reshape(tn_tensor *x, tn_ints shape, tn_copy_policy copy) {
     tn_tensor *result = tn_reshape(x, shape);
-    if (copy == TN_COPY_IF_NEEDED || result->error || tn_is_meta(result))
+    if (copy == TN_COPY_IF_NEEDED || result->error)
         return result;
-    if (tn_shares_storage(result, x))
+    if (tn_is_meta(x) ? tn_base_of(result) == tn_base_of(x) : tn_shares_storage(result, x))
         return copy == TN_COPY_ALWAYS ? tn_copy(result) : result;
     if (copy == TN_COPY_ALWAYS)
         return result;

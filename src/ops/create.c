@@ -252,7 +252,9 @@ static tn_tensor *triangle(const char *op, tn_tensor *x, int64_t k,
         return tn_copy(x);
     int64_t rows = x->shape[x->rank - 2], columns = x->shape[x->rank - 1];
     tn_scope_begin();
-    tn_tensor *diagonals = keeps(tn_arange(1 - rows, columns, 1, TN_I64), tn_scalar(k, TN_I64));
+    tn_tensor *offsets =
+        tn_arange_on(tn_device_of(x), tn_int(1 - rows), tn_int(columns), tn_int(1), TN_I64);
+    tn_tensor *diagonals = keeps(offsets, tn_scalar(k, TN_I64));
     tn_tensor *mask = tn_flip(tn_sliding_window_view(diagonals, 0, columns, 1), TN_AXES(0));
     return tn_scope_end_with(tn_where(mask, x, tn_scalar_like(x, 0)));
 }

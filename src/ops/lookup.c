@@ -1,6 +1,7 @@
 /* Gather and scatter as ops. Each is the other's derivative. */
 #include "ops/lookup.h"
 
+#include "ops/create.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
@@ -168,7 +169,9 @@ static tn_tensor *last_writes(const tn_rule *rule, tn_ints selection) {
             writes.sizes[axis] = table.sizes[table.rank - lookup->along[axis].table] = 1;
         count *= writes.sizes[axis];
     }
-    tn_tensor *numbers = tn_reshape(tn_arange(0, count, 1, TN_I64), tn_dims_ints(&writes));
+    tn_device device = lookup->index_count ? tn_device_of(rule->inputs[1]) : TN_CPU;
+    tn_tensor *numbers = tn_reshape(
+        tn_arange_on(device, tn_int(0), tn_int(count), tn_int(1), TN_I64), tn_dims_ints(&writes));
     tn_tensor *blank = tn_broadcast_zeros(tn_dims_ints(&table), TN_I64);
     return tn_equal(gather_from(rule, scatter_to(rule, TN_COMBINE_SET, blank, numbers)), numbers);
 }

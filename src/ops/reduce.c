@@ -118,6 +118,8 @@ static tn_tensor *product_before(tn_tensor *x) {
 /* For each element the product of the others: found without dividing, so right with zeros. */
 static tn_tensor *product_of_others(tn_tensor *x, uint64_t axes) {
     TN_REQUIRE("prod", x);
+    if (!axes)
+        return tn_ones_like(x);
     tn_tensor *rows = tn_merge_axes_last(x, axes);
     tn_tensor *after = tn_flip(product_before(tn_flip(rows, TN_AXES(-1))), TN_AXES(-1));
     tn_tensor *others = tn_multiply(product_before(rows), after);

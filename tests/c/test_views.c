@@ -22,6 +22,7 @@ TEST_CASE(views_pick_the_right_elements) {
     assert_values(tn_select(x, 0, -1), 0, 3, 4, 5);
     assert_values(tn_diagonal(x, 1, 0, 1), 0, 1, 5);
     assert_values(tn_diagonal(x, -1, 0, 1), 0, 3);
+    assert_shape(tn_diagonal(tn_empty(TN_SHAPE(0, INT64_MAX), TN_U8), 0, 0, 1), 0);
     assert_values(tn_sliding_window_view(x, 1, 2, 1), 0, 0, 1, 1, 2, 3, 4, 4, 5);
     assert_shape(tn_moveaxis(counting(TN_SHAPE(2, 3, 4)), TN_AXES(0, -1), TN_AXES(-1, 1)), 3, 4, 2);
     assert_shape(tn_squeeze(tn_expand_dims(x, TN_AXES(0, -1)), TN_AXES(0)), 2, 3, 1);
@@ -196,7 +197,7 @@ TEST_CASE(complex_tensors_of_the_highest_rank_have_parts) {
     tn_tensor *x = variable(VECTOR(3, 4)), *z = tn_zeros(shape, TN_C128);
     assert_ok(tn_copy_from(tn_imag(z), tn_reshape(x, shape)));
     assert_int_equal(tn_rank(tn_real(z)), TN_MAX_RANK);
-    assert_ok(tn_backward(total(tn_real(tn_multiply(z, z)))));
+    assert_ok(tn_backward(total(tn_prod(tn_real(tn_multiply(z, z)), TN_NO_AXES, false))));
     assert_values(tn_grad(x), 0, -6, -8);
     memset(sizes, 0, sizeof sizes);
     assert_int_equal(tn_rank(tn_imag(tn_zeros(shape, TN_C64))), TN_MAX_RANK);

@@ -32,6 +32,7 @@ CASES = [
     (lambda: matrix() + tn.ones(2), ValueError, Status.BROADCAST, r"add.*\[2, 3\].*\[2\]"),
     (lambda: matrix().reshape(4), ValueError, Status.BAD_RESHAPE, "reshape"),
     (lambda: matrix().T.view(6), ValueError, Status.BAD_RESHAPE, "no view"),
+    (lambda: matrix().to("meta").T.view(6), ValueError, Status.BAD_RESHAPE, "no view"),
     (lambda: matrix().sum(2), IndexError, Status.AXIS_OUT_OF_RANGE, "sum"),
     (lambda: matrix().sum(2), ValueError, Status.AXIS_OUT_OF_RANGE, "sum"),
     (lambda: matrix().sum((0, 0)), ValueError, Status.REPEATED_AXIS, "sum"),
