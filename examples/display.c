@@ -1,7 +1,8 @@
 /* The progress line and the picture of the Fashion-MNIST example. */
 #include "display.h"
 
-#include <stb_easy_font.h>
+#include "canvas.h"
+
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -51,13 +52,7 @@ void progress_step(progress *p, double loss, int64_t images) {
 
 /* The picture */
 
-enum { ROWS = 5, COLUMNS = 8, ZOOM = 4, MARGIN = 10, FRAME = 3, TEXT_ZOOM = 2, LINE_HEIGHT = 22 };
-
-typedef struct {
-    uint8_t rgb[3];
-} color;
-
-static const color paper = {{255, 255, 255}}, ink = {{30, 30, 30}}, red = {{210, 30, 30}};
+enum { ROWS = 5, COLUMNS = 8, ZOOM = 4, MARGIN = 10, FRAME = 3, LINE_HEIGHT = 22 };
 
 static const char *class_name(tn_tensor *classes, int index) {
     static const char *const names[CLASSES] = {"T-shirt", "Trouser",   "Pullover", "Dress",
@@ -65,32 +60,6 @@ static const char *class_name(tn_tensor *classes, int index) {
                                                "Bag",     "Ankle boot"};
     double number = tn_item(tn_select(classes, 0, index));
     return number >= 0 && number < CLASSES ? names[(int)number] : "?";
-}
-
-/* A view of a rectangle of the picture, cut off at its edges. */
-static tn_tensor *region(tn_tensor *picture, int64_t x, int64_t y, int64_t width, int64_t height) {
-    return tn_slice(tn_slice(picture, 0, y, y + height, 1), 1, x, x + width, 1);
-}
-
-static void paint(tn_tensor *area, color c) {
-    tn_copy_from(area, tn_from_data(c.rgb, sizeof c.rgb, TN_SHAPE(3), TN_U8));
-}
-
-/* stb gives text as upright rectangles, of four corners each. */
-static void draw_text(tn_tensor *picture, int64_t y, const char *text, color c) {
-    struct {
-        float x, y, z;
-        uint8_t rgba[4];
-    } corners[256][4];
-    char copy[32];
-    snprintf(copy, sizeof copy, "%s", text);
-    int64_t x = (tn_size(picture, 1) - TEXT_ZOOM * stb_easy_font_width(copy)) / 2;
-    int count = stb_easy_font_print(0, 0, copy, NULL, corners, sizeof corners);
-    for (int i = 0; i < count; i++) {
-        int left = (int)corners[i][0].x * TEXT_ZOOM, top = (int)corners[i][0].y * TEXT_ZOOM;
-        int right = (int)corners[i][2].x * TEXT_ZOOM, bottom = (int)corners[i][2].y * TEXT_ZOOM;
-        paint(region(picture, x + left, y + top, right - left, bottom - top), c);
-    }
 }
 
 static void draw_cell(tn_tensor *cell, tn_tensor *image, const char *predicted, const char *truth) {

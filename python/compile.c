@@ -38,13 +38,29 @@ PyObject *tn_py_call_compiled(tn_function *compiled, PyObject *leaves, PyObject 
     return tn_py_finish_list(paused, results);
 }
 
+PyObject *tn_py_shapes(PyObject *leaves) {
+    Py_ssize_t count = PyList_GET_SIZE(leaves), numbers = 0;
+    PyObject *const *items = PySequence_Fast_ITEMS(leaves);
+    for (Py_ssize_t i = 0; i < count; i++)
+        numbers += tn_py_is_tensor(items[i]) ? 1 + tn_py_unwrap(items[i])->rank : 0;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, numbers * (Py_ssize_t)sizeof(int64_t));
+    int64_t *next = bytes ? (int64_t *)PyBytes_AS_STRING(bytes) : NULL;
+    for (Py_ssize_t i = 0; next && i < count; i++) {
+        if (!tn_py_is_tensor(items[i]))
+            continue;
+        const tn_tensor *t = tn_py_unwrap(items[i]);
+        *next++ = t->rank;
+        for (int axis = 0; axis < t->rank; axis++)
+            *next++ = t->shape[axis];
+    }
+    return bytes;
+}
+
 PyObject *tn_py_compile_stats(tn_function *compiled) {
     tn_compile_info info;
     if (tn_compile_stats(compiled, &info))
         return tn_py_raise();
-    return Py_BuildValue("KKKziiin", (unsigned long long)info.recordings,
-                         (unsigned long long)info.replays, (unsigned long long)info.eager_calls,
-                         info.why_eager, info.plans, info.launches_recorded, info.launches,
+    return Py_BuildValue("ziiin", info.why_eager, info.plans, info.launches_recorded, info.launches,
                          (Py_ssize_t)info.work_bytes);
 }
 

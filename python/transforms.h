@@ -40,6 +40,9 @@ int tn_py_visit_hooks(const tn_tensor *t, visitproc visit, void *arg);
 tn_function *tn_py_compile(void);
 /* Calls one on Tensors and floats. `body` runs unless a plan does. */
 PyObject *tn_py_call_compiled(tn_function *compiled, PyObject *leaves, PyObject *body);
+/* The shapes of the Tensors in a list, as bytes to compare. */
+PyObject *tn_py_shapes(PyObject *leaves);
+/* tn_compile_info, from why_eager on. */
 PyObject *tn_py_compile_stats(tn_function *compiled);
 /* Has the recording in progress stand for this call alone. */
 void tn_py_forbid_replay(void);

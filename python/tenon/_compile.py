@@ -1,25 +1,27 @@
 """`compile`: recording a function once, and replaying it.
 
-The library keeps a plan for each set of shapes and modes. This file keeps a compiled function of
-the library's, a variant, for each set of what only Python can see: the arguments that are not
-tensors, the state that _watch.py guards, and the branches taken on floats.
+The library keeps a plan for each set of layouts and modes. This file keeps a compiled function of
+the library's, a variant, for each set of what Python code can tell apart: the shapes, the arguments
+that are not tensors, the state that _watch.py guards, and the branches taken on floats.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+import operator
 import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast, overload
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
-from . import _private
+from . import _private, _tenon
 from ._floats import FloatInput, Step, Tape, run_tape
-from ._private import flatten, guards_hold, is_recording, is_transforming, same, unflatten
+from ._private import flatten, guards_hold, is_recording, is_transforming, same, shapes, unflatten
 from ._recording import Recording, this_thread
-from ._tenon import Tensor, empty, get_default_dtype
+from ._tenon import Tensor, empty
 from ._tree import other_leaves
 from ._watch import Guard, Watcher, Wrapper
 from .nn import Module
@@ -57,9 +59,9 @@ class _Ending(NamedTuple):
     floats: tuple[tuple[int, int], ...]  # a place among the result's leaves, and on the tape
     options: tuple[tuple[_private.Optimizer, int, str, int], ...]  # likewise, for optimizers
 
-    def finish(self, tensors: Sequence[Any], floats: list[float]) -> Any:
+    def finish(self, tensors: Sequence[Any], arguments: list[Any]) -> Any:
         if self.floats or self.options:
-            values, tensors = run_tape(self.steps, floats), list(tensors)
+            values, tensors = run_tape(self.steps, _floats_among(arguments)), list(tensors)
             assert values is not None
             for leaf, place in self.floats:
                 tensors.insert(leaf, values[place])
@@ -68,8 +70,17 @@ class _Ending(NamedTuple):
         return unflatten(self.structure, tensors)
 
 
+def _floats_among(leaves: list[Any]) -> list[float]:
+    return [float(leaf) for leaf in leaves if not isinstance(leaf, Tensor)]
+
+
 class _Variant:
-    """The guards and tapes are those of all its recordings, which all held together."""
+    """Its conditions, guards and tapes, are those of all its recordings.
+
+    A thread checks them before it asks for a plan, so it must not find one that has come since,
+    with more conditions. Hence one thread at a time uses a variant until that is sealed, by its
+    first plan, and after that a recording which needs more is not kept.
+    """
 
     def __init__(self, key: Any) -> None:
         self.key = key
@@ -79,20 +90,46 @@ class _Variant:
         self.endings: list[_Ending] = []
         self.obstacle: str | None = None
         self.last_used = next(_clock)
-        self.is_reused = False
+        self.is_reused = self.is_sealed = False
+        self._turn = threading.Lock()
         self._guards: dict[object, Guard] = {}
 
-    def takes(self, floats: list[float]) -> bool:
-        return all(run_tape(steps, floats) is not None for steps in self.tapes)
+    def holds(self, leaves: list[Any]) -> bool:
+        for steps in self.tapes:
+            if run_tape(steps, _floats_among(leaves)) is None:
+                return False
+        return guards_hold(self.guards)
 
-    def add_guards(self, watcher: Watcher) -> None:
-        self._guards = watcher.guards | self._guards
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[bool]:
+        """Whether this call has the variant to itself. It never waits, so it cannot deadlock."""
+        is_ours = self._turn.acquire(blocking=False)
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                self._turn.release()
+
+    def covers(self, guards: dict[object, Guard], steps: tuple[Step, ...]) -> bool:
+        return guards.keys() <= self._guards.keys() and self._has_tape(steps)
+
+    def _has_tape(self, steps: tuple[Step, ...]) -> bool:
+        return not steps or any(same(steps, known) for known in self.tapes)
+
+    def add_conditions(self, guards: dict[object, Guard], steps: tuple[Step, ...] = ()) -> None:
+        self._guards = guards | self._guards
         self.guards = tuple(self._guards.values())
-        self.obstacle = watcher.obstacle
+        if not self._has_tape(steps):
+            self.tapes.append(steps)
+
+    def successor(self) -> _Variant:
+        """One with the same conditions, and no plans yet."""
+        fresh = _Variant(self.key)
+        fresh.add_conditions(self._guards)
+        fresh.tapes = self.tapes.copy()
+        return fresh
 
     def add_ending(self, ending: _Ending) -> int:
-        if ending.steps and not any(same(ending.steps, steps) for steps in self.tapes):
-            self.tapes.append(ending.steps)
         for number, known in enumerate(self.endings):
             if same(tuple(known), tuple(ending)):
                 return number
@@ -149,42 +186,49 @@ def _split_result(result: Any, tape: Tape) -> tuple[list[Tensor], Any, tuple[tup
 class _Call:
     """One call, as the body that the library runs when it has no plan for it."""
 
-    __slots__ = ("ending", "floats", "leaves", "options", "owner", "result", "tree", "variant")
+    result: tuple[Any, ...] = ()  # or the function's, if it ran eagerly
+    ending: _Ending | None = None  # if it was recorded
+    recording: Recording | None = None
 
     def __init__(
-        self,
-        owner: Compiled[..., Any],
-        variant: _Variant,
-        tree: Any,
-        leaves: list[Any],
-        floats: list[float],
+        self, owner: Compiled[..., Any], variant: _Variant, tree: Any, leaves: list[Any]
     ) -> None:
-        self.owner, self.variant, self.tree = owner, variant, tree
-        self.leaves, self.floats = leaves, floats
-        self.result: tuple[Any, ...] = ()  # or the function's, if it ran eagerly
-        self.ending: _Ending | None = None
+        self.owner, self.variant, self.tree, self.leaves = owner, variant, tree, leaves
+
+    def run(self) -> Any:
+        try:
+            tensors = self.variant.compiled.call_compiled(self.leaves, self)
+        except BaseException:
+            if self.recording:
+                self.recording.keep_options()
+            raise
+        if self.result:
+            return self.result[0]
+        self.owner._counts[self.ending is None] += 1
+        return (self.ending or self.variant.endings[len(tensors[-1])]).finish(tensors, self.leaves)
 
     def __call__(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         if is_recording():
             return self._record(inputs)
-        why = self.variant.obstacle or self.variant.compiled.stats()[3]
-        self.owner._note_eager(why, "meta tensor" not in why, 4)
+        why = self.variant.obstacle or self.variant.compiled.stats()[0]
+        self.owner._count_eager(why)
+        if "meta tensor" not in why:
+            self.owner._warn(why, 5)
         args, kwargs = self.tree
         self.result = (self.owner.__wrapped__(*args, **kwargs),)
         return [], []
 
     def _record(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        variant, watcher = self.variant, Watcher()
+        arguments, watcher = self.variant.key[0], Watcher()
         is_float = [not isinstance(leaf, Tensor) for leaf in self.leaves]
-        tape = Tape(self.floats, list(itertools.compress(inputs, is_float)))
+        tape = Tape(_floats_among(self.leaves), list(itertools.compress(inputs, is_float)))
         numbers = (FloatInput(tape, place) for place in itertools.count())
         stand_ins = [next(numbers) if chosen else t for t, chosen in zip(inputs, is_float)]
-        copies = _Copies(self.tree, variant.key, self.leaves, stand_ins)
-        watcher.probe(None, _default_dtype, "the default dtype")
+        copies = _Copies(self.tree, arguments, self.leaves, stand_ins)
+        watcher.probe(_tenon, operator.methodcaller("get_default_dtype"), "the default dtype")
         watcher.expose([self.owner.__wrapped__], self.owner._name)
-        watcher.expose(other_leaves(variant.key), "an argument")
-        recording = this_thread.recording = Recording(watcher, tape)
-        self.options = recording.options
+        watcher.expose(other_leaves(arguments), "an argument")
+        recording = self.recording = this_thread.recording = Recording(watcher, tape)
         try:
             with watcher:
                 result = self.owner.__wrapped__(*copies.tree[0], **copies.tree[1])
@@ -195,25 +239,31 @@ class _Call:
             tape.tensors.clear()
             if copies.write_back():
                 watcher.obstacle = "it changes a list or dictionary among its arguments"
-        watcher.expose(other_leaves(structure), "a result")
-        watcher.settle()
         self.ending = _Ending(structure, tuple(tape.steps), floats, tuple(options))
+        watcher.settle()
         with self.owner._lock:
-            variant.add_guards(watcher)
-            if watcher.obstacle:
-                _private.forbid_replay()
-                return tensors, []
-            # A replay gives back a meta tensor as it is, and so can tell which ending is its own.
-            return tensors, [empty(variant.add_ending(self.ending), device="meta")]
+            number = self._keep(watcher, self.ending)
+        if number is None:
+            _private.forbid_replay()
+        # A replay gives back a meta tensor as it is, and so can tell which ending is its own.
+        return tensors, [empty(number or 0, device="meta")]
 
-    def undo_failure(self) -> None:
-        """A failed recording writes no tensor, but the host's copy of an option has been set."""
-        for (optimizer, group, name), value in getattr(self, "options", {}).items():
-            optimizer.set_option(group, name, value)
-
-
-def _default_dtype(_: None) -> object:
-    return get_default_dtype()
+    def _keep(self, watcher: Watcher, ending: _Ending) -> int | None:
+        """Makes the variant fit to have this recording's plan, and gives its ending's number."""
+        variant = self.variant
+        is_covered = variant.covers(watcher.guards, ending.steps)
+        watcher.expose(other_leaves(ending.structure), "a result")  # which the caller may change
+        variant.obstacle = watcher.obstacle
+        if watcher.obstacle:
+            variant.add_conditions(watcher.guards)
+            return None
+        if variant.is_sealed and (not is_covered or len(variant.endings) == _MOST_ENDINGS):
+            self.owner._drop(variant)
+            self.owner._add(variant.successor()).add_conditions(watcher.guards, ending.steps)
+            return None
+        variant.add_conditions(watcher.guards, ending.steps)
+        variant.is_sealed = True
+        return variant.add_ending(ending)
 
 
 class _Methods(dict[object, "Compiled[..., Any]"], Wrapper):
@@ -231,7 +281,7 @@ class Compiled(Wrapper, Generic[Arguments, Result]):
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._lock = threading.RLock()
         self._variants: list[_Variant] = []  # replaced, never changed, so that any thread can read
-        self._counts = [0, 0, 0]  # of calls that no variant now has in its statistics
+        self._counts = [0, 0, 0]  # recordings, replays and eager calls
         self._why_eager: str | None = None
         self._has_warned = False
         self._pause, self._paused_for = _PAUSES[0], 0
@@ -244,39 +294,38 @@ class Compiled(Wrapper, Generic[Arguments, Result]):
             self._count_eager("it was called inside a transform, a checkpoint or the debug mode")
             return function(*args, **kwargs)
         tree = args, kwargs
-        leaves, key = flatten(tree, True)
-        floats = [float(leaf) for leaf in leaves if not isinstance(leaf, Tensor)]
+        leaves, structure = flatten(tree, True)
+        key = structure, shapes(leaves)
+        result: Result
         for variant in self._variants:
-            fits = same(variant.key, key) and guards_hold(variant.guards)
-            if fits and (not variant.tapes or variant.takes(floats)):
+            was_sealed = variant.is_sealed
+            if same(variant.key, key) and variant.holds(leaves):
                 variant.last_used, variant.is_reused = next(_clock), True
-                break
+                if not was_sealed:
+                    break
+                result = _Call(self, variant, tree, leaves).run()
+                return result
         else:
             if self._should_wait(key):
                 return function(*args, **kwargs)
-            variant = self._add_variant(key)
-        call = _Call(self, variant, tree, leaves, floats)
-        try:
-            tensors = variant.compiled.call_compiled(leaves, call)
-        except BaseException:
-            call.undo_failure()
-            raise
-        if call.result:
-            return cast(Result, call.result[0])
-        if len(variant.endings) > _MOST_ENDINGS:
-            self._drop(variant)
-        ending = call.ending or variant.endings[len(tensors[-1])]
-        result: Result = ending.finish(tensors, floats)
-        return result
+            variant = self._add(_Variant(key))
+        with variant.turn() as is_ours:
+            if is_ours and variant.holds(leaves):
+                result = _Call(self, variant, tree, leaves).run()
+                return result
+        self._count_eager(variant.obstacle or "another call was recording it")
+        return function(*args, **kwargs)
 
     def _should_wait(self, key: Any) -> bool:
         """Whether to run eagerly for now, since the latest recordings were never used again."""
         variants = self._variants
         unused = [variant for variant in variants if not variant.is_reused]
         if sum(same(variant.key, key) for variant in unused) >= _MOST_UNUSED:
-            why = "a variable that it reads, or a float that it needs the value of, keeps changing"
+            why = (
+                "a variable or float that it needs the value of keeps changing; pass it in a tensor"
+            )
         elif len(variants) == _MOST_VARIANTS and _oldest(variants) in unused:
-            why = "an argument that is neither a tensor nor a float keeps changing"
+            why = "a shape, or an argument that is neither a tensor nor a float, keeps changing"
         else:
             return False
         self._paused_for += 1
@@ -285,11 +334,10 @@ class Compiled(Wrapper, Generic[Arguments, Result]):
             self._drop(_oldest(unused))
             return False
         self._count_eager(why)
-        self._note_eager(why + "; pass it in a tensor", True, 4)
+        self._warn(why, 4)
         return True
 
-    def _add_variant(self, key: Any) -> _Variant:
-        variant = _Variant(key)
+    def _add(self, variant: _Variant) -> _Variant:
         with self._lock:
             if len(self._variants) == _MOST_VARIANTS:
                 self._drop(_oldest(self._variants))
@@ -298,29 +346,24 @@ class Compiled(Wrapper, Generic[Arguments, Result]):
 
     def _drop(self, variant: _Variant) -> None:
         with self._lock:
-            if variant in self._variants:
-                self._variants = [other for other in self._variants if other is not variant]
-                self._counts = [a + b for a, b in zip(self._counts, variant.compiled.stats())]
+            self._variants = [other for other in self._variants if other is not variant]
 
     def _count_eager(self, why: str) -> None:
-        with self._lock:
-            self._counts[2] += 1
-            self._why_eager = why
-
-    def _note_eager(self, why: str, can_be_mended: bool, stacklevel: int) -> None:
+        self._counts[2] += 1
         self._why_eager = why
-        if can_be_mended and not self._has_warned:
+
+    def _warn(self, why: str, stacklevel: int) -> None:
+        if not self._has_warned:
             self._has_warned = True
             message = f"compile: {self._name} runs eagerly, since {why}"
             warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
 
     def stats(self) -> CompileStats:
         """How the calls so far were run, and the size of the latest plan."""
-        with self._lock:
-            rows = [variant.compiled.stats() for variant in sorted(self._variants, key=_last_use)]
-            counts = [count + sum(row[i] for row in rows) for i, count in enumerate(self._counts)]
-        latest = rows[-1][5:] if rows else (0, 0, 0)
-        return CompileStats._make([*counts, self._why_eager, sum(row[4] for row in rows), *latest])
+        rows = [variant.compiled.stats() for variant in sorted(self._variants, key=_last_use)]
+        latest = rows[-1][2:] if rows else (0, 0, 0)
+        plans = sum(row[1] for row in rows)
+        return CompileStats._make([*self._counts, self._why_eager, plans, *latest])
 
     def dump(self, format: Literal["text", "graphviz"] = "text") -> str:
         """The latest plan to be used."""
@@ -329,8 +372,7 @@ class Compiled(Wrapper, Generic[Arguments, Result]):
 
     def reset(self) -> None:
         """Forgets every plan, and lets go of the objects that they were made for."""
-        for variant in self._variants:
-            self._drop(variant)
+        self._variants = []
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Compiled[Arguments, Result]: ...
@@ -373,11 +415,11 @@ def _compile_module(module: AnyModule) -> AnyModule:
         for name in ("stats", "dump", "reset")
         if not hasattr(kind, name)
     }
+    members["__module__"] = kind.__module__
     members["__call__"] = staticmethod(compiled)
     members["__reduce_ex__"] = lambda self, protocol: (_compile_module, (module,))
-    twin: AnyModule = object.__new__(
-        types.new_class(kind.__name__, (kind,), None, lambda names: names.update(members))
-    )
+    subclass = types.new_class(kind.__name__, (kind,), None, lambda names: names.update(members))
+    twin: AnyModule = object.__new__(subclass)
     object.__setattr__(twin, "__dict__", vars(module))
     return twin
 

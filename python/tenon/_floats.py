@@ -108,7 +108,7 @@ def _arithmetic(function: Callable[..., Any], is_input: bool = True) -> tuple[An
     return _binary(function, is_input), _binary(function, is_input, True)
 
 
-def _observed(function: Callable[..., Any]) -> Any:
+def _observed(function: Any) -> Any:
     return lambda self, *others: self._tape.observe(function, self, *others)
 
 
@@ -120,7 +120,7 @@ class FloatInput:
     def __init__(self, tape: Tape, place: int) -> None:
         self._tape, self._place = tape, place
 
-    __class__ = property(lambda self: float)  # type: ignore[assignment]
+    __class__ = property(lambda self: float)
 
     def _operand(self) -> Tensor | float:
         """What an op takes in its place."""

@@ -23,6 +23,11 @@ class Recording:
         self.identity = object()  # which keeps nothing alive
         self.options: dict[tuple[_private.Optimizer, int, str], Any] = {}  # that it has set
 
+    def keep_options(self) -> None:
+        """After a failure, when no tensor has been written but the host's copies have been set."""
+        for (optimizer, group, name), value in self.options.items():
+            optimizer.set_option(group, name, value)
+
 
 class _Thread(threading.local):
     recording: Recording | None = None

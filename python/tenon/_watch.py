@@ -17,6 +17,7 @@ import functools
 import gc
 import importlib.util
 import operator
+import os
 import pickle
 import random
 import sys
@@ -50,6 +51,9 @@ _ATOMS = {
 _UNKNOWN = object()
 _OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "select"}
 _MACHINERY = {f"{__package__}.{name}" for name in ("_compile", "_floats", "_recording", "_watch")}
+_STANDARD_LIBRARY = os.path.dirname(random.__file__)
+_CLOCKS = (datetime.datetime, datetime.date)
+_DEFINITION = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 _MUTABLE_CLASS = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
@@ -66,7 +70,10 @@ def _package(module: object) -> str:
 def _is_library(module: object) -> bool:
     """Whether a module's globals are no business of the user's. Those of `os` hold `environ`."""
     package = _package(module)
-    return package != "os" and (package in sys.stdlib_module_names or package in ("numpy", "tenon"))
+    if package == "os" or package not in sys.stdlib_module_names:
+        return package in ("numpy", "tenon")
+    file = getattr(sys.modules.get(package), "__file__", None)  # a user's may have the same name
+    return not file or not file.endswith(".py") or file.startswith(_STANDARD_LIBRARY)
 
 
 def _native_base(kind: type) -> type:
@@ -114,10 +121,6 @@ def _thread_state(local: threading.local) -> tuple[Any, ...]:
     return tuple(vars(local).items())
 
 
-def _defaults(function: types.FunctionType) -> tuple[Any, ...]:
-    return function.__defaults__, *(function.__kwdefaults__ or {}).values()
-
-
 def _probe_for(kind: type) -> Callable[[Any], Any] | None:
     """What reads all the state of a type that keeps it out of sight."""
     numpy = sys.modules.get("numpy")
@@ -147,7 +150,7 @@ class Watcher:
         self._is_all_loose = False
         self._stored: set[str] = set()
         self._beyond: dict[str, set[str]] = {}  # the attributes that follow a name in paths
-        self._started: set[types.CodeType] = set()
+        self._started: dict[types.CodeType, Uses] = {}
         self._unstarted: dict[types.CodeType, list[types.FunctionType]] = {}
         self._walked: set[tuple[int, int]] = set()
         self._generators: list[tuple[object, bytes, str]] = []
@@ -373,7 +376,9 @@ class Watcher:
             contents = _contents(cell)
             self._guard((CELL, cell, None, contents), name)
             self._older.update((id(value), value) for value in contents)
-        self._queue(_defaults(function), f"a default of {function.__name__}")
+        if not _is_library(function.__globals__.get("__name__")):
+            definition = self.probe(function, _DEFINITION, function.__name__)
+            self._queue(definition[1:], f"a default of {function.__name__}")
 
     def _notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if self._importer:
@@ -397,7 +402,7 @@ class Watcher:
             self._importer = frame
         if self._importer or module in _MACHINERY:
             return
-        uses, is_library = uses_of(code), _is_library(module)
+        uses, is_library = self._started.get(code) or uses_of(code), _is_library(module)
         if code not in self._started:
             self._start(code, uses)
         variables = frame.f_locals
@@ -417,7 +422,7 @@ class Watcher:
         self._drain()
 
     def _start(self, code: types.CodeType, uses: Uses) -> None:
-        self._started.add(code)
+        self._started[code] = uses
         for function in self._unstarted.pop(code, ()):
             self._meet_function(function)
         self._stored |= uses.stored
@@ -477,6 +482,3 @@ class Watcher:
         self._queue([value], name)
         if not self._is_inert(value) or name in self._stored:
             self._loosen(attributes_in(rest))
-
-
-_CLOCKS = (datetime.datetime, datetime.date)

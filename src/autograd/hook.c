@@ -10,7 +10,7 @@ struct tn_hook {
     void *context;
     void (*release)(void *context);
     int output;
-    bool on_leaf;
+    bool on_leaf, is_last;
 };
 
 static atomic_ulong leaf_hook_changes;
@@ -50,10 +50,14 @@ static tn_hook *first_hook(const tn_node *node) {
     return node && node->hooks ? ((hook_list *)node->hooks)->first : NULL;
 }
 
-/* Appends a hook, and drops the removed ones on the way. */
+void tn_keep_hook_last(tn_hook *hook) {
+    hook->is_last = true;
+}
+
+/* Adds a hook after the ordinary ones, and drops the removed ones on the way. */
 static void append(hook_list *list, tn_hook *hook) {
     tn_hook **link = &list->first;
-    while (*link) {
+    while (*link && !((*link)->is_last && (*link)->output == hook->output)) {
         tn_hook *old = *link;
         if (old->call) {
             link = &old->next;
@@ -62,6 +66,7 @@ static void append(hook_list *list, tn_hook *hook) {
             tn_release(old);
         }
     }
+    hook->next = *link;
     *link = tn_retain(hook);
 }
 

@@ -9,6 +9,9 @@
 /* Passes the gradient of one of a node's outputs through its hooks. Needs a scope. */
 tn_tensor *tn_run_hooks(const tn_node *node, int output, tn_tensor *grad);
 
+/* Has a hook run after those that are added later, too. */
+void tn_keep_hook_last(tn_hook *hook);
+
 /* Tells a trace that it depends on which hooks the leaves have. */
 void tn_watch_leaf_hooks(void);
 

@@ -1,4 +1,5 @@
 /* Reading and setting the history, gradient and tangent that a tensor carries. */
+#include "autograd/hook.h"
 #include "autograd/leaf.h"
 #include "autograd/walk.h"
 #include "graph/write.h"
@@ -114,7 +115,9 @@ tn_status tn_retain_grad(tn_tensor *t) {
     if (!leaf || leaf->collects)
         return leaf ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
     tn_scope_begin();
-    leaf->collects = tn_register_hook(t, collect, tn_retain(leaf), tn_release) != NULL;
+    tn_hook *hook = tn_register_hook(t, collect, tn_retain(leaf), tn_release);
+    if ((leaf->collects = hook != NULL))
+        tn_keep_hook_last(hook);
     return tn_scope_end_status();
 }
 

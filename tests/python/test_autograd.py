@@ -192,7 +192,8 @@ def test_a_function_replaces_the_derivative():
 
 
 def test_writing_a_saved_tensor_is_an_error():
-    result = Scaled.apply(leaf(1), 3, leaf(1))[0]
+    x = leaf(1)
+    result = Scaled.apply(x, 3, x)[0]
     result += 1
     with pytest.raises(RuntimeError, match="Scaled"):
         result.sum().backward()
@@ -212,8 +213,9 @@ def test_mistakes_in_backward(rule, kind, words):
     class Broken(autograd.Function):
         forward, backward = staticmethod(lambda ctx, x: x * 2), rule
 
+    x = leaf(1, 2)
     with pytest.raises(kind, match=words):
-        Broken.apply(leaf(1, 2)).sum().backward()
+        Broken.apply(x).sum().backward()
 
 
 @pytest.mark.parametrize("create_graph", [False, True])

@@ -447,6 +447,26 @@ def test_an_object_swapped_in_for_a_while():
     assert_notices(f, lambda: set_k(other))
 
 
+def test_state_that_only_another_mode_reads():
+    state = Plain()
+    f = tn.compile(lambda x: x + 0 if tn.is_grad_enabled() else x * state.k)
+    for state.k in (2, 3):
+        for _ in range(4):
+            with tn.no_grad():
+                assert f(X)[0].item() == state.k
+            assert f(X)[0].item() == 1
+    assert f.stats().replays >= 10
+
+
+def test_a_reloaded_function():
+    def helper():
+        return 2
+
+    assert_notices(
+        lambda x: x * helper(), lambda: setattr(helper, "__code__", (lambda: 3).__code__)
+    )
+
+
 def test_what_a_hook_reads():
     w, factor = tn.ones(2, requires_grad=True), [2]
     w.register_hook(lambda grad: grad * factor[0])
@@ -565,13 +585,13 @@ def test_state_made_by_the_first_call():
 
 def test_threads_share_a_function():
     net, wrong = network(), []
-    f = tn.compile(lambda x, a: (net(x * a).detach(), len(x)))
+    f = tn.compile(lambda x, a: (net(x * (a if a > 0.3 else -a)).detach(), len(x)))
 
     def work(size):
-        for a in range(50):
+        for a in random.Random(size).choices([0.1, 0.2, 0.4, 0.8], k=50):
             x = tn.ones((size, 2))
-            result, length = f(x, a / 8)
-            if length != size or not tn.allclose(result, net(x * (a / 8)), atol=1e-5):
+            (result, length), expected = f(x, a), f.__wrapped__(x, a)[0]
+            if length != size or not tn.allclose(result, expected, atol=1e-5):
                 wrong.append((size, a))
 
     threads = [threading.Thread(target=work, args=(1 + i % 3,)) for i in range(6)]
@@ -579,7 +599,7 @@ def test_threads_share_a_function():
         thread.start()
     for thread in threads:
         thread.join()
-    assert not wrong and sum(counts(f)) == 300 and f.stats().replays > 280
+    assert not wrong and sum(counts(f)) == 300 and f.stats().replays > 100
 
 
 def test_memory_returns():
