@@ -10,6 +10,8 @@
 #define TN_LN2 0.693147180559945309417
 #define TN_LOG2_E 1.44269504088896340736
 #define TN_LOG10_E 0.434294481903251827651
+#define TN_NORMAL_PEAK 0.398942280401432677940 /* 1 / sqrt(2 pi) */
+#define TN_GELU_CUBIC 0.044715
 
 /* Primitive words: those that a back end implements. A row's value uses no others. */
 #define NEG(a) WORD1(negative, a)
@@ -54,8 +56,11 @@
 #define ACOSH(a) WORD1(acosh, a)
 #define ATANH(a) WORD1(atanh, a)
 #define ERF(a) WORD1(erf, a)
-#define NORMAL_CDF(a) WORD1(normal_cdf, a)
 #define SIGMOID(a) WORD1(sigmoid, a)
+#define GELU(a) WORD1(gelu, a)
+#define GELU_SLOPE(a) WORD1(gelu_slope, a)
+#define GELU_TANH(a) WORD1(gelu_tanh, a)
+#define GELU_TANH_SLOPE(a) WORD1(gelu_tanh_slope, a)
 /* These four take integers, and the bools that tests give. */
 #define NOT(a) WORD1(bitwise_invert, a)
 #define AND(a, b) WORD2(bitwise_and, a, b)
@@ -81,8 +86,6 @@
 #define ONE_MINUS_SQUARE(a) WORD1(one_minus_square, a)
 #define RELU_SLOPE(a) WORD1(relu_slope, a)
 #define SILU_SLOPE(a) WORD1(silu_slope, a)
-#define GELU_SLOPE(a) WORD1(gelu_slope, a)
-#define GELU_TANH_SLOPE(a) WORD1(gelu_tanh_slope, a)
 #define MAX_SHARE(a, b) WORD2(max_share, a, b)
 
 #endif

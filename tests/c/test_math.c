@@ -74,8 +74,8 @@ static wide sign(wide x)       { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x;
 static wide chain(wide x, wide z) { return x == 0 || z == 0 ? 0 : x * z; }
 /* clang-format on */
 
-static wide normal_cdf(wide x) {
-    return erfcl(-x / sqrtl(2)) / 2;
+static wide gelu(wide x) {
+    return fmaxl(x, -100) * erfcl(-x / sqrtl(2)) / 2;
 }
 
 static wide python_remainder(wide x, wide z) {
@@ -114,7 +114,7 @@ static const real_function real_functions[] = {
     ONE(sinh, 4, sinhl), ONE(cosh, 4, coshl), ONE(tanh, 4, tanhl),
     ONE(asinh, 4, asinhl), ONE(acosh, 4, acoshl), ONE(atanh, 4, atanhl),
     ONE(erf, 4, erfl), ONE(sigmoid, 4, sigmoid), ONE(softplus, 4, softplus),
-    ONE(normal_cdf, 8, normal_cdf)};
+    ONE(gelu, 4, gelu)};
 /* clang-format on */
 
 static double xs[2 * SAMPLES], zs[SAMPLES], ys[2 * SAMPLES];

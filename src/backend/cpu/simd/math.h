@@ -1,6 +1,6 @@
 /* Inlined math on vectors of f32 and f64: exp_f32, log_f64, tanh_f32, sigmoid_f32, maximum_f32 and
- * so on. Each is within 4 ULP over its whole range (normal_cdf within 8), and no lane's result
- * depends on another lane. */
+ * so on. Each is within 4 ULP over its whole range, but for gelu_tanh and the slopes, and no lane's
+ * result depends on another lane. */
 #ifndef TN_BACKEND_CPU_SIMD_MATH_H
 #define TN_BACKEND_CPU_SIMD_MATH_H
 
@@ -29,6 +29,7 @@ INLINE V log1p_reduced_f32(V f) {
 }
 
 #include "backend/cpu/simd/words/exponential.h"
+#include "backend/cpu/simd/words/gelu.h"
 #undef T
 
 #define T f64
@@ -41,6 +42,7 @@ INLINE V log1p_reduced_f64(V f) {
 }
 
 #include "backend/cpu/simd/words/exponential.h"
+#include "backend/cpu/simd/words/gelu.h"
 #undef T
 
 #endif

@@ -36,34 +36,22 @@ static const double erf_terms_f64[] = {
     -1.2248893699956708e-11, 8.564978703655889e-13,   -3.7161888022293005e-14,
     7.535139348157355e-16};
 
-/* The normal distribution's tail beyond a, over exp(-a^2 / 2), as a quotient: for a from 0 to where
- * the tail rounds to 0. */
-#define TAIL_LIMIT_f32 14.5
-#define TAIL_LIMIT_f64 38.6
-static const float tail_numerator_f32[] = {0.5f, 0.437595f, 0.18269016f, 0.040441815f,
-                                           0.004085601f};
-static const float tail_denominator_f32[] = {1.0f,       1.6730748f,  1.2002971f,
-                                             0.4680249f, 0.10137919f, 0.010240959f};
-static const double tail_numerator_f64[] = {0.5,
-                                            0.7752861119958114,
-                                            0.5946329876016996,
-                                            0.2897445800470457,
-                                            0.09788084052632959,
-                                            0.023676708285523224,
-                                            0.004100555120857512,
-                                            0.0004919926757819183,
-                                            3.739141824766494e-05,
-                                            1.3914467679740513e-06};
-static const double tail_denominator_f64[] = {1.0,
-                                              2.348456784794483,
-                                              2.563063385503882,
-                                              1.7162509916139428,
-                                              0.7831992937613259,
-                                              0.25544198569823506,
-                                              0.060574973920486365,
-                                              0.010372293783136779,
-                                              0.0012367305920268378,
-                                              9.372638620613615e-05,
-                                              3.487839811257348e-06};
+/* The normal distribution's tail beyond a is exp(-a^2 / 2) / (TAIL_RISE a + (2 + a P) / (1 + a Q)),
+ * for a from 0 to where a times the tail rounds to 0. These are P and Q. */
+#define TAIL_LIMIT_f32 14.6
+#define TAIL_LIMIT_f64 38.7
+#define TAIL_RISE_f32 2.5066283f
+#define TAIL_RISE_f64 2.50662827463795
+static const float tail_numerator_f32[] = {1.2590276f, 0.4155587f, 0.074566275f, 0.0062253904f};
+static const float tail_denominator_f32[] = {1.0849434f, 0.5652743f, 0.17047812f, 0.029760102f,
+                                             0.002483324f};
+static const double tail_numerator_f64[] = {
+    2.190285294951016,      1.2394185924821133,    0.4514542637181704,
+    0.11383467398460495,    0.02018220657921843,   0.0024525349632784697,
+    0.00018745275096780756, 6.975679994199537e-06, -4.548322742089843e-15};
+static const double tail_denominator_f64[] = {
+    1.5505722239916229,    1.1892659752033992,    0.5794891600940913,
+    0.19576168105265918,   0.04735341657104645,   0.008201110241715024,
+    0.0009839853515638366, 7.478283649532988e-05, 2.7828935359481026e-06};
 
 #endif

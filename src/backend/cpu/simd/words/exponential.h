@@ -150,20 +150,3 @@ INLINE V OP(erf)(V x) {
     V a = OP(at_most)(OP(abs)(x), SPLAT(OP(ERF_LIMIT)));
     return OP(copysign)(OP(expm1_of_bounded)(-FMA(SPLIT_POLYNOMIAL(a, OP(erf_terms)), a, a)), x);
 }
-
-/* reduce(-a^2 / 2, n), without the rounding of a^2, which exp would magnify. */
-INLINE V OP(reduce_square)(V a, V n) {
-#if defined(__FMA__) || defined(__aarch64__)
-    return FMA(n, -LN2_REST, FMA(a * SPLAT(-0.5), a, n * -LN2_HEAD));
-#else
-    V head = (V)((UNSIGNED)a >> (FRACTION_BITS / 2 + 1) << (FRACTION_BITS / 2 + 1));
-    return OP(reduce)(head * head * SPLAT(-0.5), n) + (head - a) * (head + a) * SPLAT(0.5);
-#endif
-}
-
-INLINE V OP(normal_cdf)(V x) {
-    V a = OP(at_most)(OP(abs)(x), SPLAT(OP(TAIL_LIMIT))), n = OP(octave)(a * SPLAT(-0.5) * a);
-    V ratio = SPLIT_POLYNOMIAL(a, OP(tail_numerator)) / SPLIT_POLYNOMIAL(a, OP(tail_denominator));
-    V tail = OP(scale)(OP(exp_reduced)(OP(reduce_square)(a, n)) * ratio, n);
-    return IF(x < 0, tail, 1 - tail);
-}
