@@ -304,6 +304,8 @@ tn_tensor *tn_apply_scatter(const char *name, const tn_lookup *lookup, tn_combin
               *widened[TN_MAX_LOOKUP_OPERANDS];
     tn_dtype dtype = tn_dtype_of(table), wide = tn_compute_dtype(dtype);
     bool widens = combine != TN_COMBINE_SET && wide != dtype && dtype == tn_dtype_of(values);
+    if (widens && tn_is_meta(values)) /* the table may be broadcast zeros, which have data */
+        table = tn_to(table, TN_META);
     if (widens)
         operands =
             rearranged(lookup, operands, tn_astype(table, wide), tn_astype(values, wide), widened);

@@ -74,8 +74,8 @@ static void source_shape(const tn_map *map, tn_dims *shape) {
         shape->sizes[i] = map->entries[i].source_size;
 }
 
-/* The layout of `x` seen through the map, as a new reference. The strides of an empty tensor may be
- * too long to add up for a diagonal. */
+/* The layout of `x` seen through the map, as a new reference. A diagonal that takes no step gets
+ * no stride, since the sum of two might overflow. */
 static tn_tensor *look_through(const char *op, const tn_tensor *x, const tn_map *map) {
     int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK], offset = x->offset, count;
     for (int i = 0; i < map->source_rank; i++)
@@ -83,7 +83,7 @@ static tn_tensor *look_through(const char *op, const tn_tensor *x, const tn_map 
     for (int i = 0; i < map->rank; i++) {
         const tn_map_entry *entry = &map->entries[i];
         shape[i] = entry->size;
-        strides[i] = entry->axis < 0 || (entry->twin >= 0 && x->count == 0)
+        strides[i] = entry->axis < 0 || (entry->twin >= 0 && entry->size <= 1)
                          ? 0
                          : entry->step * (x->strides[entry->axis] +
                                           (entry->twin < 0 ? 0 : x->strides[entry->twin]));

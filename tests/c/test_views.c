@@ -22,7 +22,8 @@ TEST_CASE(views_pick_the_right_elements) {
     assert_values(tn_select(x, 0, -1), 0, 3, 4, 5);
     assert_values(tn_diagonal(x, 1, 0, 1), 0, 1, 5);
     assert_values(tn_diagonal(x, -1, 0, 1), 0, 3);
-    assert_shape(tn_diagonal(tn_empty(TN_SHAPE(0, INT64_MAX), TN_U8), 0, 0, 1), 0);
+    tn_tensor *longest = tn_empty_on(TN_META, TN_SHAPE(1, INT64_MAX), TN_U8, TN_ROW_MAJOR);
+    assert_shape(tn_diagonal(longest, 0, 0, 1), 1);
     assert_values(tn_sliding_window_view(x, 1, 2, 1), 0, 0, 1, 1, 2, 3, 4, 4, 5);
     assert_shape(tn_moveaxis(counting(TN_SHAPE(2, 3, 4)), TN_AXES(0, -1), TN_AXES(-1, 1)), 3, 4, 2);
     assert_shape(tn_squeeze(tn_expand_dims(x, TN_AXES(0, -1)), TN_AXES(0)), 2, 3, 1);

@@ -429,8 +429,8 @@ def test_a_meta_tensor_is_made_without_memory_or_draws(create):
 
 
 def test_meta_ops_and_their_gradients_need_no_memory():
-    x = tn.ones(2**28, 2**28, device="meta", requires_grad=True)
+    x = tn.ones(2**28, 2**28, dtype=tn.bfloat16, device="meta", requires_grad=True)
     tn.reset_peak_memory()
-    x.scatter(1, x.argsort(), x.tril()).view(-1).sum().backward()
+    x.scatter(1, x.argsort(), x.tril().sort()).view(-1).sum().backward()
     assert x.grad.shape == x.shape
     assert tn.memory_stats()["peak_bytes"] - tn.memory_stats()["live_bytes"] < 2**16
