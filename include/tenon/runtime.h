@@ -27,14 +27,15 @@ typedef struct {
     uint64_t cache_misses; /**< large blocks that came from the system */
 } tn_memory_info;
 
-/** The allocator's statistics. */
+/** The allocator's statistics. The peak may be off by 16 KiB of tiny tensors for each thread. */
 TN_API tn_memory_info tn_memory_stats(void);
 /** Sets the peak to what is in use now. */
 TN_API void tn_reset_peak_memory(void);
 /** Bounds the freed memory kept for reuse. At the start that is 1 GiB, or an eighth of the
  * machine's memory if that is less. */
 TN_API void tn_set_cache_limit(size_t bytes);
-/** Empties every cache: freed memory and prepared kernels. */
+/** Empties every cache: freed memory and prepared kernels. Each other thread keeps up to 4 MiB of
+ * small pieces, until it calls this or exits. */
 TN_API void tn_empty_cache(void);
 
 #endif

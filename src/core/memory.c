@@ -2,6 +2,7 @@
 #include "core/memory.h"
 
 #include "core/error.h"
+#include "core/spare.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -17,15 +18,14 @@
 #define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
 #endif
 
-static atomic_long allocations_until_failure;
+atomic_long tn_allocations_until_failure;
 
 long tn_fail_allocation(long n) {
-    return atomic_exchange(&allocations_until_failure, n);
+    return atomic_exchange(&tn_allocations_until_failure, n);
 }
 
 static bool must_fail(void) {
-    return atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) > 0 &&
-           atomic_fetch_sub(&allocations_until_failure, 1) == 1;
+    return tn_failure_is_planned() && atomic_fetch_sub(&tn_allocations_until_failure, 1) == 1;
 }
 
 static void *checked(void *memory) {
@@ -88,7 +88,8 @@ typedef struct {
     size_t bytes; /* as asked for */
 } block_header;
 
-static atomic_size_t live_bytes, peak_bytes;
+/* Signed, since one thread may report freeing what another has not yet counted. */
+static _Atomic ptrdiff_t live_bytes, peak_bytes;
 
 static struct {
     pthread_mutex_t lock;
@@ -96,6 +97,7 @@ static struct {
     size_t bytes, limit;
     uint64_t hits, misses;
     tn_cache *others;
+    tn_spares *spares; /* of every thread */
 } cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void lock_cache(void) {
@@ -212,7 +214,7 @@ void *tn_block_alloc(size_t bytes) {
     if (!block) {
         tn_fail(TN_ERROR_OUT_OF_MEMORY, "allocate",
                 "out of memory: %zu bytes asked for, with %zu in use", bytes,
-                atomic_load(&live_bytes));
+                tn_memory_stats().live_bytes);
         return NULL;
     }
     block->bytes = bytes;
@@ -244,18 +246,60 @@ void tn_block_free(void *data) {
         system_free(block);
 }
 
-void tn_count_bytes(ptrdiff_t change) {
-    size_t live = atomic_fetch_add_explicit(&live_bytes, (size_t)change, memory_order_relaxed) +
-                  (size_t)change;
-    size_t peak = atomic_load_explicit(&peak_bytes, memory_order_relaxed);
+void *tn_spare_miss(size_t bytes) {
+    tn_thread *thread = &tn_this_thread;
+    tn_clean_up_at_exit(thread);
+    if (!thread->spares && thread->cleans_up &&
+        (thread->spares =
+             calloc(1, sizeof(tn_spares) + TN_SPARE_LISTS * sizeof(struct tn_spare_list)))) {
+        lock_cache();
+        thread->spares->next = cache.spares;
+        cache.spares = thread->spares;
+        unlock_cache();
+    }
+    return tn_malloc(bytes);
+}
+
+void tn_drop_spares(void) {
+    tn_spares *spares = tn_this_thread.spares, **place = &cache.spares;
+    if (!spares)
+        return;
+    lock_cache();
+    tn_count_bytes(0);
+    while (*place != spares)
+        place = &(*place)->next;
+    *place = spares->next;
+    unlock_cache();
+    for (int i = 0; i < TN_SPARE_LISTS; i++)
+        for (void **memory; (memory = spares->lists[i].first); free(memory))
+            spares->lists[i].first = *memory;
+    free(spares);
+    tn_this_thread.spares = NULL;
+}
+
+static void note_peak(ptrdiff_t live) {
+    ptrdiff_t peak = atomic_load_explicit(&peak_bytes, memory_order_relaxed);
     while (live > peak && !atomic_compare_exchange_weak(&peak_bytes, &peak, live))
         continue;
 }
 
+void tn_count_bytes(ptrdiff_t change) {
+    tn_spares *spares = tn_this_thread.spares;
+    if (spares) {
+        change += atomic_load_explicit(&spares->uncounted, memory_order_relaxed);
+        atomic_store_explicit(&spares->uncounted, 0, memory_order_relaxed);
+    }
+    note_peak(atomic_fetch_add_explicit(&live_bytes, change, memory_order_relaxed) + change);
+}
+
 tn_memory_info tn_memory_stats(void) {
     lock_cache();
-    tn_memory_info info = {atomic_load(&live_bytes),
-                           atomic_load(&peak_bytes),
+    ptrdiff_t live = live_bytes;
+    for (const tn_spares *spares = cache.spares; spares; spares = spares->next)
+        live += spares->uncounted;
+    note_peak(live);
+    tn_memory_info info = {live > 0 ? (size_t)live : 0,
+                           (size_t)peak_bytes,
                            cache.bytes,
                            cache.limit,
                            cache.hits,
@@ -265,7 +309,7 @@ tn_memory_info tn_memory_stats(void) {
 }
 
 void tn_reset_peak_memory(void) {
-    atomic_store(&peak_bytes, atomic_load(&live_bytes));
+    peak_bytes = (ptrdiff_t)tn_memory_stats().live_bytes;
 }
 
 void tn_set_cache_limit(size_t bytes) {
@@ -288,6 +332,7 @@ void tn_empty_cache(void) {
     unlock_cache();
     for (; other; other = other->next)
         other->empty();
+    tn_drop_spares();
     free_cached_blocks();
 }
 

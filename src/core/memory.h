@@ -3,6 +3,7 @@
 #ifndef TN_CORE_MEMORY_H
 #define TN_CORE_MEMORY_H
 
+#include <stdatomic.h>
 #include <tenon/runtime.h>
 
 #define TN_ALIGNMENT 64
@@ -33,5 +34,11 @@ void tn_register_cache(tn_cache *other);
 /* For tests: the `n`th allocation from now fails, or none if `n` is 0. Returns how many were left
  * of the previous count, which is 0 if that failure happened. */
 long tn_fail_allocation(long n);
+
+extern atomic_long tn_allocations_until_failure;
+
+static inline bool tn_failure_is_planned(void) {
+    return atomic_load_explicit(&tn_allocations_until_failure, memory_order_relaxed) > 0;
+}
 
 #endif

@@ -1,11 +1,14 @@
 /* Reference counts. */
 #include "core/error.h"
-#include "core/memory.h"
-#include "core/thread.h"
+#include "core/spare.h"
+
+#include <string.h>
 
 void *tn_object_new(size_t bytes, void (*finalize)(void *object)) {
-    tn_object *object = tn_calloc(1, bytes);
+    tn_object *object = tn_spare_alloc(bytes);
     if (object) {
+        memset(object, 0, bytes);
+        object->bytes = bytes;
         atomic_init(&object->references, 1);
         object->finalize = finalize;
     }
@@ -30,7 +33,7 @@ static void destroy(tn_object *object) {
         thread->dead = object->next_dead;
         if (object->finalize)
             object->finalize(object);
-        tn_free(object);
+        tn_spare_free(object, object->bytes);
     }
     thread->finalizing = false;
 }

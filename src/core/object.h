@@ -11,6 +11,7 @@ typedef struct tn_object {
      * chain of objects recurses. The object's own memory is freed afterwards. */
     void (*finalize)(void *object);
     struct tn_object *next_dead;
+    size_t bytes; /* of its allocation */
 } tn_object;
 
 /* Whether the caller held the last reference. A sole owner needs no atomic write. */

@@ -1,11 +1,11 @@
 /* Scopes: who owns a result, and which error is pending. */
-#include "core/memory.h"
+#include "core/spare.h"
 #include "core/tensor.h"
 #include "core/thread.h"
 
 #include <pthread.h>
 
-_Thread_local tn_thread tn_this_thread;
+TN_THREAD_LOCAL tn_thread tn_this_thread;
 
 static void clean_up(void *state) {
     tn_thread *thread = state;
@@ -14,6 +14,7 @@ static void clean_up(void *state) {
     tn_clear_error();
     tn_free(thread->owned);
     tn_free(thread->more_scopes);
+    tn_drop_spares();
     *thread = (tn_thread){0};
 }
 
@@ -87,8 +88,11 @@ tn_status tn_scope_end_with_all(void *const *handles, int count) {
     size_t needed = thread->depth > 1 ? tn_innermost_scope(thread)->first + (size_t)count : 0;
     if (count > 0 && needed > thread->owned_capacity)
         grow(thread, &thread->owned, &thread->owned_capacity, needed, sizeof(void *));
-    for (int i = 0; i < count; i++)
-        tn_retain(handles[i]);
+    for (int i = count - 1; i >= 0; i--)
+        if (thread->depth && !thread->lost_scopes)
+            tn_take(handles[i]);
+        else
+            tn_retain(handles[i]);
     tn_tensor *error = close_scope(thread);
     for (int i = 0; i < count; i++)
         if (error)

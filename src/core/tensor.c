@@ -1,36 +1,49 @@
 /* Making tensors, and what they say of themselves. */
-#include "core/memory.h"
+#include "core/spare.h"
 #include "core/storage.h"
 
-static atomic_ullong last_id;
+enum { IDS_IN_RUN = 256 };
 
 uint64_t tn_new_id(void) {
-    return atomic_fetch_add_explicit(&last_id, 1, memory_order_relaxed) + 1;
+    static atomic_ullong runs;
+    uint64_t run = atomic_fetch_add_explicit(&runs, 1, memory_order_relaxed);
+    return tn_this_thread.last_id = run * IDS_IN_RUN + 1;
+}
+
+static uint64_t next_id(void) {
+    return tn_this_thread.last_id % IDS_IN_RUN ? ++tn_this_thread.last_id : tn_new_id();
 }
 
 static void finalize_tensor(void *object) {
     tn_tensor *t = object;
-    tn_storage_release(t->storage);
-    void *held[] = {t->anchor, t->node, t->tangent, t->level, t->inner, t->base};
+    if (t->storage)
+        tn_storage_release(t->storage);
+    if (t->base)
+        tn_release(t->base);
+    if (!t->anchor && !t->node && !t->tangent && !t->level)
+        return;
+    void *held[] = {t->anchor, t->node, t->tangent, t->level, t->inner};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++)
         if (held[i])
             tn_release(held[i]);
 }
 
 /* Everything but the strides. */
-static tn_tensor *make(tn_ints shape, tn_dtype dtype) {
+static inline tn_tensor *make(tn_ints shape, tn_dtype dtype) {
     /* Not const, or GCC would clear the tensor with a string instruction, which starts slowly. */
     static __attribute__((used))
     tn_tensor blank = {.object = {.references = 1, .finalize = finalize_tensor}};
-    tn_tensor *t = tn_malloc(sizeof *t + 2 * (size_t)shape.count * sizeof(int64_t));
+    size_t bytes = sizeof blank + 2 * (size_t)shape.count * sizeof(int64_t);
+    tn_tensor *t = tn_spare_alloc(bytes);
     if (!t)
         return NULL;
     *t = blank;
+    t->object.bytes = bytes;
     t->shape = (int64_t *)(t + 1);
     t->strides = t->shape + shape.count;
     t->rank = shape.count;
     t->dtype = dtype;
-    t->id = tn_new_id();
+    t->id = next_id();
     t->count = 1;
     for (int i = 0; i < shape.count; i++)
         t->count *= t->shape[i] = shape.values[i];

@@ -37,7 +37,7 @@ struct tn_tensor {
     int64_t *strides; /* in elements, signed */
     int64_t offset;
     int64_t count;
-    uint64_t id; /* rises with the time of making */
+    uint64_t id; /* see tn_new_id */
     const tn_error *error;
     tn_dtype dtype;
     int rank;
@@ -86,7 +86,9 @@ tn_tensor *tn_tensor_alias(const tn_tensor *t);
 /* The same layout without the storage. */
 tn_tensor *tn_tensor_meta(const tn_tensor *t);
 
-/* A number above every id so far. */
+/* A number above every id so far, of any thread, and below this thread's later ones. Tensors take
+ * theirs from a run that follows it, so what another thread makes later may still count as older.
+ */
 uint64_t tn_new_id(void);
 
 /* Gives the caller's reference to the scope. NULL, after an error was raised, gives that error. */

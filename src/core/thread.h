@@ -4,6 +4,8 @@
 
 #include "core/object.h"
 
+#include <limits.h> /* says which C library this is */
+
 /* Settings that last until the scope they were made in ends. Zero is the default of each. */
 typedef struct {
     bool no_grad;
@@ -17,7 +19,7 @@ typedef struct {
     tn_modes outer_modes;
 } tn_scope;
 
-#define TN_INLINE_SCOPES 8
+#define TN_INLINE_SCOPES 2
 
 typedef struct {
     tn_modes modes;
@@ -34,12 +36,23 @@ typedef struct {
     size_t more_capacity;
     tn_tensor *last_error;
 
+    struct tn_spares *spares;
+    uint64_t last_id; /* in the run of ids that tn_new_id last set aside for it */
+
     tn_object *dead; /* objects waiting for their finalizer */
     bool finalizing;
     bool cleans_up; /* tn_clean_up_at_exit has run */
 } tn_thread;
 
-extern _Thread_local tn_thread tn_this_thread;
+/* A shared library finds a thread's variable with a call, unless it takes room in the C library's
+ * own block. glibc keeps about 1.5 KiB there for all that dlopen loads, so keep this small. */
+#ifdef __GLIBC__
+#define TN_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#else
+#define TN_THREAD_LOCAL _Thread_local
+#endif
+
+extern TN_THREAD_LOCAL tn_thread tn_this_thread;
 
 static inline tn_scope *tn_scope_at(tn_thread *thread, size_t index) {
     return index < TN_INLINE_SCOPES ? &thread->scopes[index]
