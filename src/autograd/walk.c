@@ -11,10 +11,20 @@
 typedef struct {
     tn_node *node;
     size_t first_slot; /* of the gradients of its outputs */
+    size_t first_link; /* of its edges */
     bool is_target;
     bool runs;   /* a node that it leads to is needed */
     bool needed; /* it runs, or its gradient is wanted for itself */
 } visit;
+
+/* An edge whose node has not been listed yet. */
+typedef struct {
+    uint64_t id; /* the node's */
+    tn_node *node;
+    size_t link;
+} open_edge;
+
+#define NOT_LISTED SIZE_MAX
 
 typedef struct {
     const tn_pass *pass;
@@ -22,7 +32,9 @@ typedef struct {
     size_t count, capacity;
     tn_tensor **slots; /* references */
     size_t slot_count;
-    tn_node **heap; /* the nodes seen and not yet listed, the newest on top */
+    size_t *links; /* the visit that each edge leads to: the roots', and then each visit's */
+    size_t link_count, link_capacity;
+    open_edge *heap; /* the newest node on top */
     size_t heap_count, heap_capacity;
 } walk;
 
@@ -30,26 +42,43 @@ static int slots_of(const tn_node *node) {
     return tn_is_leaf_node(node) ? 1 : node->call.output_count;
 }
 
-static tn_status heap_push(walk *w, tn_node *node) {
-    TN_TRY(tn_reserve(&w->heap, &w->heap_capacity, w->heap_count + 1, sizeof(tn_node *)));
+static void heap_push(walk *w, open_edge edge) {
     size_t i = w->heap_count++;
-    for (; i > 0 && w->heap[(i - 1) / 2]->id < node->id; i = (i - 1) / 2)
+    for (; i > 0 && w->heap[(i - 1) / 2].id < edge.id; i = (i - 1) / 2)
         w->heap[i] = w->heap[(i - 1) / 2];
-    w->heap[i] = node;
-    return TN_OK;
+    w->heap[i] = edge;
 }
 
-static tn_node *heap_pop(walk *w) {
-    tn_node *top = w->heap[0], *last = w->heap[--w->heap_count];
+static open_edge heap_pop(walk *w) {
+    open_edge top = w->heap[0], last = w->heap[--w->heap_count];
     size_t i = 0;
     for (size_t child; (child = 2 * i + 1) < w->heap_count; i = child) {
-        child += child + 1 < w->heap_count && w->heap[child + 1]->id > w->heap[child]->id;
-        if (w->heap[child]->id <= last->id)
+        child += child + 1 < w->heap_count && w->heap[child + 1].id > w->heap[child].id;
+        if (w->heap[child].id <= last.id)
             break;
         w->heap[i] = w->heap[child];
     }
     w->heap[i] = last;
     return top;
+}
+
+static tn_status open_edges(walk *w, const tn_edge *edges, size_t count) {
+    TN_TRY(tn_reserve(&w->heap, &w->heap_capacity, w->heap_count + count, sizeof(open_edge)));
+    TN_TRY(tn_reserve(&w->links, &w->link_capacity, w->link_count + count, sizeof(size_t)));
+    for (size_t i = 0; i < count; i++) {
+        if (edges[i].node)
+            heap_push(w, (open_edge){edges[i].node->id, edges[i].node, w->link_count});
+        w->links[w->link_count++] = NOT_LISTED;
+    }
+    return TN_OK;
+}
+
+static tn_status list_node(walk *w, tn_node *node) {
+    TN_TRY(tn_reserve(&w->visits, &w->capacity, w->count + 1, sizeof(visit)));
+    w->visits[w->count++] =
+        (visit){.node = node, .first_slot = w->slot_count, .first_link = w->link_count};
+    w->slot_count += (size_t)slots_of(node);
+    return open_edges(w, node->edges, (size_t)node->call.inputs.count);
 }
 
 /* Lists each node behind the roots once, leaving out those older than every target. */
@@ -59,19 +88,12 @@ static tn_status list_nodes(walk *w) {
     for (int i = 0; pass->targets && i < pass->target_count; i++)
         if (pass->targets[i].node->id < oldest)
             oldest = pass->targets[i].node->id;
-    for (int i = 0; i < pass->root_count; i++)
-        if (pass->roots[i].node)
-            TN_TRY(heap_push(w, pass->roots[i].node));
-    while (w->heap_count && w->heap[0]->id >= oldest) {
-        tn_node *node = heap_pop(w);
-        if (w->count && w->visits[w->count - 1].node == node)
-            continue;
-        TN_TRY(tn_reserve(&w->visits, &w->capacity, w->count + 1, sizeof(visit)));
-        w->visits[w->count++] = (visit){.node = node, .first_slot = w->slot_count};
-        w->slot_count += (size_t)slots_of(node);
-        for (int i = 0; i < node->call.inputs.count; i++)
-            if (node->edges[i].node)
-                TN_TRY(heap_push(w, node->edges[i].node));
+    TN_TRY(open_edges(w, pass->roots, (size_t)pass->root_count));
+    while (w->heap_count && w->heap[0].id >= oldest) {
+        open_edge edge = heap_pop(w);
+        if (w->count == 0 || w->visits[w->count - 1].node != edge.node)
+            TN_TRY(list_node(w, edge.node));
+        w->links[edge.link] = w->count - 1;
     }
     w->slots = tn_calloc(w->slot_count, sizeof(tn_tensor *));
     return w->slots ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
@@ -91,10 +113,17 @@ static visit *find(const walk *w, const tn_node *node) {
     return NULL;
 }
 
-/* Where an edge's gradient is summed; NULL if nothing needs it. */
-static tn_tensor **slot_of(const walk *w, tn_edge edge) {
-    const visit *v = find(w, edge.node);
-    return v && v->needed ? &w->slots[v->first_slot + (size_t)edge.output] : NULL;
+/* Where the gradient of an output is summed; NULL if nothing needs it. */
+static tn_tensor **slot_of(const walk *w, const visit *v, int output) {
+    return v && v->needed ? &w->slots[v->first_slot + (size_t)output] : NULL;
+}
+
+static const visit *follow(const walk *w, size_t link) {
+    return w->links[link] == NOT_LISTED ? NULL : &w->visits[w->links[link]];
+}
+
+static tn_tensor **input_slot(const walk *w, const visit *v, int input) {
+    return slot_of(w, follow(w, v->first_link + (size_t)input), v->node->edges[input].output);
 }
 
 static void mark_needed(walk *w) {
@@ -109,7 +138,7 @@ static void mark_needed(walk *w) {
             v->is_target = tn_is_leaf_node(v->node) && ((tn_leaf *)v->node)->collects;
         v->runs = v->node->freed && v->node->call.inputs.count == 0; /* to raise its error */
         for (int i = 0; !v->runs && i < v->node->call.inputs.count; i++)
-            v->runs = slot_of(w, v->node->edges[i]) != NULL;
+            v->runs = input_slot(w, v, i) != NULL;
         v->needed = v->runs || v->is_target || (!w->pass->targets && v->node->hooks);
     }
 }
@@ -135,7 +164,8 @@ static bool can_use_vjp_add(const tn_rule *rule, tn_tensor *const *slot) {
 }
 
 /* Sends the gradients of a node's outputs on to its inputs. */
-static tn_status pull_back(walk *w, tn_node *node, tn_tensor *const *seeds) {
+static tn_status pull_back(walk *w, const visit *v, tn_tensor *const *seeds) {
+    tn_node *node = v->node;
     const tn_op *op = node->call.op;
     int count = node->call.inputs.count;
     if (tn_this_thread.trace && node->id < tn_this_thread.trace->first_id)
@@ -149,11 +179,11 @@ static tn_status pull_back(walk *w, tn_node *node, tn_tensor *const *seeds) {
         return tn_last_error()->code;
     bool *wanted = (bool *)(grads + count);
     for (int i = 0; i < count; i++)
-        wanted[i] = slot_of(w, node->edges[i]) != NULL;
+        wanted[i] = input_slot(w, v, i) != NULL;
     tn_call call = tn_call_on(&node->call, values);
     tn_rule rule = {&call, values, values + count, seeds, wanted};
-    if (can_use_vjp_add(&rule, slot_of(w, node->edges[0])))
-        return op->vjp_add(&rule, *slot_of(w, node->edges[0]));
+    if (can_use_vjp_add(&rule, input_slot(w, v, 0)))
+        return op->vjp_add(&rule, *input_slot(w, v, 0));
     op->vjp(&rule, grads);
     for (int i = 0; i < count; i++) {
         if (!wanted[i] || !grads[i])
@@ -162,7 +192,7 @@ static tn_status pull_back(walk *w, tn_node *node, tn_tensor *const *seeds) {
         if (grad->error || grad->dtype != values[i]->dtype ||
             !tn_ints_equal(tn_shape_of(grad), tn_shape_of(values[i])))
             grad = tn_astype(tn_sum_to(grad, tn_shape_of(values[i])), values[i]->dtype);
-        TN_TRY(accumulate(slot_of(w, node->edges[i]), grad));
+        TN_TRY(accumulate(input_slot(w, v, i), grad));
     }
     return TN_OK;
 }
@@ -178,7 +208,7 @@ static tn_status run_visit(walk *w, const visit *v) {
         any |= seeds[i] != NULL;
         failed |= seeds[i] && seeds[i]->error;
     }
-    if (any && !failed && v->runs && pull_back(w, node, seeds) && tn_is_anomaly_enabled())
+    if (any && !failed && v->runs && pull_back(w, v, seeds) && tn_is_anomaly_enabled())
         tn_add_context("in the derivative of %s", node->call.name);
     TN_TRY(tn_scope_end_status());
     if (v->runs && !w->pass->keep_graph)
@@ -206,7 +236,7 @@ static tn_status run_pass(walk *w, tn_tensor **grads, bool *reached) {
     TN_TRY(list_nodes(w));
     mark_needed(w);
     for (int i = 0; i < pass->root_count; i++) {
-        tn_tensor **slot = slot_of(w, pass->roots[i]);
+        tn_tensor **slot = slot_of(w, follow(w, (size_t)i), pass->roots[i].output);
         if (slot && pass->seeds[i])
             TN_TRY(accumulate(slot, pass->seeds[i]));
     }
@@ -216,7 +246,7 @@ static tn_status run_pass(walk *w, tn_tensor **grads, bool *reached) {
     if (!pass->targets)
         return update_leaves(w);
     for (int i = 0; i < pass->target_count; i++) {
-        tn_tensor **slot = slot_of(w, pass->targets[i]);
+        tn_tensor **slot = slot_of(w, find(w, pass->targets[i].node), pass->targets[i].output);
         grads[i] = slot && *slot ? tn_result(tn_retain(*slot)) : NULL;
         if (reached)
             reached[i] = slot != NULL;
@@ -235,6 +265,7 @@ tn_status tn_walk(const tn_pass *pass, tn_tensor **grads, bool *reached) {
         tn_release(w.slots[i]);
     tn_free(w.slots);
     tn_free(w.visits);
+    tn_free(w.links);
     tn_free(w.heap);
     for (int i = 0; i < pass->root_count; i++)
         tn_release(pass->roots[i].node);

@@ -88,7 +88,7 @@ tn_status tn_give_all(tn_tensor *const *owned, int count) {
     return TN_OK;
 }
 
-static tn_status infer(const tn_call *call, tn_tensor **outputs) {
+static inline tn_status infer(const tn_call *call, tn_tensor **outputs) {
     for (int i = 0; i < call->output_count; i++)
         outputs[i] = NULL;
     TN_TRY(call->op->infer(call, outputs));
@@ -98,8 +98,12 @@ static tn_status infer(const tn_call *call, tn_tensor **outputs) {
     return TN_OK;
 }
 
+tn_status tn_infer_owned(const tn_call *call, tn_tensor **outputs) {
+    return release_on_failure(infer(call, outputs), outputs, call->output_count);
+}
+
 tn_status tn_infer(const tn_call *call, tn_tensor **outputs) {
-    TN_TRY(release_on_failure(infer(call, outputs), outputs, call->output_count));
+    TN_TRY(tn_infer_owned(call, outputs));
     return tn_give_all(outputs, call->output_count);
 }
 

@@ -4,6 +4,9 @@
 
 #include "graph/op.h"
 
+/* `infer`. The outputs are the caller's references. */
+tn_status tn_infer_owned(const tn_call *call, tn_tensor **outputs);
+
 /* `infer`, giving the outputs to the innermost scope. */
 tn_status tn_infer(const tn_call *call, tn_tensor **outputs);
 

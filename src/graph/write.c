@@ -186,18 +186,23 @@ static tn_status write_levels(const char *op, tn_tensor *target, tn_tensor *sour
     return tangents ? tn_write_tangent(target, tangent) : TN_OK;
 }
 
-static tn_status check_fit(const tn_call *call, tn_tensor *const *targets,
-                           tn_tensor *const *results) {
-    for (int i = 0; i < call->output_count; i++) {
-        const tn_tensor *target = targets[i], *result = results[i];
-        TN_TRY(tn_check_same_dtype(call->name, target->dtype, result->dtype));
-        if (!tn_broadcasts_to(tn_shape_of(result), tn_shape_of(target)))
-            return tn_fail(TN_ERROR_SHAPE_MISMATCH, call->name,
-                           "cannot write shape %s into shape %s", TN_SHAPE_TEXT(result),
-                           TN_SHAPE_TEXT(target));
-        TN_TRY(tn_check_writable(call->name, target));
+static tn_status check_fit(const char *op, const tn_tensor *target, const tn_tensor *result) {
+    TN_TRY(tn_check_same_dtype(op, target->dtype, result->dtype));
+    if (!tn_broadcasts_to(tn_shape_of(result), tn_shape_of(target)))
+        return tn_fail(TN_ERROR_SHAPE_MISMATCH, op, "cannot write shape %s into shape %s",
+                       TN_SHAPE_TEXT(result), TN_SHAPE_TEXT(target));
+    return tn_check_writable(op, target);
+}
+
+static tn_status check_call(const tn_call *call, tn_tensor *const *targets) {
+    tn_tensor *results[TN_MAX_OUTPUTS];
+    TN_TRY(tn_infer_owned(call, results));
+    tn_status status = TN_OK;
+    for (int k = 0; k < call->output_count; k++) {
+        status = status ? status : check_fit(call->name, targets[k], results[k]);
+        tn_release(results[k]);
     }
-    return TN_OK;
+    return status;
 }
 
 /* The results are made apart and then written. What backward will read is copied first. */
@@ -228,24 +233,36 @@ static tn_status apply_then_write(const tn_call *call, tn_tensor **inputs,
     return TN_OK;
 }
 
-/* The op runs straight into the targets, after the inputs that it would overwrite are copied. */
-static tn_status run_into(const tn_call *call, tn_tensor **inputs, tn_tensor *const *targets) {
+/* Whether writing the targets could change an input before the op has read it. */
+static bool would_overwrite(const tn_call *call, int input, tn_tensor *const *targets) {
+    const tn_tensor *t = call->inputs.values[input];
+    bool may_alias = input < 32 && (call->op->in_place >> input & 1);
+    for (int k = 0; k < call->output_count; k++)
+        if (!(may_alias && t == targets[k]) && tn_may_overlap(t, targets[k]) &&
+            !(may_alias && tn_same_elements(t, targets[k])))
+            return true;
+    return false;
+}
+
+static tn_status run_into(const tn_call *call, tn_tensor *const *targets) {
+    tn_status status = tn_fill_outputs(call, targets);
+    for (int k = 0; k < call->output_count; k++)
+        tn_storage_touch(targets[k]->storage);
+    return status;
+}
+
+static tn_status copy_then_run_into(const tn_call *call, tn_tensor **inputs,
+                                    tn_tensor *const *targets) {
     for (int k = 0; k < call->output_count; k++)
         if (!targets[k]->storage)
             return TN_OK;
     for (int i = 0; i < call->inputs.count; i++) {
         if (!inputs[i]->storage)
             return tn_check_readable(call->name, inputs[i]);
-        bool may_alias = i < 32 && (call->op->in_place >> i & 1);
-        for (int k = 0; k < call->output_count; k++)
-            if (tn_may_overlap(inputs[i], targets[k]) &&
-                !(may_alias && tn_same_elements(inputs[i], targets[k])))
-                TN_TRY(tn_status_of(inputs[i] = tn_copy(inputs[i])));
+        if (would_overwrite(call, i, targets))
+            TN_TRY(tn_status_of(inputs[i] = tn_copy(inputs[i])));
     }
-    tn_status status = tn_fill_outputs(call, targets);
-    for (int k = 0; k < call->output_count; k++)
-        tn_storage_touch(targets[k]->storage);
-    return status;
+    return run_into(call, targets);
 }
 
 static tn_status apply_into(const tn_call *original, tn_tensor *const *given) {
@@ -256,18 +273,35 @@ static tn_status apply_into(const tn_call *original, tn_tensor *const *given) {
     if (!inputs)
         return tn_last_error()->code;
     tn_call call = tn_call_on(original, inputs);
-    tn_tensor *results[TN_MAX_OUTPUTS];
-    TN_TRY(tn_infer(&call, results));
-    TN_TRY(check_fit(&call, targets, results));
+    TN_TRY(check_call(&call, targets));
     bool tracked = false;
     for (int i = 0; i < call.inputs.count; i++)
         tracked |= is_tracked(inputs[i]);
     for (int k = 0; k < call.output_count; k++)
         tracked |= tn_write_is_tracked(targets[k]);
-    return tracked ? apply_then_write(&call, inputs, targets) : run_into(&call, inputs, targets);
+    return (tracked ? apply_then_write : copy_then_run_into)(&call, inputs, targets);
+}
+
+static bool is_untracked_data(const tn_tensor *t) {
+    return t && t->storage && !tn_is_stale(t) && !is_tracked(t);
+}
+
+/* Whether the op can run on its operands as they are. */
+static bool is_plain_write(const tn_call *call, tn_tensor *const *targets) {
+    for (int k = 0; k < call->output_count; k++)
+        if (!is_untracked_data(targets[k]) || tn_write_is_tracked(targets[k]))
+            return false;
+    for (int i = 0; i < call->inputs.count; i++)
+        if (!is_untracked_data(call->inputs.values[i]) || would_overwrite(call, i, targets))
+            return false;
+    return !tn_this_thread.trace;
 }
 
 tn_status tn_apply_into(const tn_call *call, tn_tensor *const *targets) {
+    if (is_plain_write(call, targets)) {
+        TN_TRY(check_call(call, targets));
+        return run_into(call, targets);
+    }
     tn_scope_begin();
     apply_into(call, targets);
     return tn_scope_end_status();

@@ -3,6 +3,9 @@
 #include "ops/program.h"
 #include "ops/rules.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 static tn_opcode code_of(const tn_call *call) {
     return *(const tn_opcode *)call->attrs;
 }
@@ -63,44 +66,71 @@ static tn_register emit_partial(tn_program *program, const tn_call *call, int in
     return tn_emit_partial(program, code_of(call), input, operands);
 }
 
-static unsigned saves(const tn_call *call, const bool *wanted) {
-    unsigned read = 0;
-    for (int i = 0; i < call->inputs.count; i++) {
-        if (!wanted[i])
-            continue;
-        tn_program program;
-        tn_emit_store(&program, emit_partial(&program, call, i));
-        read |= tn_program_prune(&program);
-    }
-    return (read & ~(1U << RESULT)) | (read >> RESULT & 1 ? TN_SAVE_OUTPUTS : 0);
+/* A seed times the partial by one input, which is conjugated in reverse mode. */
+typedef struct {
+    enum { ZERO, SEED_ITSELF, PROGRAM } form;
+    unsigned
+        reads; /* a bit for each input, the result and the seed, which it loads in that order */
+    tn_program program;
+} derivative;
+
+static void derive(derivative *d, const tn_call *call, int input, bool reverse) {
+    tn_program *program = &d->program;
+    tn_register partial = emit_partial(program, call, input);
+    const tn_instruction *last = &program->instructions[partial];
+    d->form = last->code != TN_CONSTANT ? PROGRAM
+              : last->constant == 0     ? ZERO
+              : last->constant == 1     ? SEED_ITSELF
+                                        : PROGRAM;
+    tn_dtype dtype = operand_dtype(call);
+    tn_register seed =
+        tn_emit_load(program, SEED, reverse ? tn_row_dtype(code_of(call), dtype) : dtype);
+    if (is_complex_sign(call))
+        seed = emit_across(program, seed, 0);
+    tn_emit_store(program, CHAIN(seed, reverse ? CONJ(partial) : partial));
+    d->reads = tn_program_prune(program);
+    /* It is given only what it reads, since the rest is not saved. */
+    for (int i = 0, count = 0; i < program->count; i++)
+        if (program->instructions[i].code == TN_LOAD)
+            program->instructions[i].args[0] = (uint8_t)count++;
 }
 
-/* `seed` times the partial by one input, or its conjugate, in one pass. NULL if that is zero. */
-static tn_tensor *chain(const tn_rule *rule, int input, tn_tensor *seed, bool conjugate) {
-    tn_program body, *program = &body;
-    tn_register partial = emit_partial(program, rule->call, input);
-    const tn_instruction *last = &program->instructions[partial];
-    if (last->code == TN_CONSTANT && (last->constant == 0 || last->constant == 1))
-        return last->constant == 0 ? NULL : seed;
-    tn_register upstream = tn_emit_load(program, SEED, seed->dtype);
-    if (is_complex_sign(rule->call))
-        upstream = emit_across(program, upstream, 0);
-    tn_emit_store(program, CHAIN(upstream, conjugate ? CONJ(partial) : partial));
-    tn_program_prune(program);
+/* Each is derived once, in `room`, and kept for good if there is memory. */
+static const derivative *derivative_of(const tn_call *call, int input, bool reverse,
+                                       derivative *room) {
+    static _Atomic(derivative *) known[TN_ROW_COUNT][TN_DTYPE_COUNT][3][2];
+    _Atomic(derivative *) *place = &known[code_of(call)][operand_dtype(call)][input][reverse];
+    derivative *d = *place;
+    if (d)
+        return d;
+    derive(room, call, input, reverse);
+    derivative *copy = malloc(sizeof *copy);
+    if (copy && !atomic_compare_exchange_strong(place, &d, memcpy(copy, room, sizeof *copy)))
+        free(copy);
+    return room;
+}
 
-    /* Pass only what is read, since the rest was not saved. */
+static unsigned saves(const tn_call *call, const bool *wanted) {
+    derivative room;
+    unsigned read = 0;
+    for (int i = 0; i < call->inputs.count; i++)
+        if (wanted[i])
+            read |= derivative_of(call, i, true, &room)->reads;
+    return (read & ((1U << RESULT) - 1)) | (read >> RESULT & 1 ? TN_SAVE_OUTPUTS : 0);
+}
+
+/* NULL stands for zero. */
+static tn_tensor *chain(const tn_rule *rule, int input, tn_tensor *seed, bool reverse) {
+    derivative room;
+    const derivative *d = derivative_of(rule->call, input, reverse, &room);
+    if (d->form != PROGRAM)
+        return d->form == ZERO ? NULL : seed;
     tn_tensor *operands[SEED + 1];
     int count = 0;
-    for (int i = 0; i < program->count; i++) {
-        uint8_t *slot = &program->instructions[i].args[0];
-        if (program->instructions[i].code != TN_LOAD)
-            continue;
-        operands[count] = *slot == SEED     ? seed
-                          : *slot == RESULT ? rule->outputs[0]
-                                            : rule->inputs[*slot];
-        *slot = (uint8_t)count++;
-    }
-    return tn_apply_program(rule->call->name, program, (tn_tensors){operands, count});
+    for (int k = 0; k <= SEED; k++)
+        if (d->reads >> k & 1)
+            operands[count++] = k == SEED ? seed : k == RESULT ? rule->outputs[0] : rule->inputs[k];
+    return tn_apply_program(rule->call->name, &d->program, (tn_tensors){operands, count});
 }
 
 static void vjp(const tn_rule *rule, tn_tensor **grads) {
@@ -160,9 +190,12 @@ tn_tensor *tn_apply_row(tn_opcode code, tn_tensor *const *operands) {
 
 tn_status tn_apply_row_in_place(tn_opcode code, tn_tensor *const *operands) {
     tn_call call = row_call(&code, operands);
+    int real = real_beside_complex(&call);
+    if (real < 0)
+        return tn_apply_into(&call, operands);
     tn_tensor *converted[3];
     tn_scope_begin();
-    complexify(&call, real_beside_complex(&call), converted);
+    complexify(&call, real, converted);
     tn_apply_into(&call, operands);
     return tn_scope_end_status();
 }
