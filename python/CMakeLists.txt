@@ -22,9 +22,9 @@ set_target_properties(python_package PROPERTIES OUTPUT_NAME _tenon
                                                 LIBRARY_OUTPUT_DIRECTORY ${package})
 target_include_directories(python_package PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(python_package PRIVATE $<$<CONFIG:Release>:NDEBUG>)
-target_link_libraries(python_package PRIVATE -Wl,--whole-archive tenon_static -Wl,--no-whole-archive)
+target_link_libraries(python_package PRIVATE tenon_static)
 # The library's symbols stay private, which also makes the calls to them direct.
-target_link_options(python_package PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(python_package PRIVATE LINKER:--exclude-libs,ALL ${stay_loaded})
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tenon tenon/*.py
      tenon/py.typed)

@@ -1,8 +1,7 @@
 # Each test_*.c is a cmocka program. They link statically, so they can reach internal functions.
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 add_library(test_support STATIC support.c)
-target_link_libraries(test_support PUBLIC -Wl,--whole-archive tenon_static -Wl,--no-whole-archive
-                      tenon_internal PkgConfig::cmocka)
+target_link_libraries(test_support PUBLIC tenon_static tenon_internal PkgConfig::cmocka)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})
