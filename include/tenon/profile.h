@@ -4,6 +4,7 @@
 
 #include <tenon/error.h>
 
+/** A counted handle to the times of the kernels that ran in some span. */
 typedef struct tn_profile tn_profile;
 
 /** Starts timing every kernel that any thread runs. One profile runs at a time. It is a handle like

@@ -30,6 +30,7 @@ from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
 from ._files import load as load
 from ._files import save as save
+from ._profile import Profile as Profile
 from ._status import Status as Status
 from ._tenon import *  # noqa: F403
 from .autograd import enable_grad as enable_grad

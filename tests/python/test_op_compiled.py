@@ -9,6 +9,7 @@ from op_table.dtypes import INEXACT, name_of, to_numpy
 from op_table.row import SUMMED, assert_near
 
 DTYPES = ("bool", "uint8", "int64", "float16", "float32", "complex128")
+WIDER = {tn.float32: tn.float64, tn.complex64: tn.complex128}
 EXTENTS = ["single", "empty", "small", "small", "vectors", "threads"]
 
 
@@ -53,8 +54,9 @@ def test_gradients(op, seed):
             gradient = tn.grad(loss, places)
             compiled = tn.compile(gradient)
             compiled(*with_values(case.tensors(), [x.sample() for x in case.operands]))
-            terms = max(x.values.size for x in case.operands)
-            for got, expected in zip(compiled(*case.tensors()), gradient(*case.tensors())):
+            terms = max(x.size for x in (*case.values(), *case.expect(*case.values())))
+            precise = [tn.astype(x, WIDER.get(x.dtype, x.dtype)) for x in case.tensors()]
+            for got, expected in zip(compiled(*case.tensors()), gradient(*precise)):
                 assert_near(got, to_numpy(expected), SUMMED, terms)
 
 
