@@ -20,7 +20,7 @@ TN_API tn_tensor *tn_grad(tn_tensor *t);
 /** Replaces a leaf's gradient by a tensor of its shape and dtype, or by NULL. */
 TN_API tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad);
 
-/** Has a tensor that is not a leaf collect its gradient too. */
+/** Has a tensor that is not a leaf collect its gradient too: that of the value which it has now. */
 TN_API tn_status tn_retain_grad(tn_tensor *t);
 
 /** Sees a tensor's whole gradient, inside a scope. It returns a replacement of the same shape and

@@ -103,7 +103,7 @@ typedef struct {
 
 /** Views of `outputs`, however they were worked out from `inputs`, that have the caller's own
  * derivative in place of their history. Rules written with tensor ops work to any order and under
- * every transform. */
+ * every transform. An output that shares memory with an input is copied. */
 TN_API tn_list *tn_with_derivative(tn_tensors inputs, tn_tensors outputs,
                                    const tn_derivative *derivative);
 

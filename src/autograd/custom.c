@@ -175,6 +175,15 @@ static int place_in(tn_tensors list, const tn_tensor *t) {
     return -1;
 }
 
+/* An output in an input's memory is copied, or a write to it would change that input unseen. */
+static tn_tensor *value_apart(tn_tensor *output, tn_tensors inputs) {
+    tn_tensor *value = tn_detach(output);
+    for (int i = 0; i < inputs.count; i++)
+        if (tn_shares_storage(output, inputs.values[i]))
+            return tn_copy(value);
+    return value;
+}
+
 static tn_list *with_derivative(tn_tensors inputs, tn_tensors outputs,
                                 const tn_derivative *derivative) {
     const char *name = derivative->name ? derivative->name : "custom";
@@ -202,7 +211,8 @@ static tn_list *with_derivative(tn_tensors inputs, tn_tensors outputs,
                     output < 0 ? saved.values[i] : tn_detach(saved.values[i]));
     }
     for (int i = 0; i < outputs.count; i++)
-        tn_list_set(operands, inputs.count + saved.count + i, tn_detach(outputs.values[i]));
+        tn_list_set(operands, inputs.count + saved.count + i,
+                    value_apart(outputs.values[i], inputs));
     tn_apply_all(
         &(tn_call){&custom_op, c->name, tn_list_all(operands), &c, sizeof(custom *), outputs.count},
         results);

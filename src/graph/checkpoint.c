@@ -1,12 +1,21 @@
 #include "graph/checkpoint.h"
 
+#include "core/arena.h"
 #include "core/memory.h"
+#include "core/storage.h"
 #include "graph/function.h"
 
 typedef struct {
     void **items; /* references */
     size_t count, capacity;
 } handles;
+
+/* A storage that is older than the call, and that the first run used. */
+typedef struct {
+    tn_storage *storage; /* a reference */
+    unsigned long version;
+    bool written; /* state that the function itself changes, such as running statistics */
+} source;
 
 typedef struct tn_checkpoint {
     tn_object object;
@@ -17,6 +26,9 @@ typedef struct tn_checkpoint {
     tn_level *level;
     tn_modes modes;
     handles draws, twins;
+    source *sources;
+    size_t source_count, source_capacity;
+    tn_table source_places;
     /* Of the run in progress: */
     struct tn_checkpoint *outer;
     bool replaying;
@@ -40,6 +52,10 @@ static void finalize_checkpoint(void *object) {
     checkpoint *c = object;
     clear(&c->draws);
     clear(&c->twins);
+    for (size_t i = 0; i < c->source_count; i++)
+        tn_storage_release(c->sources[i].storage);
+    tn_free(c->sources);
+    tn_table_free(&c->source_places);
     tn_release(c->f);
     tn_release(c->inputs);
     tn_release(c->level);
@@ -50,6 +66,36 @@ static unsigned long version_sum(const tn_list *list) {
     for (int i = 0; i < list->count; i++)
         sum += list->values[i]->storage ? list->values[i]->storage->version : 0;
     return sum;
+}
+
+static tn_status note_source(checkpoint *c, tn_storage *storage, bool written) {
+    int place = tn_table_find(&c->source_places, (uintptr_t)storage);
+    if (place >= 0) {
+        c->sources[place].written |= written;
+        return TN_OK;
+    }
+    TN_TRY(tn_reserve(&c->sources, &c->source_capacity, c->source_count + 1, sizeof(source)));
+    c->sources[c->source_count++] = (source){tn_storage_retain(storage), storage->version, written};
+    return tn_table_set(&c->source_places, (uintptr_t)storage, (int)c->source_count - 1);
+}
+
+tn_status tn_checkpoint_note(const tn_launch *launch) {
+    int inputs = launch->inputs.count;
+    for (checkpoint *c = tn_this_thread.checkpoint; c && !c->replaying; c = c->outer)
+        for (int i = 0; i < inputs + launch->outputs.count; i++) {
+            const tn_tensor *t =
+                i < inputs ? launch->inputs.values[i] : launch->outputs.values[i - inputs];
+            if (t->storage->id < c->id)
+                TN_TRY(note_source(c, t->storage, i >= inputs));
+        }
+    return TN_OK;
+}
+
+static bool would_repeat(const checkpoint *c) {
+    for (size_t i = 0; i < c->source_count; i++)
+        if (!c->sources[i].written && c->sources[i].storage->version != c->sources[i].version)
+            return false;
+    return version_sum(c->inputs) == c->version_sum;
 }
 
 static tn_list *run(checkpoint *c, tn_tensors inputs) {
@@ -69,9 +115,10 @@ static tn_list *run(checkpoint *c, tn_tensors inputs) {
 
 /* Runs the function under the modes and the transforms of its first run, which may have ended. */
 static tn_status replay(checkpoint *c) {
-    if (version_sum(c->inputs) != c->version_sum)
+    if (!would_repeat(c))
         return tn_fail(TN_ERROR_NO_DERIVATIVE, "checkpoint",
-                       "an input was changed in place before backward; change a copy");
+                       "an input was changed in place before backward, or another tensor that the "
+                       "function reads; change a copy");
     tn_thread *thread = &tn_this_thread;
     tn_level *innermost = thread->level, *survivor = c->level;
     for (; survivor && !survivor->running; survivor = survivor->outer)
@@ -109,11 +156,17 @@ static bool is_twin(const tn_node *twin, const tn_node *node) {
     return same;
 }
 
+/* Twins are in the graph of a recorded backward pass, so a pass over that may have freed one. */
+static tn_node *unused_twin(const checkpoint *c, size_t ordinal) {
+    tn_node *twin = ordinal < c->twins.count ? c->twins.items[ordinal] : NULL;
+    return twin && !twin->freed ? twin : NULL;
+}
+
 tn_node *tn_checkpoint_twin(const tn_node *node) {
     checkpoint *c = node->checkpoint;
-    if ((node->ordinal >= c->twins.count || !c->twins.items[node->ordinal]) && replay(c))
+    if (!unused_twin(c, node->ordinal) && replay(c))
         return NULL;
-    tn_node *twin = node->ordinal < c->twins.count ? c->twins.items[node->ordinal] : NULL;
+    tn_node *twin = unused_twin(c, node->ordinal);
     if (!is_twin(twin, node)) {
         tn_fail(TN_ERROR_NO_DERIVATIVE, "checkpoint",
                 "the function did not repeat its %s when it ran again", node->call.name);

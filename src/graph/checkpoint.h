@@ -9,6 +9,9 @@
 /* Tells the running checkpoint of a new node of `level` that has something to save. */
 tn_status tn_checkpoint_join(tn_node *node, const tn_level *level);
 
+/* Tells the running checkpoints of a launch, so that they notice if what it read is changed. */
+tn_status tn_checkpoint_note(const tn_launch *launch);
+
 /* The twin of a node that kept nothing, owned by the innermost scope. NULL after raising. */
 tn_node *tn_checkpoint_twin(const tn_node *node);
 

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "core/storage.h"
+#include "graph/checkpoint.h"
 #include "graph/level.h"
 #include "graph/profile.h"
 #include "graph/trace.h"
@@ -24,6 +25,8 @@ static tn_status fail_without_data(const char *op, const tn_tensor *t) {
 tn_status tn_run(const tn_launch *launch) {
     if (all_empty(launch->outputs))
         return TN_OK;
+    if (tn_this_thread.checkpoint)
+        TN_TRY(tn_checkpoint_note(launch));
     if (tn_this_thread.trace)
         return tn_trace_launch(tn_this_thread.trace, launch);
     for (int i = 0; i < launch->inputs.count + launch->outputs.count; i++) {

@@ -161,7 +161,10 @@ static tn_status write_levels(const char *op, tn_tensor *target, tn_tensor *sour
             return tn_fail(TN_ERROR_CANNOT_SET_VARIABLE, op,
                            "inside vmap, a mapped value cannot be written into a tensor that is "
                            "not mapped; make that with zeros_like of a mapped one");
-        return write_levels(op, target->inner, tn_below(level, source));
+        return write_levels(op, target->inner,
+                            source->level == level
+                                ? source->inner
+                                : tn_broadcast_to(source, tn_shape(target->inner)));
     }
     tn_tensor *base = tn_base_of(target),
               *tangent = source->level == level ? source->tangent : NULL;

@@ -300,6 +300,52 @@ TEST_CASE(a_differentiable_backward_leaves_no_cycle) {
     assert_int_equal(tn_memory_stats().live_bytes, before);
 }
 
+static tn_tensor *overwrite(tn_tensor *const *inputs, void *source) {
+    tn_tensor *own = tn_copy(inputs[0]);
+    tn_copy_from(own, source);
+    return total(own);
+}
+
+static tn_tensor *overwrite_each_row(tn_tensor *const *inputs, void *rows) {
+    return tn_invoke(tn_func_vmap(tn_function_of(overwrite, inputs[0]), NULL), TN_TENSORS(rows));
+}
+
+TEST_CASE(a_value_that_is_not_mapped_brings_its_tangent_into_each_entry) {
+    tn_function *f = tn_function_of(overwrite_each_row, noise(TN_F64, TN_SHAPE(2, 2), 1));
+    tn_list *both = tn_func_jvp(f, TN_TENSORS(VECTOR(1, 2)), TN_TENSORS(VECTOR(1, 10)));
+    assert_values(tn_list_at(both, 1), 0, 11, 11);
+}
+
+static tn_tensor *shifted_sines(tn_tensor *const *inputs, void *shift) {
+    return total(tn_sin(tn_sin(tn_add(inputs[0], shift))));
+}
+
+TEST_CASE(a_checkpoint_notices_a_change_to_a_tensor_that_no_op_saved) {
+    tn_tensor *x = variable(VECTOR(1, 2)), *shift = VECTOR(0, 0);
+    tn_tensor *y =
+        tn_invoke(tn_func_checkpoint(tn_function_of(shifted_sines, shift)), TN_TENSORS(x));
+    assert_ok(tn_fill_(shift, 5));
+    assert_fails(tn_backward(y), TN_ERROR_NO_DERIVATIVE, "changed in place");
+}
+
+TEST_CASE(a_checkpoints_value_and_gradient_are_differentiated_together) {
+    tn_function *f = tn_function_of(shifted_sines, VECTOR(1, 0));
+    tn_tensor *x[] = {variable(VECTOR(1, 2)), variable(VECTOR(1, 2))};
+    for (int i = 0; i < 2; i++) {
+        tn_list *both = tn_invoke_all(tn_func_value_and_grad(i ? tn_func_checkpoint(f) : f, NULL),
+                                      TN_TENSORS(x[i]));
+        assert_ok(tn_backward(tn_add(tn_list_at(both, 0), total(tn_list_at(both, 1)))));
+    }
+    assert_close(tn_grad(x[1]), tn_grad(x[0]), 1e-15);
+}
+
+TEST_CASE(a_write_to_a_users_identity_leaves_its_input_alone) {
+    tn_tensor *x = tn_copy(variable(VECTOR(1, 2)));
+    tn_tensor *y = tn_list_at(tn_with_derivative(TN_TENSORS(x), TN_TENSORS(x), TN_DERIVATIVE()), 0);
+    assert_ok(tn_multiply_(y, number(2)));
+    assert_values(x, 0, 1, 2);
+}
+
 TEST_CASE(any_allocation_may_fail) {
     tn_tensor *w = variable(noise(TN_F64, TN_SHAPE(3, 2), 1)),
               *xs = noise(TN_F64, TN_SHAPE(4, 2), 2);
@@ -339,6 +385,10 @@ int main(void) {
         SCOPED_TEST(the_debug_mode_names_the_op_that_first_made_a_nan),
         SCOPED_TEST(a_million_ops_need_no_deep_stack),
         SCOPED_TEST(a_differentiable_backward_leaves_no_cycle),
+        SCOPED_TEST(a_value_that_is_not_mapped_brings_its_tangent_into_each_entry),
+        SCOPED_TEST(a_checkpoint_notices_a_change_to_a_tensor_that_no_op_saved),
+        SCOPED_TEST(a_checkpoints_value_and_gradient_are_differentiated_together),
+        SCOPED_TEST(a_write_to_a_users_identity_leaves_its_input_alone),
         SCOPED_TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
