@@ -21,13 +21,6 @@ static tn_tensor *settable(const char *op, tn_tensor *t) {
     return NULL;
 }
 
-/* Makes `t` a base whose derivatives have changed, so that its views follow. */
-static void stand_alone(tn_tensor *t) {
-    tn_assign(&t->base, NULL);
-    if (!tn_overlaps_itself(t))
-        t->epoch++;
-}
-
 bool tn_requires_grad(tn_tensor *t) {
     for (t = peek("requires_grad", t); t; t = peek("requires_grad", t->inner))
         if (t->node)
@@ -61,7 +54,7 @@ tn_status tn_set_requires_grad(tn_tensor *t, bool requires_grad) {
     tn_release(t->node);
     t->node = requires_grad ? tn_retain(leaf) : NULL;
     t->output = 0;
-    stand_alone(t);
+    tn_stand_alone(t);
     return TN_OK;
 }
 
@@ -147,7 +140,7 @@ tn_status tn_set_tangent(tn_tensor *t, tn_tensor *tangent) {
         tn_write_tangent(t, tangent);
     } else if (!tangent || !tangent->error) {
         tn_assign(&t->tangent, tangent);
-        stand_alone(t);
+        tn_stand_alone(t);
     }
     return tn_scope_end_status();
 }

@@ -141,12 +141,9 @@ static tn_list *run_as_it_is(compiled *c, tn_tensors arguments, const char *why)
 }
 
 /* What is kept of a recording that cannot be repeated: when to expect the same again. */
-static tn_compiled_plan *make_marker(tn_compiled_plan *plan, tn_tensors arguments, int attempts) {
-    tn_compiled_plan *marker = tn_plan_new();
-    if (!marker || tn_append_signature(&marker->signature, marker, arguments))
-        return NULL;
+static void fill_marker(tn_compiled_plan *marker, tn_compiled_plan *plan, int attempts) {
     tn_trace *from = &plan->schedule.trace, *to = &marker->schedule.trace;
-    marker->argument_count = arguments.count;
+    marker->argument_count = plan->argument_count;
     marker->why_eager = plan->why_eager ? plan->why_eager : from->unrepeatable;
     marker->attempts = attempts;
     if (plan->why_eager && tn_watches_hold(from)) {
@@ -156,7 +153,22 @@ static tn_compiled_plan *make_marker(tn_compiled_plan *plan, tn_tensors argument
         from->watches = NULL;
         from->watch_count = 0;
     }
-    return marker;
+}
+
+/* Records a call, and keeps its plan or a marker in place of `old`. */
+static tn_list *record(compiled *c, tn_tensors arguments, const tn_compiled_plan *old) {
+    tn_compiled_plan *plan = tn_plan_new(), *marker = tn_plan_new();
+    /* The marker is signed first, since the function may change its arguments. */
+    if (!plan || !marker || tn_append_signature(&marker->signature, marker, arguments))
+        return NULL;
+    tn_list *results = tn_record_call(plan, c->f, arguments);
+    if (!results)
+        return NULL;
+    bool repeatable = !plan->why_eager && !plan->schedule.trace.unrepeatable;
+    if (!repeatable)
+        fill_marker(marker, plan, old ? old->attempts + 1 : 1);
+    promote(c, repeatable ? plan : marker, old, &c->info.recordings);
+    return results;
 }
 
 static tn_list *call_compiled(tn_tensors given, void *context) {
@@ -182,13 +194,7 @@ static tn_list *call_compiled(tn_tensors given, void *context) {
         tn_move_versions(old, tn_list_all(inputs));
         return tn_replay(old, tn_list_all(inputs));
     }
-    tn_compiled_plan *plan = tn_plan_new();
-    tn_list *results = plan ? tn_record_call(plan, c->f, arguments) : NULL;
-    if (results && (plan->why_eager || plan->schedule.trace.unrepeatable))
-        plan = make_marker(plan, arguments, old ? old->attempts + 1 : 1);
-    if (results && plan)
-        promote(c, plan, old, &c->info.recordings);
-    return results;
+    return record(c, arguments, old);
 }
 
 tn_function *tn_compile(tn_function *f) {

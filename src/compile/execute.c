@@ -2,11 +2,12 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/threads.h"
 #include "compile/passes.h"
+#include "compile/split.h"
 #include "core/memory.h"
 #include "graph/profile.h"
 
 /* A lookup has a table, an index for each axis, values and an output. */
-enum { MOST_OPERANDS = TN_MAX_RANK + 3, MOST_SPLIT_SIZES = 8 * TN_MAX_RANK };
+enum { MOST_OPERANDS = TN_MAX_RANK + 3, MOST_SPLIT_SIZES = TN_MAX_SPLIT_OPERANDS * TN_MAX_RANK };
 
 /* Where the buffers are, and which rows of them to work on. */
 typedef struct {
@@ -146,7 +147,18 @@ static void place_temporaries(const tn_schedule *schedule, char **buffers, char 
 typedef struct backup {
     struct backup *earlier;
     tn_tensor *place, *values; /* of the scope's */
+    pthread_mutex_t *lock;
 } backup;
+
+static void acquire(pthread_mutex_t *lock) {
+    if (lock)
+        pthread_mutex_lock(lock);
+}
+
+static void release(pthread_mutex_t *lock) {
+    if (lock)
+        pthread_mutex_unlock(lock);
+}
 
 static tn_status back_up(const tn_trace *trace, const tn_command *command, char *const *buffers,
                          backup **latest) {
@@ -161,7 +173,7 @@ static tn_status back_up(const tn_trace *trace, const tn_command *command, char 
         *saved = (backup){*latest,
                           tn_wrap(address_of(&(site){.buffers = buffers}, output), shape,
                                   output->dtype, TN_WRAP(.strides = output->strides)),
-                          tn_empty(shape, output->dtype)};
+                          tn_empty(shape, output->dtype), command->lock};
         TN_TRY(tn_check_tensors(command->op, TN_TENSORS(saved->place, saved->values)));
         TN_TRY(tn_cpu_copy(saved->values, saved->place));
         *latest = saved;
@@ -182,13 +194,10 @@ static tn_status run_commands(const tn_schedule *schedule, char *const *buffers,
             i += run.group->count - 1;
             continue;
         }
-        if (command->undoable)
-            TN_TRY(back_up(trace, command, buffers, latest));
-        if (command->lock)
-            pthread_mutex_lock(command->lock);
-        tn_status status = tn_run_command(command, buffers);
-        if (command->lock)
-            pthread_mutex_unlock(command->lock);
+        acquire(command->lock);
+        tn_status status = command->undoable ? back_up(trace, command, buffers, latest) : TN_OK;
+        status = status ? status : tn_run_command(command, buffers);
+        release(command->lock);
         TN_TRY(status);
     }
     return TN_OK;
@@ -201,8 +210,11 @@ tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers) {
     place_temporaries(schedule, buffers, memory);
     backup *saved = NULL;
     tn_status status = run_commands(schedule, buffers, memory, &saved);
-    for (; status && saved; saved = saved->earlier)
+    for (; status && saved; saved = saved->earlier) {
+        acquire(saved->lock);
         tn_cpu_copy(saved->place, saved->values);
+        release(saved->lock);
+    }
     tn_block_free(memory);
     return status;
 }

@@ -4,6 +4,7 @@
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
 #include "core/storage.h"
+#include "graph/write.h"
 
 #include <string.h>
 
@@ -73,9 +74,12 @@ static tn_status sign_input(tn_signature *signature, const tn_compiled_plan *pla
     if (first < 0)
         TN_TRY(tn_table_set(seen, (uintptr_t)t->storage, first = index));
     const tn_tensor *other = inputs.values[first];
-    int flags = t->conj | t->storage->read_only << 1 | !t->node << 2 | !t->anchor << 3 |
-                !t->tangent << 4 | (t == other) << 5 | (t->anchor == other->anchor) << 6;
-    TN_TRY(append(signature, TN_INTS(t->rank, t->dtype, flags, captured, first,
+    int twin = first; /* the first input that is this very tensor */
+    while (inputs.values[twin] != t)
+        twin++;
+    int flags =
+        t->conj | t->storage->read_only << 1 | !t->node << 2 | !t->anchor << 3 | !t->tangent << 4;
+    TN_TRY(append(signature, TN_INTS(t->rank, t->dtype, flags, captured, first, twin,
                                      byte_offset(t) - (captured < 0 ? byte_offset(other) : 0),
                                      captured < 0 ? 0 : (intptr_t)t->anchor)));
     for (int axis = 0; axis < t->rank; axis++)
@@ -160,19 +164,37 @@ static tn_status bind(binding *b) {
     return TN_OK;
 }
 
-/* A result of the scope's; NULL for nothing. */
-static tn_tensor *give(const binding *b, const tn_given *given) {
-    if (given->kind != TN_GIVES_VIEW)
-        return given->kind == TN_GIVES_INPUT ? b->inputs.values[given->input] : given->tensor;
-    const tn_operand *view = &given->view;
+static tn_tensor *make_view(const binding *b, const tn_operand *view) {
     const tn_buffer *buffer = &b->trace->buffers[view->buffer];
     tn_tensor whole = {.dtype = view->dtype, .conj = view->conj};
     whole.storage = b->outputs[view->buffer] ? b->outputs[view->buffer]->storage
                                              : lasting_storage(buffer, b->inputs);
-    tn_tensor *t =
-        tn_give(tn_tensor_view(&whole, (tn_ints){view->shape, view->rank}, view->strides,
-                               view->offset + shift_of(b, buffer) / tn_itemsize(view->dtype)));
-    return t && (!given->spent || (t->node = tn_spent_node_new("compile"))) ? t : tn_failure();
+    return tn_result(tn_tensor_view(&whole, (tn_ints){view->shape, view->rank}, view->strides,
+                                    view->offset + shift_of(b, buffer) / tn_itemsize(view->dtype)));
+}
+
+/* A result of the scope's; NULL for nothing. */
+static tn_tensor *give(const binding *b, const tn_given *given) {
+    if (given->kind != TN_GIVES_VIEW)
+        return given->kind == TN_GIVES_INPUT ? b->inputs.values[given->input] : given->tensor;
+    tn_tensor *t = make_view(b, &given->view);
+    return t->error || !given->spent || (t->node = tn_spent_node_new("compile")) ? t : tn_failure();
+}
+
+/* Result `index`, after those before it. */
+static tn_tensor *give_result(const binding *b, const tn_given *given, int index,
+                              const tn_list *results) {
+    if (!given->family)
+        return give(b, given);
+    int eldest = given->family - 1;
+    tn_tensor *base =
+        index == eldest ? make_view(b, &given->base) : tn_base_of(results->values[eldest]);
+    if (given->is_base || base->error)
+        return base;
+    tn_tensor *t = make_view(b, &given->view);
+    if (!t->error)
+        t->base = tn_retain(base);
+    return t;
 }
 
 static tn_status apply_effects(const tn_compiled_plan *plan, const binding *b) {
@@ -206,7 +228,7 @@ tn_list *tn_replay(const tn_compiled_plan *plan, tn_tensors inputs) {
     if (tn_run_schedule(&plan->schedule, b.addresses) || apply_effects(plan, &b))
         return NULL;
     for (int i = 0; i < plan->result_count; i++)
-        if (tn_list_set(results, i, give(&b, &plan->results[i])))
+        if (tn_list_set(results, i, give_result(&b, &plan->results[i], i, results)))
             return NULL;
     return results;
 }

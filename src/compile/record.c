@@ -44,6 +44,28 @@ static tn_status make_aliases(recorder *r) {
     return status;
 }
 
+/* Passes on to each argument what the function did to the derivatives of its alias. */
+static void update_arguments(recorder *r) {
+    for (int i = 0; i < r->arguments.count; i++) {
+        tn_tensor *argument = r->arguments.values[i];
+        const tn_tensor *alias = r->aliases->values[i];
+        bool set_apart = !alias->base && (alias->node != argument->node || alias->tangent);
+        if (!set_apart && alias->anchor == argument->anchor)
+            continue;
+        r->plan->why_eager = "it sets an argument's requires_grad, gradient or tangent; do that "
+                             "outside, or on a detached one";
+        if (!argument->anchor)
+            argument->anchor = tn_retain(alias->anchor);
+        if (!set_apart)
+            continue;
+        tn_release(argument->node);
+        argument->node = tn_retain(alias->node);
+        argument->output = alias->output;
+        tn_assign(&argument->tangent, alias->tangent);
+        tn_stand_alone(argument);
+    }
+}
+
 /* Whether backward from a node would meet one that an earlier pass has freed. */
 static bool is_spent(tn_node *start) {
     tn_node **stack = NULL;
@@ -79,6 +101,8 @@ static const char *obstacle(const recorder *r, tn_tensor *t) {
         return NULL;
     if (t->tangent || (t->node && !is_spent(t->node)))
         return "a result has a derivative to follow; detach it, or use no_grad";
+    if (t->anchor)
+        return "a result collects a gradient; return that instead";
     if (t->base && t->base->id < r->trace->first_id)
         return "a result is a view of an argument or of a captured tensor";
     return NULL;
@@ -86,7 +110,7 @@ static const char *obstacle(const recorder *r, tn_tensor *t) {
 
 static tn_status find_obstacles(recorder *r) {
     tn_trace *trace = r->trace;
-    const char *why = NULL;
+    const char *why = r->plan->why_eager;
     for (int i = 0; !why && i < r->results->count; i++) {
         tn_tensor *t = tn_current("compile", r->results->values[i]);
         TN_TRY(t ? tn_list_set(r->results, i, t) : tn_last_error()->code);
@@ -122,6 +146,30 @@ static tn_status describe(recorder *r, tn_tensor *t, tn_given *given) {
     return TN_OK;
 }
 
+/* Views of one base stay so, since a later write to one may give the others a history. */
+static tn_status describe_bases(recorder *r) {
+    tn_table families = {0};
+    tn_status status = TN_OK;
+    for (int i = 0; !status && i < r->results->count; i++) {
+        tn_tensor *t = r->results->values[i], *base = tn_base_of(t);
+        tn_given *given = &r->plan->results[i];
+        if (given->kind != TN_GIVES_VIEW || base->node)
+            continue;
+        int first = tn_table_find(&families, (uintptr_t)base);
+        if (first < 0) {
+            status = tn_table_set(&families, (uintptr_t)base, i);
+            continue;
+        }
+        tn_given *eldest = &r->plan->results[first];
+        given->family = eldest->family = first + 1;
+        given->is_base = t == base;
+        eldest->is_base = r->results->values[first] == base;
+        status = tn_trace_operand(r->trace, "compile", base, &eldest->base);
+    }
+    tn_table_free(&families);
+    return status;
+}
+
 static tn_status describe_results(recorder *r) {
     tn_compiled_plan *plan = r->plan;
     if (!(plan->results = tn_calloc((size_t)r->results->count, sizeof(tn_given))))
@@ -130,7 +178,7 @@ static tn_status describe_results(recorder *r) {
     for (; plan->result_count < r->results->count; plan->result_count++)
         TN_TRY(describe(r, r->results->values[plan->result_count],
                         &plan->results[plan->result_count]));
-    return TN_OK;
+    return describe_bases(r);
 }
 
 /* The argument through which alone the function reached a leaf; else -1. */
@@ -331,6 +379,7 @@ tn_list *tn_record_call(tn_compiled_plan *plan, tn_function *f, tn_tensors argum
         tn_this_thread.trace = r.trace;
         r.results = tn_retain(tn_invoke_all(f, tn_list_all(r.aliases)));
         tn_this_thread.trace = NULL;
+        update_arguments(&r);
     }
     bool failed = !r.results || describe_call(&r);
     failed |= tn_scope_end_status() != TN_OK;

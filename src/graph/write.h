@@ -9,6 +9,13 @@ static inline tn_tensor *tn_base_of(tn_tensor *t) {
     return t->base ? t->base : t;
 }
 
+/* Makes `t` a base whose derivatives have changed, so that its views follow. */
+static inline void tn_stand_alone(tn_tensor *t) {
+    tn_assign(&t->base, NULL);
+    if (!tn_overlaps_itself(t))
+        t->epoch++;
+}
+
 /* Raises unless the data of `t` may be written. */
 tn_status tn_check_writable(const char *op, const tn_tensor *t);
 

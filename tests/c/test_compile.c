@@ -311,7 +311,9 @@ TEST_CASE(threads_share_a_compiled_function) {
 
 static tn_tensor *draw(tn_tensor *const *inputs, void *context) {
     (void)context;
-    return tn_dropout(inputs[0], 0.5, true);
+    /* A lookup follows the draw, so each call also copies the generator's state, to undo it. */
+    tn_tensor *kept = tn_dropout(inputs[0], 0.5, true);
+    return tn_index_select(tn_reshape(kept, TN_SHAPE(1)), tn_scalar(0, TN_I64), 0);
 }
 
 static void *draw_often(void *f) {
@@ -370,6 +372,58 @@ TEST_CASE(a_plan_can_be_read_and_profiled) {
     json_decref(events);
 }
 
+static tn_tensor *track_argument(tn_tensor *const *inputs, void *context) {
+    return tn_detach(differentiate_argument((tn_tensor *[]){variable(inputs[0])}, context));
+}
+
+TEST_CASE(an_argument_that_the_function_makes_a_leaf_stays_one) {
+    tn_function *f = compile(track_argument, NULL);
+    for (int i = 0; i < 3; i++) {
+        tn_tensor *x = VECTOR(i, 1);
+        for (int call = 1; call < 3; call++) {
+            tn_invoke(f, TN_TENSORS(x));
+            assert_values(tn_grad(x), 0, 2 * call * i, 2 * call);
+        }
+    }
+    assert_int_equal(stats(f).recordings, 2);
+    assert_int_equal(stats(f).replays, 2);
+}
+
+static tn_list *part_and_whole(tn_tensors inputs, void *context) {
+    (void)context;
+    tn_tensor *y = tn_square(inputs.values[0]);
+    return tn_list_of(TN_TENSORS(tn_select(y, 0, 1), y, tn_flip(y, TN_ALL_AXES)));
+}
+
+TEST_CASE(results_that_are_views_of_one_tensor_follow_a_write_to_any) {
+    tn_function *f = tn_compile(tn_function_new(part_and_whole, NULL, NULL));
+    for (int i = 0; i < 2; i++) {
+        tn_tensor *w = variable(tn_scalar(3, TN_F64));
+        tn_list *results = tn_invoke_all(f, TN_TENSORS(VECTOR(1, 2)));
+        assert_ok(tn_copy_from(tn_list_at(results, 0), w));
+        assert_ok(tn_backward(total(tn_square(tn_list_at(results, 1 + i)))));
+        assert_values(tn_grad(w), 0, 6);
+    }
+    assert_int_equal(stats(f).replays, 1);
+}
+
+static tn_tensor *differentiate_last_two(tn_tensor *const *inputs, void *context) {
+    (void)context;
+    tn_tensor *loss = total(tn_add(inputs[1], tn_square(inputs[2])));
+    tn_backward(loss);
+    return loss;
+}
+
+TEST_CASE(two_leaves_in_one_memory_are_not_taken_for_one) {
+    tn_function *f = compile(differentiate_last_two, NULL);
+    tn_tensor *data = VECTOR(3), *a = variable(tn_detach(data)), *b = variable(tn_detach(data));
+    tn_invoke(f, TN_TENSORS(data, a, a));
+    assert_ok(tn_set_grad(a, NULL));
+    tn_invoke(f, TN_TENSORS(data, a, b));
+    assert_values(tn_grad(a), 0, 1);
+    assert_values(tn_grad(b), 0, 6);
+}
+
 TEST_CASE(any_allocation_may_fail) {
     trainer t = make_trainer();
     tn_tensor *x = images(0), *y = labels(5);
@@ -400,6 +454,9 @@ int main(void) {
         SCOPED_TEST(threads_share_a_compiled_function),
         SCOPED_TEST(threads_that_replay_never_share_a_draw),
         SCOPED_TEST(a_plan_can_be_read_and_profiled),
+        SCOPED_TEST(an_argument_that_the_function_makes_a_leaf_stays_one),
+        SCOPED_TEST(results_that_are_views_of_one_tensor_follow_a_write_to_any),
+        SCOPED_TEST(two_leaves_in_one_memory_are_not_taken_for_one),
         SCOPED_TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
