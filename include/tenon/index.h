@@ -58,7 +58,8 @@ TN_API tn_tensor *tn_index_select(tn_tensor *x, tn_tensor *indices, int axis);
 /** The rows of the matrix `weight` at `indices`, along a new last axis. */
 TN_API tn_tensor *tn_embedding(tn_tensor *indices, tn_tensor *weight);
 /** A copy of `x` with the entries of `source` added at `indices` of one axis. `source` has the
- * shape that taking those indices gives. */
+ * shape that taking those indices gives. Entries are added in order: for f32, in f64 if there are
+ * over 1,024 indices and at least 8 for each place on the axis. */
 TN_API tn_tensor *tn_index_add(tn_tensor *x, int axis, tn_tensor *indices, tn_tensor *source);
 
 /** For axis 1, `result[i, j] = x[i, indices[i, j]]`. The two have one rank, and their other axes
@@ -71,7 +72,7 @@ TN_API tn_tensor *tn_gather(tn_tensor *x, int axis, tn_tensor *indices);
  * `indices` is longer than that of `source`, unless `source` is 0-d. Of several writes to one
  * element the last wins, and it alone gets the gradient. */
 TN_API tn_tensor *tn_scatter(tn_tensor *x, int axis, tn_tensor *indices, tn_tensor *source);
-/** tn_scatter that adds to each element, in the order of the indices. */
+/** tn_scatter that adds to each element, in the order and precision of tn_index_add. */
 TN_API tn_tensor *tn_scatter_add(tn_tensor *x, int axis, tn_tensor *indices, tn_tensor *source);
 /** tn_scatter that keeps the largest of an element and all that is sent to it. NaN spreads, and
  * ties share the gradient equally. */

@@ -1,5 +1,6 @@
 /* Matrix products. Operands have one numeric dtype, except that a real one may meet a complex one
- * of the same precision. 16-bit floats accumulate in f32, and integers wrap. */
+ * of the same precision. 16-bit floats accumulate in f32, and integers wrap. Up to 512 terms are
+ * added in a row, and beyond that the relative error does not grow with the length. */
 #ifndef TENON_MATMUL_H
 #define TENON_MATMUL_H
 

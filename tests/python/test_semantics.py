@@ -164,6 +164,51 @@ def test_long_sums_keep_their_accuracy_along_any_axis(name):
         np.testing.assert_allclose(to_numpy(total), count * float(np.float32(0.1)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [tn.float32, tn.complex64])
+@pytest.mark.parametrize("m, n", [(1, 1), (4, 1), (1, 260), (7, 5)])
+def test_long_products_are_as_accurate_as_short_ones(dtype, m, n):
+    k = 10**7 // max(m, n) + 3
+    a, b = tn.full((k, m), 0.1, dtype=dtype), tn.ones((k, n), dtype=dtype)
+    got = to_numpy(F.linear(a.T, b.T, tn.full((n,), 1000, dtype=dtype)))
+    np.testing.assert_allclose(got, 1000 + k * float(np.float32(0.1)), rtol=5e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64", "complex128"])
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_long_products_count_each_term_once(dtype, batch):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-3, 4, (batch, n, 70001)).astype(dtype) for n in (5, 19))
+    a = a * (1 + 2j) if dtype == "complex128" else a
+    assert_same(tn.asarray(a) @ tn.asarray(b).mT, a @ b.mT)
+
+
+def test_a_long_product_keeps_its_infinity():
+    a = tn.ones((2, 200_000))
+    a[0, 0] = a[1, 50_000] = np.inf
+    assert_same(a @ tn.ones((200_000,)), np.inf)
+
+
+@pytest.mark.parametrize("channels, groups", [(1, 1), (16, 1), (4, 4), (4, 2)])
+def test_the_gradient_of_filters_sums_many_windows(channels, groups):
+    x = np.random.default_rng(0).random((260, channels, 42, 42), np.float32)
+    weight = tn.zeros((channels, channels // groups, 3, 3), requires_grad=True)
+    F.conv2d(tn.asarray(x), weight, groups=groups).sum().backward()
+    windows = np.lib.stride_tricks.sliding_window_view(x.sum(0, np.float64), (40, 40), (1, 2))
+    sums = windows.sum((3, 4)).reshape(groups, -1, 3, 3).repeat(channels // groups, 0)
+    np.testing.assert_allclose(to_numpy(weight.grad), sums, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [tn.float32, tn.complex64])
+@pytest.mark.parametrize("width", [1, 3, 333])
+def test_many_values_added_at_one_index_keep_their_accuracy(dtype, width):
+    count = 3_000_000 // width // 3 * 3
+    row = (0.1 * np.arange(1, width + 1)).astype(np.float32)
+    values = tn.broadcast_to(tn.asarray(row).to(dtype), (count, width))
+    for table in tn.ones((3, width), dtype=dtype), tn.conj(tn.ones((width, 3), dtype=dtype)).T:
+        sums = tn.index_add(table, 0, tn.arange(count) % 3 - 3, values)
+        np.testing.assert_allclose(to_numpy(sums), [1 + count / 3 * row.astype(float)] * 3, 1e-7)
+
+
 ACCUMULATIONS = SUMS | {
     "matmul": lambda x, axis: tn.moveaxis(x, axis, -1) @ tn.ones((4096,), dtype=x.dtype),
     "vecdot": lambda x, axis: tn.vecdot(x, x, axis=axis - 2),

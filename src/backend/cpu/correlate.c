@@ -7,9 +7,13 @@
 #include "core/error.h"
 #include "core/memory.h"
 
+#include <string.h>
+
 enum { CHANNELS_AT_ONCE = 128 }; /* small groups are loaded together, up to this many channels */
 
 enum { BOX_BYTES = 384 << 10 };
+
+enum { STRETCH_BOXES = 64 }; /* a plain running sum over more boxes would lose accuracy */
 
 typedef enum { CUT_WINDOWS, CUT_GROUPS, CUT_COLUMNS } cut_kind;
 
@@ -27,8 +31,9 @@ typedef struct {
     int parts;
     int64_t *tap_offsets;
     char *partials; /* weights for each part but the first, if they are summed */
-    int64_t weight_bytes;
-    char *space; /* for each part: the regions below, one after another */
+    char *recents;  /* more for each part, if the sums are long: see `settle` in gemm.h */
+    int64_t weight_bytes, stretch; /* a stretch counts windows */
+    char *space;                   /* for each part: the regions below, one after another */
     int64_t gemm_bytes, table_bytes, buffer_bytes, part_bytes;
 } schedule;
 
@@ -42,6 +47,10 @@ static int64_t whole_lines(int64_t bytes) {
 
 static bool sums_parts(const schedule *s) {
     return s->job->to_weights && s->cut == CUT_WINDOWS;
+}
+
+static bool has_long_sums(const schedule *s) {
+    return sums_parts(s) && s->windows > s->stretch * s->parts;
 }
 
 /* Runs the boxes of some windows for the groups and columns that `task` is set to. */
@@ -65,8 +74,42 @@ static void run_windows(const schedule *s, tn_box_task *task, range windows, int
         task->target =
             job->target.data +
             (tn_image_offset(task->box.start, job->target.strides) + task->column) * s->itemsize;
-        task->accumulate = at > windows.begin;
         s->method->run(s->method->context, task);
+        task->accumulate = true;
+    }
+}
+
+/* Runs some windows, groups and columns, of which `ranges` has one range each. */
+static void run_ranges(const schedule *s, const range *ranges, char *weights, bool accumulate,
+                       int part) {
+    const tn_correlation *job = s->job;
+    range groups = ranges[CUT_GROUPS], columns = ranges[CUT_COLUMNS];
+    for (int64_t group = groups.begin; group < groups.end; group += s->groups_at_once) {
+        int64_t column = group * job->out + columns.begin;
+        tn_box_task task = {.groups = least(groups.end - group, s->groups_at_once),
+                            .columns = columns.end - columns.begin,
+                            .column = column,
+                            .weights = weights,
+                            .bias = job->bias ? job->bias + column * s->itemsize : NULL,
+                            .source_strides = s->boxes.strides,
+                            .tap_offsets = s->tap_offsets,
+                            .accumulate = accumulate,
+                            .space = s->space + part * s->part_bytes};
+        run_windows(s, &task, ranges[CUT_WINDOWS], group);
+    }
+}
+
+/* Sums a thread's windows into its `weights`, a stretch at a time. */
+static void sum_windows(const schedule *s, range *ranges, char *weights, int part) {
+    range all = ranges[CUT_WINDOWS];
+    char *recent = s->recents + part * s->weight_bytes;
+    memset(recent, 0, (size_t)s->weight_bytes);
+    for (int64_t at = all.begin; at < all.end; at += s->stretch) {
+        bool later = at > all.begin;
+        ranges[CUT_WINDOWS] = (range){at, least(at + s->stretch, all.end)};
+        run_ranges(s, ranges, later ? recent : weights, later, part);
+        if (later)
+            tn_find_gemm(s->job->windows.dtype)->settle(weights, recent, s->method->weight_count);
     }
 }
 
@@ -77,21 +120,12 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
                       [CUT_GROUPS] = {0, job->groups},
                       [CUT_COLUMNS] = {0, job->out}};
     ranges[s->cut] = (range){begin * s->unit, least(end * s->unit, ranges[s->cut].end)};
-    range groups = ranges[CUT_GROUPS], columns = ranges[CUT_COLUMNS];
     char *weights =
         sums_parts(s) && part ? s->partials + (part - 1) * s->weight_bytes : job->weights;
-    for (int64_t group = groups.begin; group < groups.end; group += s->groups_at_once) {
-        int64_t column = group * job->out + columns.begin;
-        tn_box_task task = {.groups = least(groups.end - group, s->groups_at_once),
-                            .columns = columns.end - columns.begin,
-                            .column = column,
-                            .weights = weights,
-                            .bias = job->bias ? job->bias + column * s->itemsize : NULL,
-                            .source_strides = s->boxes.strides,
-                            .tap_offsets = s->tap_offsets,
-                            .space = s->space + part * s->part_bytes};
-        run_windows(s, &task, ranges[CUT_WINDOWS], group);
-    }
+    if (has_long_sums(s))
+        sum_windows(s, ranges, weights, part);
+    else
+        run_ranges(s, ranges, weights, false, part);
 }
 
 static void add_partials(void *context, int64_t begin, int64_t end, int part) {
@@ -136,11 +170,14 @@ static tn_status allocate(schedule *s) {
                     whole_lines(count * s->method->spare_bytes);
     s->weight_bytes = whole_lines(s->method->weight_count * s->itemsize);
     int64_t partials_bytes = sums_parts(s) ? (s->parts - 1) * s->weight_bytes : 0;
-    s->space = tn_block_alloc((size_t)(s->parts * s->part_bytes + taps_bytes + partials_bytes));
+    int64_t recents_bytes = has_long_sums(s) ? s->parts * s->weight_bytes : 0;
+    s->space = tn_block_alloc(
+        (size_t)(s->parts * s->part_bytes + taps_bytes + partials_bytes + recents_bytes));
     if (!s->space)
         return TN_ERROR_OUT_OF_MEMORY;
     s->tap_offsets = (int64_t *)(s->space + s->parts * s->part_bytes);
     s->partials = (char *)s->tap_offsets + taps_bytes;
+    s->recents = s->partials + partials_bytes;
     return TN_OK;
 }
 
@@ -159,6 +196,7 @@ tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method) {
         s.depth *= taps[i] = axis->taps;
         steps[i] = axis->taps > 1 ? axis->dilation * s.boxes.strides[i] : 0;
     }
+    s.stretch = STRETCH_BOXES * s.boxes.largest.count;
     int64_t units = choose_cut(&s);
     TN_TRY(allocate(&s));
     tn_grid_offsets(s.tap_offsets, taps, steps, job->in);

@@ -39,6 +39,9 @@ static inline bool tn_is_plain_gemm(const tn_gemm *g) {
 typedef struct {
     /* `space` is aligned, and has tn_gemm_space bytes. */
     void (*multiply)(const tn_gemm *gemm, void *space);
+    /* Moves `count` real values of `recent` into `total`, but for what rounding would lose, which
+     * stays behind. Sums that gather in `recent` between calls are accurate at any length. */
+    void (*settle)(void *total, void *recent, int64_t count);
 } tn_gemm_kernels;
 
 TN_SIMD_DECLARE(tn_gemm_kernels, tn_gemm_f32);

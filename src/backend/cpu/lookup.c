@@ -10,6 +10,10 @@
 /* Threads share a row in pieces of this many bytes, a multiple of every element's size. */
 enum { ROW_PIECE = 256, WORTHWHILE_ROW = 8 };
 
+/* Sums of more terms than LONG_SUM are made in a table of twice the precision, if there are enough
+ * values for each element of it to pay for the two copies. */
+enum { LONG_SUM = 1024, VALUES_PER_ELEMENT = 8 };
+
 /* The step along an axis counted from the end, which is 0 where `t` is broadcast. */
 static int64_t stride_from_end(const tn_tensor *t, int axis) {
     return tn_size_from_end(tn_shape_of(t), axis) == 1 ? 0 : t->strides[t->rank - axis];
@@ -141,6 +145,7 @@ typedef struct {
     tn_lookup_kernel *kernel;
     tn_lookup_block block; /* without its loops */
     atomic_bool failed;    /* it met an index out of range */
+    int64_t table_piece;   /* the table's bytes for ROW_PIECE bytes of values */
     int depth;
     int shared; /* the loop that threads share, or -1 for the pieces of a row */
     tn_lookup_loop loops[TN_MAX_RANK + 2];
@@ -161,7 +166,8 @@ static void add_loop(loop_nest *nest, tn_lookup_loop loop) {
 
 static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *shape,
                        const tn_tensor *table, locator place, const tn_tensor *values) {
-    int64_t item = tn_itemsize(table->dtype);
+    int64_t item = tn_itemsize(table->dtype), value = tn_itemsize(values->dtype);
+    nest->table_piece = item == value ? ROW_PIECE : 2 * ROW_PIECE;
     nest->block =
         (tn_lookup_block){.table = tn_address(table),
                           .values = tn_address(values),
@@ -169,16 +175,16 @@ static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *
                           .wrap = place.wrap,
                           .last = place.holds_offsets ? UINT64_MAX : (uint64_t)place.size - 1,
                           .step = place.stride * item,
-                          .width = item};
+                          .width = value};
     nest->depth = 2; /* a kernel always runs two loops */
     nest->loops[0] = nest->loops[1] = (tn_lookup_loop){1, 0, 0, 0};
     for (int axis = 0; axis < shape->rank; axis++)
         add_loop(nest, (tn_lookup_loop){shape->sizes[axis],
                                         stride_from_end(table, lookup->along[axis].table) * item,
                                         stride_from_end(place.index, lookup->along[axis].index),
-                                        stride_from_end(values, shape->rank - axis) * item});
+                                        stride_from_end(values, shape->rank - axis) * value});
     tn_lookup_loop last = nest->loops[nest->depth - 1];
-    if (last.index == 0 && last.table == item && last.values == item) {
+    if (last.index == 0 && last.table == item && last.values == value) {
         nest->block.width *= last.size;
         nest->depth--;
     }
@@ -216,7 +222,7 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
         block = advanced(block, nest->loops[nest->shared], begin);
     } else {
         int64_t stop = end == block.width / ROW_PIECE ? block.width : end * ROW_PIECE;
-        block = advanced(block, (tn_lookup_loop){0, ROW_PIECE, 0, ROW_PIECE}, begin);
+        block = advanced(block, (tn_lookup_loop){0, nest->table_piece, 0, ROW_PIECE}, begin);
         block.width = stop - begin * ROW_PIECE;
     }
     run_loops(nest, nest->depth > 3 ? 2 : nest->depth - 2, block, end - begin);
@@ -313,22 +319,59 @@ static tn_tensor *storable(tn_tensor *values, const tn_tensor *table, int64_t ro
     return into_dense(view, values->dtype);
 }
 
-tn_status tn_cpu_scatter(const tn_launch *launch) {
+static tn_status scatter(const tn_launch *launch, const tn_dims *shape, tn_lookup_kernel *kernel) {
     const tn_lookup *lookup = launch->params;
-    const tn_lookup_kernels *kernels = TN_SIMD_PICK(tn_lookup_kernels);
     tn_tensor *table = launch->inputs.values[0],
               *given = launch->inputs.values[1 + lookup->index_count];
-    tn_dims shape;
-    TN_TRY(tn_selection_shape(launch->op, lookup, launch->inputs.values, &shape));
-    tn_tensor *values = has_elements(&shape)
-                            ? storable(given, table, row_length(lookup, &shape, table))
+    tn_tensor *values = has_elements(shape)
+                            ? storable(given, table, row_length(lookup, shape, table))
                             : tn_retain(given);
     if (!values)
         return tn_last_error()->code;
+    tn_status status = run_lookup(launch, shape, values, kernel);
+    tn_release(values);
+    return status;
+}
+
+static bool suits_wide_sums(const tn_lookup *lookup, const tn_dims *shape, const tn_tensor *table) {
+    if (lookup->combine != TN_COMBINE_ADD || tn_real_dtype(table->dtype) != TN_F32)
+        return false;
+    int64_t values = 1, terms = 1; /* the most that can meet in one element */
+    for (int axis = 0; axis < shape->rank; axis++) {
+        values *= shape->sizes[axis];
+        terms *= lookup->along[axis].table ? 1 : shape->sizes[axis];
+    }
+    return terms > LONG_SUM && values / VALUES_PER_ELEMENT >= table->count;
+}
+
+static tn_status add_in_wide_table(const tn_launch *launch, const tn_dims *shape) {
+    tn_tensor *table = launch->inputs.values[0], *operands[TN_MAX_RANK + 2];
+    int64_t order[TN_MAX_RANK];
+    tn_stride_order(tn_shape_of(table), table->strides, order);
+    tn_tensor *sums = tn_cpu_dense(table, table->dtype == TN_F32 ? TN_F64 : TN_C128, order);
+    if (!sums)
+        return tn_last_error()->code;
+    for (int i = 0; i < launch->inputs.count; i++)
+        operands[i] = i ? launch->inputs.values[i] : sums;
+    tn_launch wide = *launch;
+    wide.inputs.values = operands;
+    tn_status status = scatter(&wide, shape, TN_SIMD_PICK(tn_lookup_kernels)->add_f32_to_f64);
+    if (!status)
+        status = tn_cpu_copy(table, sums);
+    tn_release(sums);
+    return status;
+}
+
+tn_status tn_cpu_scatter(const tn_launch *launch) {
+    const tn_lookup *lookup = launch->params;
+    const tn_lookup_kernels *kernels = TN_SIMD_PICK(tn_lookup_kernels);
+    const tn_tensor *table = launch->inputs.values[0];
+    tn_dims shape;
+    TN_TRY(tn_selection_shape(launch->op, lookup, launch->inputs.values, &shape));
+    if (has_elements(&shape) && suits_wide_sums(lookup, &shape, table))
+        return add_in_wide_table(launch, &shape);
     tn_lookup_kernel *kernel = lookup->combine == TN_COMBINE_SET   ? kernels->set
                                : lookup->combine == TN_COMBINE_ADD ? kernels->add[table->dtype]
                                                                    : kernels->max[table->dtype];
-    tn_status status = run_lookup(launch, &shape, values, kernel);
-    tn_release(values);
-    return status;
+    return scatter(launch, &shape, kernel);
 }

@@ -25,6 +25,7 @@ typedef bool tn_lookup_kernel(const tn_lookup_block *block);
 
 typedef struct {
     tn_lookup_kernel *get, *set, *add[TN_DTYPE_COUNT], *max[TN_DTYPE_COUNT];
+    tn_lookup_kernel *add_f32_to_f64; /* the width is that of the values */
     /* Whether every index is from `low`, which is not positive, to below `high`. */
     bool (*in_range)(const int64_t *index, int64_t count, int64_t low, int64_t high);
     /* How many of the bytes from `begin` to before `end` are not 0, and which. */

@@ -6,8 +6,12 @@
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
 
+#include <string.h>
+
 enum { A, B, C };
 enum { STACK_SPACE = 8192 };
+/* The kernels add up their blocks one after another, so a longer k is taken in stretches. */
+enum { STRETCH = 16384 };
 
 /* How many pieces each size of one product is cut into. */
 typedef struct {
@@ -17,8 +21,8 @@ typedef struct {
 typedef struct {
     const tn_products *products;
     grid cuts;
-    char *space; /* `space_bytes` for each part */
-    int64_t space_bytes;
+    char *space; /* for each part: the kernel's, and then a piece of c if k is long */
+    int64_t kernel_bytes, space_bytes;
     char *partials; /* a dense [m, n] for each piece of k but the first */
 } schedule;
 
@@ -73,10 +77,30 @@ static void step_along(tn_gemm *g, const tn_batch_axis *axis, int64_t bytes) {
     g->c.data += axis->strides[C] * bytes;
 }
 
+static void multiply_in_stretches(const schedule *s, const tn_gemm *whole, char *space) {
+    const tn_products *p = s->products;
+    tn_matrix recent = {space + s->kernel_bytes, whole->n, 1};
+    tn_gemm g = *whole;
+    g.k = STRETCH;
+    p->kernels->multiply(&g, space);
+    memset(recent.data, 0, (size_t)(g.m * g.n * p->itemsize));
+    g.c = recent, g.bias = NULL, g.accumulate = true;
+    for (int64_t done = STRETCH; done < whole->k; done += STRETCH) {
+        g.k = whole->k - done < STRETCH ? whole->k - done : STRETCH;
+        g.a = tn_matrix_from(whole->a, 0, done, p->itemsize);
+        g.b = tn_matrix_from(whole->b, done, 0, p->itemsize);
+        p->kernels->multiply(&g, space);
+        for (int64_t i = 0; i < g.m; i++)
+            p->kernels->settle(tn_matrix_from(whole->c, i, 0, p->itemsize).data,
+                               tn_matrix_from(recent, i, 0, p->itemsize).data,
+                               g.complex ? 2 * g.n : g.n);
+    }
+}
+
 /* Does `g`, a piece of the first product, for each from `begin` to before `end`. */
 static void run_batch(const schedule *s, tn_gemm *g, int64_t begin, int64_t end, int part) {
     const tn_products *p = s->products;
-
+    char *space = s->space + part * s->space_bytes;
     int64_t index[TN_MAX_RANK], rest = begin;
     for (int i = 0; i < p->rank; i++) {
         index[i] = rest % p->batch[i].size;
@@ -84,7 +108,10 @@ static void run_batch(const schedule *s, tn_gemm *g, int64_t begin, int64_t end,
         step_along(g, &p->batch[i], index[i] * p->itemsize);
     }
     for (int64_t item = begin; item < end; item++) {
-        p->kernels->multiply(g, s->space + part * s->space_bytes);
+        if (g->k > STRETCH)
+            multiply_in_stretches(s, g, space);
+        else
+            p->kernels->multiply(g, space);
         for (int i = 0; i < p->rank; i++) {
             if (++index[i] < p->batch[i].size) {
                 step_along(g, &p->batch[i], p->itemsize);
@@ -144,13 +171,20 @@ static void add_partial_sums(const schedule *s) {
     }
 }
 
+/* The bytes of the largest piece of c, in whole cache lines. */
+static int64_t piece_bytes(const tn_products *p, grid cuts) {
+    int64_t m = cut_at(p->gemm.m, 1, 1, cuts.m), n = cut_at(p->gemm.n, column_unit(p), 1, cuts.n);
+    return (m * n * p->itemsize + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+}
+
 tn_status tn_run_products(const tn_products *p) {
     schedule s = {.products = p};
     _Alignas(TN_ALIGNMENT) char small[STACK_SPACE];
-    s.space_bytes = tn_gemm_space(p->gemm.k, p->gemm.n, p->dtype);
     int parts = tn_parts(INT64_MAX, nanoseconds(p));
     bool whole = parts == 1 || p->count % parts == 0 || p->count >= 4 * (int64_t)parts;
     s.cuts = whole ? (grid){1, 1, 1} : choose_cuts(p, parts);
+    s.kernel_bytes = tn_gemm_space(p->gemm.k, p->gemm.n, p->dtype);
+    s.space_bytes = s.kernel_bytes + (p->gemm.k > STRETCH ? piece_bytes(p, s.cuts) : 0);
     int64_t bytes = parts * s.space_bytes + (s.cuts.k - 1) * p->gemm.m * p->gemm.n * p->itemsize;
     s.space = bytes <= STACK_SPACE ? small : tn_block_alloc((size_t)bytes);
     if (!s.space)

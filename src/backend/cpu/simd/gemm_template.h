@@ -190,9 +190,21 @@ static void multiply(const tn_gemm *g, void *space) {
         multiply_by_tiles(g, space);
 }
 
+static void settle(void *totals, void *recents, int64_t count) {
+    T *total = totals, *recent = recents;
+    for (int64_t i = 0; i < count; i += W) {
+        int64_t lanes = least(count - i, W);
+        V old = load_first(total + i, lanes), added = load_first(recent + i, lanes);
+        V sum = old + added, lost = added - (sum - old);
+        VI finite = lost * 0 == 0; /* else an infinite total would turn into NaN */
+        store_first(total + i, sum, lanes);
+        store_first(recent + i, (V)((VI)lost & finite), lanes);
+    }
+}
+
 #ifndef KERNELS
 #define KERNELS TN_SIMD(OF_T(tn_gemm))
 #endif
-const tn_gemm_kernels KERNELS = {multiply};
+const tn_gemm_kernels KERNELS = {multiply, settle};
 
 #endif

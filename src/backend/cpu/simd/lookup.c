@@ -126,6 +126,23 @@ INTEGER_MAXIMUM(u64)
 FLOAT_MAXIMUM(f32)
 FLOAT_MAXIMUM(f64)
 
+INLINE void add_widened(char *table, char *values, int64_t width) {
+    typedef f32 narrow __attribute__((vector_size(VECTOR_BYTES / 2), aligned(sizeof(f32))));
+    f64 *sums = (f64 *)table;
+    const f32 *terms = (const f32 *)values;
+    int64_t i = 0, count = width / (int64_t)sizeof(f32);
+    for (; i + LANES(f64) <= count; i += LANES(f64))
+        store_f64(sums + i,
+                  load_f64(sums + i) + __builtin_convertvector(*(const narrow *)(terms + i), vf64));
+    for (; i < count; i++)
+        sums[i] += terms[i];
+}
+
+static bool add_f32_to_f64(const tn_lookup_block *block) {
+    return block->width == sizeof(f32) ? each_item(block, add_widened, sizeof(f32), 0)
+                                       : each_row(block, add_widened);
+}
+
 /* An index outside the range sets the top bit of one of its distances to the two ends. */
 static bool in_range(const int64_t *index, int64_t count, int64_t low, int64_t high) {
     u64 first = (u64)low, last = (u64)high - 1, distances = 0;
@@ -192,6 +209,7 @@ const tn_lookup_kernels TN_SIMD(tn_lookup_kernels) = {
             [TN_I8] = max_i8, [TN_I16] = max_i16, [TN_I32] = max_i32, [TN_I64] = max_i64,
             [TN_U8] = max_u8, [TN_U16] = max_u16, [TN_U32] = max_u32, [TN_U64] = max_u64,
             [TN_F32] = max_f32, [TN_F64] = max_f64},
+    .add_f32_to_f64 = add_f32_to_f64,
     .in_range = in_range,
     .count_true = count_true,
     .find_true = find_true,
