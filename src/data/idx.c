@@ -22,10 +22,11 @@ typedef struct {
     size_t claimed_bytes; /* of values, by the header */
     uint8_t *values;      /* grows as they arrive, since the header may lie */
     size_t capacity;
+    bool ends_early; /* the gzip stream does; zlib 1.3.2 forgets that at the next read */
 } idx_file;
 
 /* Reads up to `bytes` bytes: fewer only at the end of the file. */
-static tn_status read_some(const idx_file *file, void *data, size_t bytes, size_t *got) {
+static tn_status read_some(idx_file *file, void *data, size_t bytes, size_t *got) {
     int count = gzread(file->stream, data, (unsigned)bytes), system_code = errno, code;
     *got = count < 0 ? 0 : (size_t)count;
     const char *message = gzerror(file->stream, &code);
@@ -33,13 +34,14 @@ static tn_status read_some(const idx_file *file, void *data, size_t bytes, size_
         return tn_fail_system(OP, file->path, system_code);
     if (code == Z_MEM_ERROR)
         return tn_fail_no_memory();
+    file->ends_early |= code == Z_BUF_ERROR;
     if (code == Z_OK || code == Z_BUF_ERROR) /* the caller knows what is missing */
         return TN_OK;
     const char *cause = strrchr(message, ':'); /* zlib's message starts with the path */
     return FAIL_FORMAT(file, "its gzip data is corrupt%s", cause ? cause : "");
 }
 
-static tn_status read_word(const idx_file *file, uint32_t *word) {
+static tn_status read_word(idx_file *file, uint32_t *word) {
     size_t got;
     TN_TRY(read_some(file, word, sizeof *word, &got));
     if (got < sizeof *word)
@@ -80,17 +82,18 @@ static tn_status read_header(idx_file *file) {
         return FAIL_FORMAT(file, "claims %d axes, and a tensor may have %d", file->shape.rank,
                            TN_MAX_RANK);
     int64_t bytes = tn_itemsize(file->dtype);
-    bool overflow = false;
+    bool overflow = false, empty = false;
     for (int i = 0; i < file->shape.rank; i++) {
         uint32_t size = 0;
         TN_TRY(read_word(file, &size));
         file->shape.sizes[i] = size;
-        overflow |= __builtin_mul_overflow(bytes, size, &bytes);
+        empty |= size == 0;
+        overflow |= size && __builtin_mul_overflow(bytes, size, &bytes);
     }
     if (overflow)
         return FAIL_FORMAT(file, "claims the shape %s, which is over 2^63 bytes",
                            tn_ints_text(tn_dims_ints(&file->shape)).text);
-    file->claimed_bytes = (size_t)bytes;
+    file->claimed_bytes = empty ? 0 : (size_t)bytes;
     return TN_OK;
 }
 
@@ -108,9 +111,7 @@ static tn_status read_values(idx_file *file) {
                            tn_dtype_name(file->dtype),
                            tn_ints_text(tn_dims_ints(&file->shape)).text, file->claimed_bytes,
                            total < file->claimed_bytes ? "only" : "at least", total);
-    int code;
-    gzerror(file->stream, &code);
-    if (code == Z_BUF_ERROR)
+    if (file->ends_early)
         return FAIL_FORMAT(file, "is cut off before the gzip checksum of its %zu bytes", total);
     return TN_OK;
 }
