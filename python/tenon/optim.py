@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from . import _private
 from ._recording import get_option, set_option
-from ._tenon import Tensor
+from ._tenon import Tensor, zeros
 from .autograd import enable_grad, no_grad
 
 __all__ = ["SGD", "AdamW", "Optimizer", "ParamGroup"]
@@ -19,7 +19,11 @@ Loss = TypeVar("Loss")
 def _c_options(options: Mapping[str, Any]) -> dict[str, Any]:
     flat = dict(options)
     if "betas" in flat:
-        flat["beta1"], flat["beta2"] = flat.pop("betas")
+        betas = flat.pop("betas")
+        try:
+            flat["beta1"], flat["beta2"] = betas
+        except (TypeError, ValueError):
+            raise ValueError(f"adamw: betas is {betas!r}, but must be a pair of numbers") from None
     return flat
 
 
@@ -71,14 +75,14 @@ class Optimizer:
     def __init__(
         self, make: Callable[..., _private.Optimizer], params: Params, defaults: dict[str, Any]
     ) -> None:
-        if isinstance(params, Tensor | set):
+        if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
             kind = type(params).__name__
             raise TypeError(f"{make.__name__}: params must be a list of tensors, not a {kind}")
         groups: list[Any] = list(params)
         if not groups or not isinstance(groups[0], Mapping):
             groups = [{"params": groups}]
-        first = self._tensors(groups[0])
         self._make = make
+        first = self._tensors(groups[0])
         self._handle = make(first, **_c_options(defaults))
         self.defaults = defaults
         self.param_groups: list[ParamGroup] = []
@@ -86,23 +90,24 @@ class Optimizer:
         for group in groups[1:]:
             self.add_param_group(group)
 
-    @staticmethod
-    def _tensors(group: Mapping[str, Any]) -> list[Tensor]:
-        params = group["params"]
+    def _tensors(self, group: Mapping[str, Any]) -> list[Tensor]:
+        params = group.get("params")
+        # A set's order changes from run to run, and with it what a saved state belongs to.
+        if params is None or isinstance(params, set):
+            raise TypeError(f'{self._make.__name__}: a group needs a list of tensors as "params"')
         return [params] if isinstance(params, Tensor) else list(params)
 
     def _describe_group(self, params: list[Tensor], options: Mapping[str, Any]) -> None:
         group = ParamGroup(self, len(self.param_groups), params)
         self.param_groups.append(group)
-        # Nesterov's method is valid only with certain other options, so it is set after them.
-        if "nesterov" in options:
-            group["nesterov"] = False
-        for key in sorted(options.keys() - {"params"}, key=lambda key: key == "nesterov"):
-            group[key] = options[key]
+        group.update({key: value for key, value in options.items() if key != "params"})
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Adds "params" that are in no group yet, with any options of their own."""
         params = self._tensors(param_group)
+        # A group cannot be taken back, so its options are first tried on a spare optimizer.
+        spare = Optimizer(self._make, [zeros(())], self.defaults).param_groups[0]
+        spare.update({key: param_group[key] for key in self.defaults if key in param_group})
         self._handle.add_group(params)
         self._describe_group(params, param_group)
 

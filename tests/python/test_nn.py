@@ -103,6 +103,21 @@ def test_param_groups_take_effect():
         optimizer.param_groups[0]["lr"] = -1
 
 
+def test_a_refused_group_is_not_added():
+    a, b = nn.Parameter([0.0]), nn.Parameter([0.0])
+    optimizer = tn.optim.AdamW([a])
+    for options, error, text in [
+        ({"params": [b], "lr": -1}, ValueError, "lr is -1"),
+        ({"params": [b], "betas": 0.9}, ValueError, "betas is 0.9"),
+        ({"params": {b}}, TypeError, "a list of tensors"),
+        ({"lr": 1}, TypeError, "a list of tensors"),
+    ]:
+        with pytest.raises(error, match=text):
+            optimizer.add_param_group(options)
+    optimizer.add_param_group({"params": [b], "lr": 2})
+    assert [group["lr"] for group in optimizer.param_groups] == [1e-3, 2]
+
+
 def train(model, optimizer, x, y, steps, functional=F):
     losses = []
     for _ in range(steps):
