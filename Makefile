@@ -23,6 +23,8 @@ TEST_PACKAGES := libcmocka-dev librandom123-dev locales
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
 DEBIAN_DATA := /usr/share/datasets/fashion-mnist
+# Not every shell expands the ~ of DATA=~/folder.
+DATA_FOLDER = $(if $(filter ~/%,$(firstword $(DATA))),$(subst ~/,$(HOME)/,$(DATA)),$(or $(DATA),$(DEBIAN_DATA)))
 
 VENV := $(CURDIR)/build/venv
 TOOLS := $(VENV)/bin/python
@@ -37,10 +39,12 @@ all:
 	$(CONFIGURE) -DTENON_TESTS=OFF -DTENON_PYTHON=OFF
 	cmake --build $(BUILD)
 
-demo: all
-	@$(if $(DATA),,scripts/install-packages dataset-fashion-mnist)
+# Packages come first and together, so that sudo asks once, before the wait.
+demo:
+	@scripts/install-packages $(LIBRARY_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
+	@$(MAKE) --no-print-directory all
 	@mkdir -p build/demo
-	$(BUILD)/examples/fashion_mnist "$(or $(DATA),$(DEBIAN_DATA))" build/demo
+	$(BUILD)/examples/fashion_mnist "$(DATA_FOLDER)" build/demo
 
 test: everything
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
@@ -73,7 +77,8 @@ venv:
 	@scripts/make-venv "$(PYTHON)" $(VENV)
 
 # The library, its programs, its C tests and the Python package.
-everything: venv
-	@scripts/install-packages $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+everything:
+	@scripts/install-packages $(LIBRARY_PACKAGES) $(TEST_PACKAGES) $(PYTHON_PACKAGES)
+	@$(MAKE) --no-print-directory venv
 	$(CONFIGURE) -DTENON_TESTS=ON -DTENON_PYTHON=ON -UPython_* -U_Python_* -DPython_EXECUTABLE=$(TOOLS)
 	cmake --build $(BUILD)
