@@ -1,10 +1,10 @@
 /* The IDX format: two zero bytes, a byte for the element type and one for the rank, each size as a
- * u32, and then the values in row-major order. All is big-endian. zlib reads it, gzipped or not. */
+ * u32, and then the values in row-major order. All is big-endian. The file may be gzipped. */
 #include "core/memory.h"
 #include "core/tensor.h"
 
 #include <errno.h>
-#include <string.h>
+#include <stdio.h>
 #include <tenon/data.h>
 #include <zlib.h>
 
@@ -12,41 +12,62 @@
 #define FAIL_FORMAT(file, format, ...) \
     tn_fail(TN_ERROR_FILE_FORMAT, OP, "%s: " format, (file)->path, __VA_ARGS__)
 
-enum { CHUNK_BYTES = 1 << 20 };
+enum { CHUNK_BYTES = 1 << 20, INPUT_BYTES = 8192, GZIP_FIRST_BYTE = 0x1f, GZIP_ONLY = 16 };
 
 typedef struct {
     const char *path;
-    gzFile stream;
+    FILE *stream;
+    bool gzipped, mid_stream;
+    z_stream inflater;
+    uint8_t input[INPUT_BYTES];
+    size_t position; /* in the inflated data */
     tn_dims shape;
     tn_dtype dtype;
     size_t claimed_bytes; /* of values, by the header */
     uint8_t *values;      /* grows as they arrive, since the header may lie */
     size_t capacity;
-    bool ends_early; /* the gzip stream does; zlib 1.3.2 forgets that at the next read */
 } idx_file;
+
+/* Not gzread, which can miss a cut-off checksum. Several gzip streams in a row count as one. */
+static tn_status inflate_some(idx_file *file, void *data, size_t bytes, size_t *got) {
+    z_stream *z = &file->inflater;
+    z->next_out = data, z->avail_out = (unsigned)bytes;
+    while (z->avail_out) {
+        if (!z->avail_in) {
+            z->next_in = file->input;
+            z->avail_in = (unsigned)fread(file->input, 1, sizeof file->input, file->stream);
+        }
+        if (!z->avail_in)
+            break;
+        int code = inflate(z, Z_NO_FLUSH);
+        if (code == Z_MEM_ERROR)
+            return tn_fail_no_memory();
+        if (code != Z_OK && code != Z_STREAM_END)
+            return FAIL_FORMAT(file, "its gzip data is corrupt: %s",
+                               z->msg ? z->msg : zError(code));
+        file->mid_stream = code == Z_OK;
+        if (!file->mid_stream)
+            inflateReset(z);
+    }
+    *got = bytes - z->avail_out;
+    return TN_OK;
+}
 
 /* Reads up to `bytes` bytes: fewer only at the end of the file. */
 static tn_status read_some(idx_file *file, void *data, size_t bytes, size_t *got) {
-    int count = gzread(file->stream, data, (unsigned)bytes), system_code = errno, code;
-    *got = count < 0 ? 0 : (size_t)count;
-    const char *message = gzerror(file->stream, &code);
-    if (code == Z_ERRNO)
-        return tn_fail_system(OP, file->path, system_code);
-    if (code == Z_MEM_ERROR)
-        return tn_fail_no_memory();
-    file->ends_early |= code == Z_BUF_ERROR;
-    if (code == Z_OK || code == Z_BUF_ERROR) /* the caller knows what is missing */
-        return TN_OK;
-    const char *cause = strrchr(message, ':'); /* zlib's message starts with the path */
-    return FAIL_FORMAT(file, "its gzip data is corrupt%s", cause ? cause : "");
+    if (file->gzipped)
+        TN_TRY(inflate_some(file, data, bytes, got));
+    else
+        *got = fread(data, 1, bytes, file->stream);
+    file->position += *got;
+    return ferror(file->stream) ? tn_fail_system(OP, file->path, errno) : TN_OK;
 }
 
 static tn_status read_word(idx_file *file, uint32_t *word) {
-    size_t got;
+    size_t got = 0;
     TN_TRY(read_some(file, word, sizeof *word, &got));
     if (got < sizeof *word)
-        return FAIL_FORMAT(file, "is cut off in its header, after %ld bytes",
-                           (long)gztell(file->stream));
+        return FAIL_FORMAT(file, "is cut off in its header, after %zu bytes", file->position);
     *word = __builtin_bswap32(*word);
     return TN_OK;
 }
@@ -111,7 +132,7 @@ static tn_status read_values(idx_file *file) {
                            tn_dtype_name(file->dtype),
                            tn_ints_text(tn_dims_ints(&file->shape)).text, file->claimed_bytes,
                            total < file->claimed_bytes ? "only" : "at least", total);
-    if (file->ends_early)
+    if (file->mid_stream)
         return FAIL_FORMAT(file, "is cut off before the gzip checksum of its %zu bytes", total);
     return TN_OK;
 }
@@ -125,8 +146,14 @@ static void reverse_elements(uint8_t *data, size_t bytes, size_t size) {
         }
 }
 
+static tn_status detect_gzip(idx_file *file) {
+    file->gzipped = ungetc(getc(file->stream), file->stream) == GZIP_FIRST_BYTE;
+    bool ready = !file->gzipped || inflateInit2(&file->inflater, GZIP_ONLY + MAX_WBITS) == Z_OK;
+    return ready ? TN_OK : tn_fail_no_memory();
+}
+
 static tn_tensor *read_tensor(idx_file *file) {
-    if (read_header(file) || read_values(file))
+    if (detect_gzip(file) || read_header(file) || read_values(file))
         return tn_failure();
     reverse_elements(file->values, file->claimed_bytes, tn_dtype_size(file->dtype));
     return tn_from_data(file->values, file->claimed_bytes, tn_dims_ints(&file->shape), file->dtype);
@@ -135,14 +162,14 @@ static tn_tensor *read_tensor(idx_file *file) {
 tn_tensor *tn_load_idx(const char *path) {
     if (tn_check_pointer(OP, "path", path))
         return tn_failure();
-    errno = ENOMEM; /* zlib leaves it alone when it is out of memory */
-    idx_file file = {.path = path, .stream = gzopen(path, "rbe")};
+    idx_file file = {.path = path, .stream = fopen(path, "rbe")};
     if (!file.stream) {
         tn_fail_system(OP, path, errno);
         return tn_failure();
     }
     tn_tensor *t = read_tensor(&file);
-    gzclose(file.stream);
+    inflateEnd(&file.inflater);
+    (void)fclose(file.stream);
     tn_free(file.values);
     return t;
 }
