@@ -9,8 +9,9 @@
 
 static const char *const name = "scaled_dot_product_attention";
 
-/* The primitive gives each query a lane, so for fewer than these the plain products are faster. */
-enum { LEAST_QUERIES = 4 };
+/* The primitive gives each query a lane. So where a few meet many keys, as in generating text, the
+ * plain products are faster, and the scores are small. */
+enum { FEW_QUERIES = 8, MANY_KEYS = 64 };
 
 typedef struct {
     tn_attention_params params;
@@ -254,7 +255,8 @@ static tn_tensor *attend(tn_tensor **in, const attention_attrs *attrs, double dr
     if (tn_check_tensors(name, call.inputs) || find_leading(in, false, &leading))
         return tn_failure();
     bool empty = !in[TN_QUERY]->count || !in[TN_KEY]->count || !in[TN_VALUE]->count;
-    if (empty || dropout_p > 0 || tn_size(in[TN_QUERY], -2) < LEAST_QUERIES)
+    bool thin = tn_size(in[TN_QUERY], -2) <= FEW_QUERIES && tn_size(in[TN_KEY], -2) >= MANY_KEYS;
+    if (empty || thin || dropout_p > 0)
         return tn_matmul(tn_dropout(weights_of(&call), dropout_p, true), in[TN_VALUE]);
     for (int i = TN_QUERY; i <= TN_VALUE; i++)
         in[i] = spread(in[i], under(&leading, tn_size(in[i], -2), tn_size(in[i], -1)));

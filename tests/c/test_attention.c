@@ -59,7 +59,7 @@ static void check_sizes(const int64_t sizes[4], tn_dtype dtype, int mask, bool c
 }
 
 TEST_CASE(values_and_gradients_follow_the_formula) {
-    static const int64_t sizes[][4] = {{1, 9, 4, 3},     {4, 1, 1, 1},    {17, 33, 5, 19},
+    static const int64_t sizes[][4] = {{2, 90, 4, 3},    {4, 1, 1, 1},    {17, 33, 5, 19},
                                        {64, 64, 32, 16}, {131, 70, 3, 9}, {35, 201, 17, 2},
                                        {170, 170, 8, 8}};
     int turn = 0;
@@ -70,18 +70,21 @@ TEST_CASE(values_and_gradients_follow_the_formula) {
 }
 
 TEST_CASE(large_scores_do_not_overflow) {
-    tn_tensor *query = tn_full(TN_SHAPE(4, 1), 1000, TN_F32),
+    tn_tensor *query = tn_full(TN_SHAPE(9, 1), 1000, TN_F32),
               *ramp = tn_unsqueeze(tn_arange(0, 200, 1, TN_F32), 1);
-    assert_values(attention(query, ramp, ramp, NULL), 0, 199, 199, 199, 199);
-    assert_values(attention(query, ramp, ramp, TN_ATTENTION(.is_causal = true)), 0, 0, 1, 2, 3);
-    assert_values(attention(query, ramp, ramp, TN_ATTENTION(.scale = 0)), 1e-6, 99.5, 99.5, 99.5,
-                  99.5);
+    assert_values(attention(query, ramp, ramp, NULL), 0, 199, 199, 199, 199, 199, 199, 199, 199,
+                  199);
+    assert_values(attention(query, ramp, ramp, TN_ATTENTION(.is_causal = true)), 0, 0, 1, 2, 3, 4,
+                  5, 6, 7, 8);
+    assert_close(attention(query, ramp, ramp, TN_ATTENTION(.scale = 0)),
+                 tn_full(TN_SHAPE(9, 1), 99.5, TN_F32), 1e-6);
 }
 
 TEST_CASE(a_query_that_sees_nothing_gives_zeros) {
-    for (int64_t queries = 1; queries < 8; queries += 6) {
-        tn_tensor *x = variable(noise(TN_F32, TN_SHAPE(queries, 2), 1));
-        tn_tensor *y = attention(x, x, x, TN_ATTENTION(.attn_mask = tn_scalar(0, TN_BOOL)));
+    for (int64_t keys = 7; keys < 100; keys += 90) {
+        tn_tensor *x = variable(noise(TN_F32, TN_SHAPE(3, 2), 1));
+        tn_tensor *other = noise(TN_F32, TN_SHAPE(keys, 2), 2);
+        tn_tensor *y = attention(x, other, other, TN_ATTENTION(.attn_mask = tn_scalar(0, TN_BOOL)));
         assert_ok(tn_backward(tn_sum(y, TN_ALL_AXES, false)));
         assert_close(y, tn_zeros(tn_shape(x), TN_F32), 0);
         assert_close(tn_grad(x), y, 0);
