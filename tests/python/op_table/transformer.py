@@ -30,11 +30,13 @@ def attended(d, grouped=False):
         shared = (*d.shrunk(tuple(batch[:-1])), batch[-1])
         batch[-1] *= 2
     scores = d.shrunk((*batch, queries, keys))
+    # Adding one value to all of a row's scores changes nothing, so its gradient is only rounding.
+    added = (*scores[:-1], keys) if d.smooth else scores
     return args(
         d.tensor((*batch, queries, key_size), within=(-1, 1)),
         d.tensor((*shared, keys, key_size), within=(-1, 1)),
         d.tensor((*shared, keys, value_size)),
-        d.choice(None, None, d.mask(scores), d.tensor(scores)),
+        d.choice(None, None, d.mask(scores), d.tensor(added)),
         is_causal=d.flag(),
         scale=d.choice(None, 0.25),
         enable_gqa=grouped,
