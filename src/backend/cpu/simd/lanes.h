@@ -4,15 +4,6 @@
 
 #include "backend/cpu/simd/vector.h"
 
-/* For a loop whose count is a constant once it is inlined. Given a number, Clang would unroll it
- * before that. Under sanitizers it may not unroll at all, which is no reason to warn. */
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Wpass-failed"
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 64")
-#endif
-
 #define VECTOR_OF_NOW(T) v##T
 #define VECTOR_OF(T) VECTOR_OF_NOW(T)
 

@@ -14,6 +14,16 @@
 #include <arm_neon.h>
 #endif
 
+/* For a loop whose count is a constant once it is inlined. Given a number, Clang would unroll it
+ * before that. Under sanitizers it may not unroll at all, which is no reason to warn. The
+ * bound must be a plain variable: GCC drops the pragma if a sanitizer checks it. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 64")
+#endif
+
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #define VECTOR_REGISTERS 32

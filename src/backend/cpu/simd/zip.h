@@ -9,8 +9,6 @@
 
 #define GROUP_BYTES 16
 #define GROUPS (VECTOR_BYTES / GROUP_BYTES)
-/* The loop's bound must be a plain variable: GCC drops the pragma if a sanitizer checks it. */
-#define UNROLLED _Pragma("GCC unroll 64")
 
 #ifdef __x86_64__
 typedef long long zip_operand __attribute__((vector_size(VECTOR_BYTES)));
