@@ -73,6 +73,7 @@ tn_status tn_reserve(void *array, size_t *capacity, size_t needed, size_t item_s
  * faulting in small pages costs more than most kernels do. */
 #define CLASS_COUNT (8 * 64)
 #define SMALLEST_BLOCK 256
+#define SPARE_BLOCK 512 /* up to this, a block comes from its thread's spares */
 #define MAPPED_FROM ((size_t)256 << 10)
 #define HUGE_PAGE ((size_t)2 << 20)
 
@@ -86,6 +87,7 @@ typedef struct {
     link_t by_size;
     size_t capacity;
     size_t bytes; /* as asked for */
+    void *spare;  /* the allocation around a small block */
 } block_header;
 
 /* Signed, since one thread may report freeing what another has not yet counted. */
@@ -209,7 +211,24 @@ static block_header *find_block(size_t bytes) {
     return block;
 }
 
+static void *alloc_small_block(size_t bytes) {
+    char *spare = tn_spare_alloc(bytes + 2 * TN_ALIGNMENT);
+    if (!spare)
+        return NULL;
+    char *start = spare + -(uintptr_t)spare % TN_ALIGNMENT;
+    ((block_header *)start)->bytes = bytes;
+    ((block_header *)start)->spare = spare;
+    tn_count_few_bytes((ptrdiff_t)bytes);
+    return start + TN_ALIGNMENT;
+}
+
+static bool is_small_block(size_t bytes) {
+    return TN_SPARE_LISTS && bytes <= SPARE_BLOCK;
+}
+
 void *tn_block_alloc(size_t bytes) {
+    if (is_small_block(bytes))
+        return alloc_small_block(bytes);
     block_header *block = bytes > PTRDIFF_MAX / 2 || must_fail() ? NULL : find_block(bytes);
     if (!block) {
         tn_fail(TN_ERROR_OUT_OF_MEMORY, "allocate",
@@ -229,6 +248,11 @@ void tn_block_free(void *data) {
     if (!data)
         return;
     block_header *block = (block_header *)((char *)data - TN_ALIGNMENT);
+    if (is_small_block(block->bytes)) {
+        tn_count_few_bytes(-(ptrdiff_t)block->bytes);
+        tn_spare_free(block->spare, block->bytes + 2 * TN_ALIGNMENT);
+        return;
+    }
     tn_count_bytes(-(ptrdiff_t)block->bytes);
     ASAN_POISON_MEMORY_REGION(data, block->capacity);
     size_t capacity;

@@ -4,7 +4,7 @@
 /* Finds the strides with which `shape` lists the elements of `x` in the same row-major order. Runs
  * of axes that step evenly through memory are split and merged freely; no axis can span two. */
 static bool restride(const tn_tensor *x, tn_ints shape, int64_t *strides) {
-    if (x->count == 0) {
+    if (tn_is_contiguous(x, TN_ROW_MAJOR)) {
         tn_dense_strides(shape, NULL, strides);
         return true;
     }
@@ -64,7 +64,7 @@ static tn_tensor *reshape(const char *name, tn_tensor *x, const tn_dims *shape) 
     tn_call call = {
         &reshape_op, name, {&x, 1}, shape->sizes, (size_t)shape->rank * sizeof(int64_t), 1};
     int64_t strides[TN_MAX_RANK];
-    if (tn_is_contiguous(x, TN_ROW_MAJOR) || restride(x, tn_dims_ints(shape), strides))
+    if (restride(x, tn_dims_ints(shape), strides))
         return tn_apply(&call);
     tn_scope_begin();
     x = tn_copy_in_order(x, TN_ROW_MAJOR);
