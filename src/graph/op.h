@@ -109,6 +109,9 @@ tn_status tn_run(const tn_launch *launch);
  * that has no data. */
 tn_status tn_allocate_result(tn_tensor *t);
 
+/* tn_tensor_new and tn_allocate_result: a row-major tensor for a `run` function's own use. */
+tn_tensor *tn_temporary(const char *op, tn_ints shape, tn_dtype dtype);
+
 /* The one way for the host to read values: raises unless `t` has data that may be read now. It has
  * none if it is a meta tensor, inside a vmap or in a trace. */
 tn_status tn_check_readable(const char *op, tn_tensor *t);

@@ -117,6 +117,11 @@ tn_status tn_allocate_result(tn_tensor *t) {
     return t->storage ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
 }
 
+tn_tensor *tn_temporary(const char *op, tn_ints shape, tn_dtype dtype) {
+    tn_tensor *t = tn_tensor_new(op, shape, dtype, NULL);
+    return t && release_on_failure(tn_allocate_result(t), &t, 1) ? NULL : t;
+}
+
 static tn_status compute(const tn_call *call, tn_tensor **outputs) {
     TN_TRY(infer(call, outputs));
     if (call->op->is_view || outputs[0]->storage)

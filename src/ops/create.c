@@ -83,7 +83,7 @@ tn_status tn_fill_number_(tn_tensor *x, tn_number value) {
 /* Ends the caller's scope with a vector that holds `value` of a program, cast to `dtype`. */
 static tn_tensor *end_with_vector(const char *op, int64_t count, tn_dtype dtype,
                                   tn_program *program, tn_register value, tn_tensors inputs) {
-    tn_tensor *result = tn_result(tn_tensor_alloc(op, TN_SHAPE(count), dtype, NULL));
+    tn_tensor *result = tn_result(tn_temporary(op, TN_SHAPE(count), dtype));
     if (!result->error) {
         tn_emit_store(program, CAST(value, dtype));
         tn_apply_program_into(op, program, inputs, &result);

@@ -30,17 +30,35 @@ double tn_item(tn_tensor *t) {
     return NAN;
 }
 
+/* A row-major tensor like `t` for tn_to_data to fill: the caller's buffer itself, if that is
+ * aligned and apart from `t`. NULL after raising. */
+static tn_tensor *destination(const tn_tensor *t, void *data) {
+    if ((uintptr_t)data % (uintptr_t)tn_itemsize(t->dtype) == 0) {
+        tn_tensor *buffer = tn_take(tn_wrap(data, tn_shape_of(t), t->dtype, NULL));
+        if (!buffer->error && !tn_may_overlap(buffer, t))
+            return buffer;
+        bool failed = buffer->error;
+        tn_release(buffer);
+        if (failed)
+            return NULL;
+    }
+    return tn_tensor_alloc("to_data", tn_shape_of(t), t->dtype, NULL);
+}
+
 tn_status tn_to_data(tn_tensor *t, void *data, size_t bytes) {
     TN_TRY(tn_check_readable("to_data", t));
     TN_TRY(tn_check_buffer("to_data", data, bytes, tn_shape_of(t), t->dtype));
     if (bytes == 0)
         return TN_OK;
-    tn_tensor *dense = tn_cpu_dense(t, t->dtype, NULL);
+    bool ready = tn_is_contiguous(t, TN_ROW_MAJOR) && !t->conj;
+    tn_tensor *dense = ready ? tn_retain(t) : destination(t, data);
     if (!dense)
         return tn_last_error()->code;
-    memmove(data, tn_address(dense), bytes);
+    tn_status status = ready ? TN_OK : tn_cpu_copy(dense, t);
+    if (!status && tn_address(dense) != data)
+        memmove(data, tn_address(dense), bytes);
     tn_release(dense);
-    return TN_OK;
+    return status;
 }
 
 static char *storage_data(const char *op, tn_tensor *t, size_t *bytes) {

@@ -282,7 +282,7 @@ static tn_status run_embed(const tn_call *call, tn_tensor *const *outputs) {
     tn_release(window);
     if (!overlaps)
         return embed_into(call, whole);
-    tn_tensor *sums = tn_tensor_alloc(call->name, tn_shape_of(whole), wide, NULL);
+    tn_tensor *sums = tn_temporary(call->name, tn_shape_of(whole), wide);
     tn_status status = sums ? embed_into(call, sums) : TN_ERROR_OUT_OF_MEMORY;
     if (!status)
         status = tn_run_copy(call->name, whole, sums);

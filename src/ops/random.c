@@ -100,10 +100,9 @@ static tn_status fill_inexact(const tn_call *call, const distribution *law, tn_t
     values->dtype = tn_real_dtype(output->dtype);
     tn_dtype wide = tn_compute_dtype(values->dtype);
     int64_t needed = law->kind == DRAW_NORMAL ? length + length % 2 : length;
-    tn_tensor *fractions =
-        wide == values->dtype && needed == length
-            ? values
-            : tn_result(tn_tensor_alloc(call->name, TN_SHAPE(draws, needed), wide, NULL));
+    tn_tensor *fractions = wide == values->dtype && needed == length
+                               ? values
+                               : tn_result(tn_temporary(call->name, TN_SHAPE(draws, needed), wide));
     TN_TRY(tn_status_of(fractions));
     TN_TRY(run_primitive(call, fractions));
     if (law->kind == DRAW_UNIFORM)

@@ -175,6 +175,48 @@ TEST_CASE(scopes_errors_and_modes_belong_to_a_thread) {
     assert_true(tn_is_grad_enabled());
 }
 
+enum { MANY = 3000 };
+
+static void *make_many(void *tensors) {
+    for (int i = 0; i < MANY; i++)
+        ((tn_tensor **)tensors)[i] = tn_empty(TN_SHAPE(i % 200), TN_F32);
+    return NULL;
+}
+
+static int compare_ids(const void *a, const void *b) {
+    uint64_t x = tn_id(*(tn_tensor *const *)a), y = tn_id(*(tn_tensor *const *)b);
+    return (x > y) - (x < y);
+}
+
+TEST_CASE(small_tensors_outlive_their_threads) {
+    static tn_tensor *tensors[2 * MANY];
+    size_t before = live_bytes(), each = MANY / 200 * (199 * 200 / 2) * sizeof(float);
+    pthread_t threads[2];
+    for (int k = 0; k < 2; k++)
+        assert_int_equal(pthread_create(&threads[k], NULL, make_many, tensors + k * MANY), 0);
+    for (int k = 0; k < 2; k++)
+        pthread_join(threads[k], NULL);
+    assert_int_equal(live_bytes(), before + 2 * each);
+    qsort(tensors, 2 * MANY, sizeof(tn_tensor *), compare_ids);
+    for (int i = 1; i < 2 * MANY; i++)
+        assert_true(tn_id(tensors[i - 1]) < tn_id(tensors[i]));
+    for (int i = 0; i < 2 * MANY; i++)
+        tn_release(tensors[i]);
+    assert_int_equal(live_bytes(), before);
+}
+
+TEST_CASE(to_data_takes_any_buffer) {
+    const float values[] = {1, 2, 3, 4, 5, 6}, transposed[] = {1, 4, 2, 5, 3, 6};
+    float own[6], apart[7];
+    memcpy(own, values, sizeof own);
+    tn_tensor *t = tn_matrix_transpose(tn_wrap(own, TN_SHAPE(2, 3), TN_F32, NULL));
+    void *buffers[] = {apart, (char *)apart + 1, own};
+    for (int i = 0; i < 3; i++) {
+        assert_ok(tn_to_data(t, buffers[i], sizeof own));
+        assert_memory_equal(buffers[i], transposed, sizeof own);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED_TEST(a_scope_frees_all_but_what_is_retained),
@@ -186,6 +228,8 @@ int main(void) {
         SCOPED_TEST(bad_shapes_and_buffers_are_errors),
         SCOPED_TEST(numbers_keep_their_value_or_are_refused),
         SCOPED_TEST(a_wrapped_buffer_is_shared_and_released_once),
+        SCOPED_TEST(small_tensors_outlive_their_threads),
+        SCOPED_TEST(to_data_takes_any_buffer),
         SCOPED_TEST(the_cache_reuses_blocks_within_its_bound),
         SCOPED_TEST(scopes_errors_and_modes_belong_to_a_thread),
     };
