@@ -19,6 +19,7 @@
 enum {
     MAX_THREADS = 1024,
     PART_NANOSECONDS = 1500,   /* the least work that repays handing it to another core */
+    LATE_NANOSECONDS = 200000, /* longer than a worker with a core of its own takes to wake */
     SPIN_NANOSECONDS = 20000,  /* a waiting thread keeps its core for this long, */
     YIELD_NANOSECONDS = 500000 /* offers it to others until this, and then sleeps */
 };
@@ -39,6 +40,8 @@ typedef struct {
     region work; /* the caller's to write while the state is IDLE */
     pthread_mutex_t lock;
     pthread_cond_t changed;
+    pthread_t thread;
+    int64_t late_since; /* when it began to miss its offers, or 0; the caller's */
 } mailbox;
 
 static mailbox mailboxes[MAX_THREADS]; /* by part; the first is not used */
@@ -129,6 +132,36 @@ static bool take_offer(mailbox *box, mailbox_state next) {
     return box->state == OFFERED && atomic_compare_exchange_strong(&box->state, &offered, next);
 }
 
+/* The system may queue a worker on its caller's core, and leave it there for many milliseconds
+ * while another is idle. Shutting it out of this core for a moment moves it. */
+static void send_away(pthread_t worker) {
+    int core = sched_getcpu();
+    cpu_set_t allowed, others;
+    if (core < 0 || pthread_getaffinity_np(worker, sizeof allowed, &allowed))
+        return;
+    others = allowed;
+    CPU_CLR(core, &others);
+    if (pthread_setaffinity_np(worker, sizeof others, &others) == 0)
+        pthread_setaffinity_np(worker, sizeof allowed, &allowed);
+}
+
+/* Returns whether the worker had yet to start. */
+static bool take_back(mailbox *box) {
+    if (!take_offer(box, IDLE)) {
+        if (box->late_since)
+            box->late_since = 0;
+        return false;
+    }
+    int64_t time = now();
+    if (!box->late_since) {
+        box->late_since = time;
+    } else if (time - box->late_since > LATE_NANOSECONDS) {
+        send_away(box->thread);
+        box->late_since = 0;
+    }
+    return true;
+}
+
 static void run_part(const region *work, int part) {
     int64_t share = work->items / work->parts, extra = work->items % work->parts;
     int64_t begin = share * part + (part < extra ? part : extra);
@@ -158,12 +191,11 @@ static bool start_worker(mailbox *box) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    bool started = pthread_create(&thread, NULL, serve, box) == 0;
+    bool started = pthread_create(&box->thread, NULL, serve, box) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (started) {
-        pthread_setname_np(thread, "tenon");
-        pthread_detach(thread);
+        pthread_setname_np(box->thread, "tenon");
+        pthread_detach(box->thread);
     }
     return started;
 }
@@ -202,7 +234,7 @@ void tn_parallel(int parts, int64_t items, tn_part_fn *run, void *context) {
         announce(&mailboxes[part], OFFERED);
     }
     for (int part = 0; part < parts; part++)
-        if (part == 0 || part > hired || take_offer(&mailboxes[part], IDLE))
+        if (part == 0 || part > hired || take_back(&mailboxes[part]))
             run_part(&work, part);
     for (int part = 1; part <= hired; part++)
         await(&mailboxes[part], IDLE);
