@@ -7,19 +7,10 @@
 
 #include <stdbool.h>
 
-/* With a check on every access, each unrolled tile would take many seconds to compile. */
-#ifdef __has_feature
-#define SANITIZED __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED 1
-#else
-#define SANITIZED 0
-#endif
+/* With a check on every access, each inlined tile would take many seconds to compile. */
 #if SANITIZED
 #undef INLINE
-#undef UNROLLED
 #define INLINE static inline __attribute__((unused))
-#define UNROLLED
 #endif
 
 #define W (VECTOR_BYTES / T_BYTES)

@@ -14,10 +14,20 @@
 #include <arm_neon.h>
 #endif
 
+#ifdef __has_feature
+#define SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#else
+#define SANITIZED 0
+#endif
+
 /* For a loop whose count is a constant once it is inlined. Given a number, Clang would unroll it
- * before that. Under sanitizers it may not unroll at all, which is no reason to warn. The
- * bound must be a plain variable: GCC drops the pragma if a sanitizer checks it. */
-#ifdef __clang__
+ * before that. The bound must be a plain variable: GCC drops the pragma if UBSan checks it. With a
+ * check on every access, unrolled loops would take many seconds to compile. */
+#if SANITIZED
+#define UNROLLED
+#elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
