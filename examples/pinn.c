@@ -11,7 +11,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { WIDTH = 32, POINTS = 128, STEPS = 20000 };
+enum { WIDTH = 32, POINTS = 128, STEPS = 10000 };
 static const double damping = 0.15, duration = 12, first_rate = 1e-2, tolerance = 5e-3;
 
 static tn_tensor *times(double factor, tn_tensor *x) {
