@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Literal, NamedTuple
@@ -141,6 +142,8 @@ def uses_of(function: CodeType) -> Uses:
         elif op == "IMPORT_NAME":
             level = code[at - 3].argument
             uses.imports.append((name, level if isinstance(level, int) else 0))
+        elif op == "LOAD_CONST" and "{" in name:  # str.format reads attributes
+            uses.loose.update(re.findall(r"\.(\w+)", name))
         elif op == "MATCH_CLASS":
             uses.reflects = True
     return uses

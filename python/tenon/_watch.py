@@ -11,24 +11,32 @@ long as they hold.
 
 from __future__ import annotations
 
-import contextvars
 import datetime
 import functools
 import gc
 import importlib.util
+import inspect
 import operator
-import os
 import pickle
 import random
 import sys
-import threading
 import types
-import weakref
-from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from . import _private
+from ._objects import (
+    MUTABLE_CLASS,
+    array_state,
+    attributes_of,
+    cell_value,
+    is_dunder,
+    is_library,
+    native_base,
+    package_of,
+    probe_for,
+    slot_value,
+)
 from ._paths import Item, Path, Uses, attributes_in, uses_of
 from ._tenon import Tensor
 from .nn import Module, Parameter
@@ -50,89 +58,20 @@ _ATOMS = {
 }
 _UNKNOWN = object()
 _OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "select"}
+# The native types of these modules have no state that matters but the objects that they refer to.
+_TRANSPARENT = {
+    *("abc", "builtins", "collections", "datetime", "decimal", "functools", "operator"),
+    *("re", "struct", "thread", "types", "typing", "zoneinfo"),
+}
 _MACHINERY = {f"{__package__}.{name}" for name in ("_compile", "_floats", "_recording", "_watch")}
-_STANDARD_LIBRARY = os.path.dirname(random.__file__)
 _CLOCKS = (datetime.datetime, datetime.date)
 _DEFINITION = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
-_MUTABLE_CLASS = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
 class Wrapper:
     """An object of Tenon's own, of which only the callable that it wraps matters."""
 
     __wrapped__: Any
-
-
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
-
-
-def _is_library(module: object) -> bool:
-    """Whether a module's globals are no business of the user's. Those of `os` hold `environ`."""
-    package = _package(module)
-    if package == "os" or package not in sys.stdlib_module_names:
-        return package in ("numpy", "tenon")
-    file = getattr(sys.modules.get(package), "__file__", None)  # a user's may have the same name
-    return not file or not file.endswith(".py") or file.startswith(_STANDARD_LIBRARY)
-
-
-def _native_base(kind: type) -> type:
-    """The nearest class that is written in C."""
-    return next(
-        base
-        for base in kind.__mro__
-        if not base.__flags__ & _MUTABLE_CLASS
-        or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-        or not (base.__dictoffset__ or "__slots__" in vars(base))
-    )
-
-
-def _attributes(owner: object) -> dict[str, Any] | None:
-    try:
-        found = object.__getattribute__(owner, "__dict__")
-    except (AttributeError, TypeError):
-        return None
-    return found if isinstance(found, dict) else None
-
-
-def _is_dunder(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
-
-
-def _slot(descriptor: Any, owner: object) -> tuple[Any, ...]:
-    try:
-        return (descriptor.__get__(owner),)
-    except AttributeError:
-        return ()
-
-
-def _contents(cell: types.CellType) -> tuple[Any, ...]:
-    try:
-        return (cell.cell_contents,)
-    except ValueError:
-        return ()
-
-
-def _array_state(array: Any) -> tuple[Any, ...]:
-    return array.shape, array.dtype.str, array.tobytes()
-
-
-def _thread_state(local: threading.local) -> tuple[Any, ...]:
-    return tuple(vars(local).items())
-
-
-def _probe_for(kind: type) -> Callable[[Any], Any] | None:
-    """What reads all the state of a type that keeps it out of sight."""
-    numpy = sys.modules.get("numpy")
-    probes: list[tuple[Any, Callable[[Any], Any]]] = [
-        (numpy.ndarray if numpy else (), _array_state),
-        ((set, deque, OrderedDict), tuple),
-        (weakref.ref, lambda reference: reference()),
-        (contextvars.ContextVar, lambda variable: variable.get(None)),
-        (threading.local, _thread_state),
-    ]
-    found = next((probe for kinds, probe in probes if issubclass(kind, kinds)), None)
-    return found or (bytes if kind.__name__ in ("bytearray", "memoryview", "array") else None)
 
 
 class Watcher:
@@ -152,6 +91,7 @@ class Watcher:
         self._beyond: dict[str, set[str]] = {}  # the attributes that follow a name in paths
         self._started: dict[types.CodeType, Uses] = {}
         self._unstarted: dict[types.CodeType, list[types.FunctionType]] = {}
+        self._cells: dict[str, list[object]] = {}
         self._walked: set[tuple[int, int]] = set()
         self._generators: list[tuple[object, bytes, str]] = []
         self._importer: types.FrameType | None = None
@@ -207,7 +147,7 @@ class Watcher:
         values: list[Any] = []
         for base in kind.__mro__:
             entries = vars(base)
-            if base.__flags__ & _MUTABLE_CLASS and (name in entries or (is_certain and not values)):
+            if base.__flags__ & MUTABLE_CLASS and (name in entries or (is_certain and not values)):
                 self._entry(gc.get_referents(entries)[0], name)
             if name in entries:
                 values.append(entries[name])
@@ -215,7 +155,7 @@ class Watcher:
 
     def _attribute(self, owner: Any, name: str, is_certain: bool) -> Any:
         """Guards an attribute, and gives it; or _UNKNOWN if only running code would tell."""
-        kind, attributes = type(owner), _attributes(owner)
+        kind, attributes = type(owner), attributes_of(owner)
         if issubclass(kind, types.ModuleType) and attributes is not None:
             is_guarded = is_certain or name in attributes
             return self._entry(attributes, name) if is_guarded else _UNKNOWN
@@ -226,8 +166,8 @@ class Watcher:
         home = owner if issubclass(kind, type) else kind
         values = self._class_values(home, name, is_certain and not is_own)
         first = type(values[0]) if values else type(None)
-        if first is types.MemberDescriptorType and home is kind and kind.__flags__ & _MUTABLE_CLASS:
-            return (*self.probe(owner, functools.partial(_slot, values[0]), name), _UNKNOWN)[0]
+        if first is types.MemberDescriptorType and home is kind and kind.__flags__ & MUTABLE_CLASS:
+            return (*self.probe(owner, functools.partial(slot_value, values[0]), name), _UNKNOWN)[0]
         is_computed = hasattr(first, "__set__" if is_own else "__get__")
         self._queue(values if is_computed else values[1:], name)
         if is_computed:
@@ -241,12 +181,12 @@ class Watcher:
 
     def _names_of(self, owner: object) -> set[str]:
         """Those that matter out of all its attributes."""
-        if isinstance(owner, types.ModuleType) and _is_library(owner.__name__):
+        if isinstance(owner, types.ModuleType) and is_library(owner.__name__):
             return set()
         kind = owner if isinstance(owner, type) else type(owner)
-        homes = [vars(base) for base in kind.__mro__ if not _is_library(base.__module__)]
-        names = {name for home in [_attributes(owner) or {}, *homes] for name in home}
-        return {name for name in names if isinstance(name, str) and not _is_dunder(name)}
+        homes = [vars(base) for base in kind.__mro__ if not is_library(base.__module__)]
+        names = {name for home in [attributes_of(owner) or {}, *homes] for name in home}
+        return {name for name in names if isinstance(name, str) and not is_dunder(name)}
 
     def _loosen(self, names: set[str]) -> None:
         if new := names - self._loose:
@@ -257,7 +197,7 @@ class Watcher:
     @staticmethod
     def _present(owner: object, names: set[str]) -> set[str]:
         kind = owner if isinstance(owner, type) else type(owner)
-        homes = [_attributes(owner) or {}, *map(vars, kind.__mro__[:-1])]
+        homes = [attributes_of(owner) or {}, *map(vars, kind.__mro__[:-1])]
         return {name for home in homes for name in home.keys() & names}
 
     # Exposing
@@ -293,7 +233,7 @@ class Watcher:
         """Tenon's tensors and native objects are the library's to watch."""
         kind = type(value)
         if kind is types.ModuleType:
-            return _package(value.__name__) == "tenon"
+            return package_of(value.__name__) == "tenon"
         return kind in _ATOMS or value is _UNKNOWN or (kind is Parameter and not vars(value))
 
     def _open(self, value: Any, label: str) -> None:
@@ -308,8 +248,8 @@ class Watcher:
             self._queue((part for part in bound if type(part) is not types.ModuleType), label)
         elif not issubclass(kind, type | types.ModuleType):
             self._open_contents(value, label)
-        attributes = _attributes(value)
-        if attributes is not None or kind.__flags__ & _MUTABLE_CLASS or issubclass(kind, type):
+        attributes = attributes_of(value)
+        if attributes is not None or kind.__flags__ & MUTABLE_CLASS or issubclass(kind, type):
             self._hold(value, attributes)
 
     def _hold(self, value: Any, attributes: dict[str, Any] | None) -> None:
@@ -320,15 +260,17 @@ class Watcher:
         self._expose_attributes(value, names | self._present(value, self._loose))
         # Special methods run without being named.
         for base in (value if isinstance(value, type) else type(value)).__mro__:
-            if id(base) not in self._older and not _is_library(base.__module__):
+            if id(base) not in self._older and not is_library(base.__module__):
                 self._older[id(base)] = base
-                methods = [item for name, item in vars(base).items() if _is_dunder(name)]
+                methods = [item for name, item in vars(base).items() if is_dunder(name)]
                 self._queue((item for item in methods if callable(item)), base.__name__)
 
     def _open_contents(self, value: Any, label: str) -> None:
-        native = _native_base(type(value))
-        if probe := _probe_for(native):
-            is_array = probe is _array_state
+        native = native_base(type(value))
+        if native is Tensor:
+            return
+        if probe := probe_for(value, native):
+            is_array = probe is array_state
             answer = self.probe(value, probe, label)
             self._queue(value.flat if is_array and value.dtype == object else [answer], label)
         if issubclass(native, dict):
@@ -354,10 +296,10 @@ class Watcher:
             self.obstacle = f"it uses the iterator or file `{label}`; do that outside"
         elif native in (operator.attrgetter, operator.methodcaller):
             self._loosen_all()
-        elif _package(native.__module__) in sys.stdlib_module_names:
-            attributes = _attributes(value)
+        elif native.__module__.lstrip("_") in _TRANSPARENT or issubclass(native, tuple):
+            attributes = attributes_of(value)
             self._queue((part for part in gc.get_referents(value) if part is not attributes), label)
-        elif not _is_library(native.__module__) and not callable(value):
+        elif package_of(native.__module__) not in ("numpy", "tenon") and not callable(value):
             self.obstacle = f"it uses `{label}`, a {native.__name__}, whose changes cannot be seen"
 
     def _loosen_all(self) -> None:
@@ -373,10 +315,11 @@ class Watcher:
             self._unstarted.setdefault(function.__code__, []).append(function)
             return
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            contents = _contents(cell)
+            contents = cell_value(cell)
             self._guard((CELL, cell, None, contents), name)
+            self._cells.setdefault(name, []).extend(contents)
             self._older.update((id(value), value) for value in contents)
-        if not _is_library(function.__globals__.get("__name__")):
+        if not is_library(function.__globals__.get("__name__")):
             definition = self.probe(function, _DEFINITION, function.__name__)
             self._queue(definition[1:], f"a default of {function.__name__}")
 
@@ -400,24 +343,27 @@ class Watcher:
         module, code = frame.f_globals.get("__name__"), frame.f_code
         if module in ("importlib._bootstrap", "_frozen_importlib"):
             self._importer = frame
+        elif module == f"{__package__}._files":
+            self.obstacle = "it reads or writes a file; do that outside"
         if self._importer or module in _MACHINERY:
             return
-        uses, is_library = self._started.get(code) or uses_of(code), _is_library(module)
+        uses, in_library = self._started.get(code) or uses_of(code), is_library(module)
         if code not in self._started:
             self._start(code, uses)
         variables = frame.f_locals
         for path in uses.paths:
             if path.scope == "local":
-                self._walk(
-                    path, variables.get(path.name), id(variables.get(path.name)) in self._older
-                )
-            elif is_library:
+                value = variables.get(path.name, _UNKNOWN)
+                if not code.co_flags & inspect.CO_OPTIMIZED:  # a class body hides its closure
+                    self._queue(self._cells.get(path.name, ()), path.name)
+                self._walk(path, value, id(value) in self._older and type(value) not in _ATOMS)
+            elif in_library:
                 self._loosen(attributes_in(path.steps[1:]))
             else:
                 self._walk(path, self._entry(frame.f_globals, path.name), True)
-        if uses.reflects and is_library:
-            self._reflect_on(variables.values(), _package(module) == "tenon")
-        elif not is_library:
+        if uses.reflects and in_library:
+            self._reflect_on(variables.values(), package_of(module) == "tenon")
+        elif not in_library:
             self._notice_user_frame(frame, uses)
         self._drain()
 
@@ -427,7 +373,7 @@ class Watcher:
             self._meet_function(function)
         self._stored |= uses.stored
         moved = {name for stored in uses.stored for name in self._beyond.get(stored, ())}
-        special = {code.co_name} if _is_dunder(code.co_name) else set()
+        special = {code.co_name} if is_dunder(code.co_name) else set()
         self._loosen(uses.loose | moved | special)
         self._drain()
 
@@ -443,7 +389,7 @@ class Watcher:
                 if package or not level
                 else name
             )
-            self._queue([self._entry(sys.modules, part) for part in (full, _package(full))], full)
+            self._queue([self._entry(sys.modules, part) for part in (full, package_of(full))], full)
 
     def _reflect_on(self, values: Iterable[Any], is_tenon: bool) -> None:
         """A library lists the attributes of its arguments. Tenon picks out a module's members."""
@@ -458,27 +404,24 @@ class Watcher:
                 self._expose_attributes(value, [*names, *value._buffers])
 
     def _walk(self, path: Path, value: Any, is_older: bool) -> None:
-        if type(value) in _ATOMS:
-            return
-        if not is_older or value is _UNKNOWN:
-            self._loosen(attributes_in(path.steps))
-            return
-        if (id(path), id(value)) in self._walked:
+        name, rest = path.name, path.steps
+        if not is_older and (type(value) is not Tensor or name in self._stored):
+            self._loosen(attributes_in(rest))
+        if not is_older or (id(path), id(value)) in self._walked:
             return
         self._walked.add((id(path), id(value)))
-        name, rest = path.name, path.steps
-        while rest and not self._is_inert(value) and name not in self._stored:
+        while rest and name not in self._stored:
             # If some code assigns to this name, another object may come to be here.
             self._beyond.setdefault(name, set()).update(attributes_in(rest))
-            step = rest[0]
+            if self._is_inert(value):
+                return
+            step, rest = rest[0], rest[1:]
             if isinstance(step, Item):
                 found = self._entry(value, step.key) if type(value) is dict else _UNKNOWN
             else:
                 found = self._attribute(value, step, True)
-            rest = rest[1:]
             if found is _UNKNOWN:
                 break
             name, value = step if isinstance(step, str) else name, found
         self._queue([value], name)
-        if not self._is_inert(value) or name in self._stored:
-            self._loosen(attributes_in(rest))
+        self._loosen(attributes_in(rest))

@@ -2,12 +2,14 @@
 
 import collections
 import copy
+import ctypes
 import dataclasses
 import functools
 import gc
 import math
 import os
 import pickle
+import queue
 import random
 import sys
 import threading
@@ -389,6 +391,8 @@ STATES = {
     "copy": (Plain, lambda s: copy.copy(s).k, set_k),
     "computed name": (Plain, lambda s: getattr(s, "K".lower()), set_k),
     "missing": (Plain, lambda s: getattr(s, "j", 1), lambda s: setattr(s, "j", 3)),
+    "format": (Plain, lambda s: int("{s.k:d}".format_map({"s": s})), set_k),
+    "foreign": (lambda: ctypes.c_int(2), lambda s: s.value, lambda s: setattr(s, "value", 3)),
     "vars": (Plain, lambda s: sum(vars(s).values()), set_k),
     "forwarded": (Forwarding, lambda s: s.k, lambda s: set_k(s.inner)),
     "either": (Plain, lambda s: (s if SCALE else None).k, set_k),
@@ -429,6 +433,28 @@ def test_changed_state(name):
     make, read, change = STATES[name]
     state = make()
     assert_notices(lambda x: x * read(state), lambda: change(state))
+
+
+def test_a_variable_that_an_inner_function_shares():
+    state = Plain()
+
+    def f(x):
+        shared = state
+        return x * shared.k * (lambda: bool(shared))()
+
+    assert_notices(f, lambda: set_k(state))
+
+
+def test_a_class_defined_inside():
+    sizes = [2]
+
+    def f(x):
+        class Options:
+            k = sizes[0]
+
+        return x * Options.k
+
+    assert_notices(f, lambda: put(0)(sizes))
 
 
 def test_an_object_swapped_in_for_a_while():
@@ -513,6 +539,11 @@ def count_in_an_attribute(state):
     return state.k
 
 
+def count_in_a_queue(waiting):
+    waiting.put(0)
+    return waiting.qsize()
+
+
 def count_in_place(array):
     array += 1
     return float(array[0])
@@ -526,6 +557,7 @@ COUNTERS = {
     "array": lambda: functools.partial(count_in_place, np.zeros(1)),
     "iterator": lambda: functools.partial(next, iter(range(99))),
     "generator": lambda: (i for i in range(99)).__next__,
+    "queue": lambda: functools.partial(count_in_a_queue, queue.SimpleQueue()),
     "random": lambda: random.seed(0) or (lambda: random.random()),
     "numpy random": lambda: np.random.seed(0) or (lambda: np.random.rand()),
     "numpy generator": lambda: np.random.default_rng(0).random,
