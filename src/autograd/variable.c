@@ -109,7 +109,8 @@ tn_status tn_retain_grad(tn_tensor *t) {
         return leaf ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
     tn_scope_begin();
     tn_hook *hook = tn_register_hook(t, collect, tn_retain(leaf), tn_release);
-    if ((leaf->collects = hook != NULL))
+    leaf->collects = hook != NULL;
+    if (hook)
         tn_keep_hook_last(hook);
     return tn_scope_end_status();
 }
