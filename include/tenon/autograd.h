@@ -68,7 +68,7 @@ TN_API tn_status tn_autograd_grad(tn_tensors outputs, tn_tensors inputs, tn_tens
                                   const tn_backward_options *options);
 
 /** Gives `t` a tangent of its shape, dtype and device, which every op propagates; NULL removes it.
- */
+ * A view with no history is detached from its base by this. */
 TN_API tn_status tn_set_tangent(tn_tensor *t, tn_tensor *tangent);
 /** The tangent of `t`, lent until it is replaced; NULL if there is none. */
 TN_API tn_tensor *tn_tangent(tn_tensor *t);

@@ -15,7 +15,7 @@
  * Other shapes, dtypes, layouts or aliasing of the inputs, another gradient mode, a module's switch
  * between train and eval, and a frozen parameter each get a plan of their own, of which the latest
  * 16 are kept. Results stay valid after later calls. An index that is out of range leaves every
- * tensor as it was.
+ * tensor as it was, though a gradient that `f` replaces unread is dropped.
  *
  * While recording, reading a tensor's values is an error, as is an op whose shape depends on them.
  * Inside a transform, or where a result has a history to differentiate, `f` runs as it is. */

@@ -1,5 +1,6 @@
 /* vmap's arguments: which axes are mapped, where they go, and chunks. */
 #include "autograd/transform.h"
+#include "graph/checkpoint.h"
 #include "ops/rules.h"
 
 #include <inttypes.h>
@@ -48,8 +49,8 @@ static tn_status line_up(tn_ints axes, tn_tensors inputs, tn_tensor **lined, boo
 }
 
 /* Maps `length` entries from `start`. Every result that is to have a mapped axis has it first. */
-static tn_list *map_chunk(const tn_transformed *self, tn_tensors inputs, const bool *batched,
-                          int64_t start, int64_t length) {
+static tn_list *map_chunk(const tn_transformed *self, tn_function *f, tn_tensors inputs,
+                          const bool *batched, int64_t start, int64_t length) {
     tn_tensor **chunks = tn_scope_alloc((size_t)inputs.count, sizeof(tn_tensor *));
     if (!chunks)
         return NULL;
@@ -58,7 +59,7 @@ static tn_list *map_chunk(const tn_transformed *self, tn_tensors inputs, const b
         chunks[i] = batched[i] && length < x->shape[0] ? tn_narrow(x, 0, start, length) : x;
     }
     bool *mapped;
-    tn_list *results = tn_map_batch(self->f, (tn_tensors){chunks, inputs.count}, batched, length,
+    tn_list *results = tn_map_batch(f, (tn_tensors){chunks, inputs.count}, batched, length,
                                     (tn_randomness)self->numbers[RANDOMNESS], &mapped);
     if (!results || check_axis_count("results", self->lists[OUT_AXES], results->count))
         return NULL;
@@ -83,15 +84,13 @@ static tn_list *map_chunks(const tn_transformed *self, tn_tensors inputs, const 
         return NULL;
     tn_list **chunks = tn_scope_alloc((size_t)count, sizeof(tn_list *));
     tn_tensor **parts = tn_scope_alloc((size_t)count, sizeof(tn_tensor *));
-    tn_tensor *state =
-        self->numbers[RANDOMNESS] == TN_RANDOMNESS_SAME ? tn_get_rng_state(NULL) : NULL;
-    if (!chunks || !parts)
+    tn_function *f =
+        self->numbers[RANDOMNESS] == TN_RANDOMNESS_SAME ? tn_with_same_draws(self->f) : self->f;
+    if (!chunks || !parts || !f)
         return NULL;
     for (int64_t k = 0; k < count; k++) {
         tn_scope_begin();
-        if (state)
-            tn_set_rng_state(NULL, state);
-        chunks[k] = tn_scope_end_with_object(map_chunk(self, inputs, batched, k * length,
+        chunks[k] = tn_scope_end_with_object(map_chunk(self, f, inputs, batched, k * length,
                                                        k + 1 < count ? length : size - k * length));
         if (!chunks[k] || (chunks[k]->count != chunks[0]->count &&
                            tn_fail(TN_ERROR_BAD_ARGUMENT, "vmap",
@@ -117,7 +116,7 @@ static tn_list *call_vmap(tn_tensors inputs, void *context) {
         return NULL;
     inputs.values = lined;
     tn_list *results = chunk && chunk < size ? map_chunks(self, inputs, batched, size)
-                                             : map_chunk(self, inputs, batched, 0, size);
+                                             : map_chunk(self, self->f, inputs, batched, 0, size);
     for (int i = 0; results && i < results->count; i++) {
         int64_t axis = axis_of(self->lists[OUT_AXES], i);
         if (axis != TN_NONE && tn_list_set(results, i, move(results->values[i], 0, axis)))

@@ -191,10 +191,55 @@ bool tn_is_replaying(void) {
     return outermost() && outermost()->replaying;
 }
 
+/* A function whose later calls make the draws of its first. */
+typedef struct repeater {
+    tn_object object;
+    tn_function *f;
+    handles draws;
+    /* Of the call in progress: */
+    struct repeater *outer;
+    size_t draw_count;
+} repeater;
+
+static _Thread_local repeater *running_repeater;
+
+static void finalize_repeater(void *object) {
+    repeater *r = object;
+    clear(&r->draws);
+    tn_release(r->f);
+}
+
+static tn_list *call_repeater(tn_tensors inputs, void *context) {
+    repeater *r = context;
+    r->outer = running_repeater;
+    r->draw_count = 0;
+    running_repeater = r;
+    tn_list *results = tn_invoke_all(r->f, inputs);
+    running_repeater = r->outer;
+    return results;
+}
+
+tn_function *tn_with_same_draws(tn_function *f) {
+    repeater *r = tn_object_new(sizeof *r, finalize_repeater);
+    if (!r)
+        return NULL;
+    r->f = tn_retain(f);
+    return tn_function_new(call_repeater, r, tn_release);
+}
+
+static tn_tensor *draw_under(repeater *r, tn_tensor *(*reserve)(void *context), void *context) {
+    if (!r)
+        return reserve(context);
+    if (r->draw_count == r->draws.count && keep(&r->draws, draw_under(r->outer, reserve, context)))
+        return tn_failure();
+    return r->draws.items[r->draw_count++];
+}
+
 tn_tensor *tn_repeatable_draw(tn_tensor *(*reserve)(void *context), void *context) {
     checkpoint *root = outermost();
     bool repeats = root && root->replaying && root->draw_count < root->draws.count;
-    tn_tensor *state = repeats ? root->draws.items[root->draw_count++] : reserve(context);
+    tn_tensor *state = repeats ? root->draws.items[root->draw_count++]
+                               : draw_under(running_repeater, reserve, context);
     for (checkpoint *c = tn_this_thread.checkpoint; c && !c->replaying; c = c->outer)
         if (keep(&c->draws, state))
             return tn_failure();

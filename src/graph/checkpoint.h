@@ -18,6 +18,10 @@ tn_node *tn_checkpoint_twin(const tn_node *node);
 /* Whether a checkpointed function is running again. */
 bool tn_is_replaying(void);
 
+/* `f` for one thread, as a function whose later calls make the random draws of its first, from any
+ * generator. NULL after raising. */
+tn_function *tn_with_same_draws(tn_function *f);
+
 /* The state for a random draw, inside a scope: what `reserve` gives, which nothing may write
  * afterwards, or in a function that is running again, what it gave the first time. */
 tn_tensor *tn_repeatable_draw(tn_tensor *(*reserve)(void *context), void *context);

@@ -346,6 +346,19 @@ TEST_CASE(a_write_to_a_users_identity_leaves_its_input_alone) {
     assert_values(x, 0, 1, 2);
 }
 
+static tn_tensor *add_draw(tn_tensor *const *inputs, void *generator) {
+    return tn_add(inputs[0], tn_rand(TN_NO_AXES, TN_F64, generator));
+}
+
+TEST_CASE(the_chunks_of_a_vmap_share_a_draw_from_any_generator) {
+    tn_tensor *x = VECTOR(1, 2, 3);
+    tn_generator *generator = tn_generator_new(7);
+    tn_function *f = tn_func_vmap(tn_function_of(add_draw, generator),
+                                  TN_VMAP(.randomness = TN_RANDOMNESS_SAME, .chunk_size = 2));
+    assert_close(tn_invoke(f, TN_TENSORS(x)), add_draw(&x, tn_generator_new(7)), 0);
+    assert_values(tn_get_rng_state(generator), 0, 7, 1);
+}
+
 TEST_CASE(any_allocation_may_fail) {
     tn_tensor *w = variable(noise(TN_F64, TN_SHAPE(3, 2), 1)),
               *xs = noise(TN_F64, TN_SHAPE(4, 2), 2);
@@ -389,6 +402,7 @@ int main(void) {
         SCOPED_TEST(a_checkpoint_notices_a_change_to_a_tensor_that_no_op_saved),
         SCOPED_TEST(a_checkpoints_value_and_gradient_are_differentiated_together),
         SCOPED_TEST(a_write_to_a_users_identity_leaves_its_input_alone),
+        SCOPED_TEST(the_chunks_of_a_vmap_share_a_draw_from_any_generator),
         SCOPED_TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
