@@ -15,12 +15,22 @@
 enum { EPOCHS = 4, BATCH_SIZE = 64 };
 static const double first_rate = 2e-3;
 
-static tn_tensor *read_idx(const char *folder, const char *name) {
+static tn_tensor *read_idx(const char *folder, const char *part, const char *kind) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
+    snprintf(path, sizeof path, "%s/%s-%s-ubyte", folder, part, kind);
     if (access(path, F_OK) != 0)
-        snprintf(path, sizeof path, "%s/%s.gz", folder, name);
+        snprintf(path, sizeof path, "%s/%s-%s-ubyte.gz", folder, part, kind);
     return tn_load_idx(path);
+}
+
+static void read_part(const char *folder, const char *part, tn_tensor **images,
+                      tn_tensor **labels) {
+    *images = read_idx(folder, part, "images-idx3");
+    *labels = tn_astype(read_idx(folder, part, "labels-idx1"), TN_I64);
+    long long count = tn_size(*images, 0), label_count = tn_size(*labels, 0);
+    if (count == 0 || count != label_count)
+        tn_fail(TN_ERROR_FILE_FORMAT, "data", "%s/%s-*: there are %lld images and %lld labels",
+                folder, part, count, label_count);
 }
 
 /* Pixels from 0 to 255, as one channel of floats from 0 to 1. */
@@ -88,10 +98,9 @@ static void run(const char *data, const char *output) {
     mkdir(output, 0777);
     if (access(output, W_OK) != 0) /* better to know before the training than after */
         tn_fail(TN_ERROR_IO, "output folder", "%s: %s", output, strerror(errno));
-    tn_tensor *images = read_idx(data, "train-images-idx3-ubyte");
-    tn_tensor *labels = read_idx(data, "train-labels-idx1-ubyte");
-    tn_tensor *test_images = read_idx(data, "t10k-images-idx3-ubyte");
-    tn_tensor *truth = tn_astype(read_idx(data, "t10k-labels-idx1-ubyte"), TN_I64);
+    tn_tensor *images, *labels, *test_images, *truth;
+    read_part(data, "train", &images, &labels);
+    read_part(data, "t10k", &test_images, &truth);
     char weights[PATH_MAX], picture[PATH_MAX];
     snprintf(weights, sizeof weights, "%s/fashion_mnist.safetensors", output);
     snprintf(picture, sizeof picture, "%s/predictions.png", output);
