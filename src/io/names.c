@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/memory.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* The slot that holds `name`, or the free one where it belongs. The hash is FNV-1a, started from
@@ -54,4 +55,10 @@ void tn_names_free(tn_names *names) {
         tn_free(names->list[i]);
     tn_free(names->list);
     tn_free(names->slots);
+}
+
+tn_text tn_id_text(const tn_tensor *t) {
+    tn_text id;
+    (void)snprintf(id.text, sizeof id.text, "%llx", (unsigned long long)t->id);
+    return id;
 }

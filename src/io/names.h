@@ -2,7 +2,10 @@
 #ifndef TN_IO_NAMES_H
 #define TN_IO_NAMES_H
 
-#include <tenon/error.h>
+#include "core/tensor.h"
+
+/* A tensor's id as a name, with which a dictionary is a set of tensors. */
+tn_text tn_id_text(const tn_tensor *t);
 
 /* All zeros is the empty list. */
 typedef struct {

@@ -1,5 +1,6 @@
 /* A module's tensors by name: listing them, and loading values into them. */
 #include "core/memory.h"
+#include "io/names.h"
 #include "nn/module.h"
 
 #include <pthread.h>
@@ -19,11 +20,10 @@ typedef struct {
 static tn_status list_tensor(listing *list, tn_tensor *t) {
     if (!list->seen)
         return tn_dict_set(list->found, list->path, tn_detach(t));
-    char id[24];
-    (void)snprintf(id, sizeof id, "%llx", (unsigned long long)t->id);
-    if (tn_dict_find(list->seen, id))
+    tn_text id = tn_id_text(t);
+    if (tn_dict_find(list->seen, id.text))
         return TN_OK;
-    TN_TRY(tn_dict_set(list->seen, id, t));
+    TN_TRY(tn_dict_set(list->seen, id.text, t));
     return tn_dict_set(list->found, list->path, t);
 }
 

@@ -3,9 +3,9 @@
 
 #include "core/memory.h"
 #include "graph/trace.h"
+#include "io/names.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 #include <tenon/autograd.h>
 #include <tenon/view.h>
@@ -46,19 +46,13 @@ static void count_change(tn_optimizer *optimizer) {
 
 /* Groups */
 
-static tn_text id_text(const tn_tensor *t) {
-    tn_text id;
-    (void)snprintf(id.text, sizeof id.text, "%llx", (unsigned long long)t->id);
-    return id;
-}
-
 /* The parameters of all groups, by id. */
 static tn_dict *grouped_parameters(const tn_optimizer *optimizer) {
     tn_dict *grouped = tn_dict_new();
     for (int g = 0; g < optimizer->group_count; g++)
         for (int i = 0; i < optimizer->groups[g].count; i++) {
             tn_tensor *t = optimizer->groups[g].parameters[i];
-            if (tn_dict_set(grouped, id_text(t).text, t))
+            if (tn_dict_set(grouped, tn_id_text(t).text, t))
                 return NULL;
         }
     return grouped;
@@ -76,7 +70,7 @@ static tn_status check_parameter(const char *op, tn_tensor *t, int place, const 
     if (tn_is_read_only(t) || tn_overlaps_itself(t))
         return tn_fail(TN_ERROR_CANNOT_SET_VARIABLE, op,
                        "parameter %d is read-only or a broadcast; use tn_copy", place);
-    if (tn_dict_find(grouped, id_text(t).text))
+    if (tn_dict_find(grouped, tn_id_text(t).text))
         return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "parameter %d is in another group already",
                        place);
     return TN_OK;
@@ -88,7 +82,7 @@ static tn_status fill_group(const char *op, const tn_optimizer *optimizer, tn_te
     for (int i = 0; i < parameters.count; i++) {
         tn_tensor *t = parameters.values[i];
         TN_TRY(check_parameter(op, t, i, grouped));
-        TN_TRY(tn_dict_set(distinct, id_text(t).text, t));
+        TN_TRY(tn_dict_set(distinct, tn_id_text(t).text, t));
     }
     parameters = tn_dict_values(distinct);
     group->parameters = tn_calloc((size_t)parameters.count, sizeof(tn_tensor *));
@@ -166,7 +160,6 @@ void tn_optimizer_zero_grad(tn_optimizer *optimizer) {
     tn_watch_optimizer(optimizer);
     for (int g = 0; g < tn_optimizer_group_count(optimizer); g++)
         for (int i = 0; i < optimizer->groups[g].count; i++)
-
             tn_set_grad(optimizer->groups[g].parameters[i], NULL);
 }
 
