@@ -16,7 +16,8 @@ typedef struct {
 
 /** The cross-correlation of `x` with `weight`, which is [out channels, in channels / groups,
  * height, width], plus `bias`, which is [out channels] or NULL. The result has its channels last in
- * memory. The dtype is floating-point or complex. */
+ * memory. The dtype is floating-point or complex. A weight that is not finite can put NaN in the
+ * gradient of `x` where PyTorch's has none. */
 TN_API tn_tensor *tn_conv2d(tn_tensor *x, tn_tensor *weight, tn_tensor *bias,
                             const tn_conv2d_options *options);
 
