@@ -164,7 +164,8 @@ class Case:
     def terms_and_drift(self, results):
         sizes = [operand.values.size for operand in self.operands]
         if self.op.error == RUNNING:
-            terms = length = np.sqrt(sizes[0] * sizes[1] / results)
+            terms = np.sqrt(sizes[0] * sizes[1] / results)
+            length = min(terms, 512)  # a kernel starts afresh after so many
         else:
             terms = max(sizes, default=1) / results
             length = max(sizes) if self.op.error == IN_ORDER else 0
