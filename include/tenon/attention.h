@@ -18,9 +18,9 @@ typedef struct {
 
 /** softmax(scale query key^T + mask) value, for a query [..., L, E], a key [..., S, E] and a value
  * [..., S, V] whose leading axes broadcast. A query with every key masked gives zeros. The L by S
- * scores are stored only for dropout, a few queries, a mask's gradient, forward mode and higher
- * derivatives. But for the first two, a result [batch, heads, L, V] lies in memory as [batch, L,
- * heads, V], so joining the heads needs no copy. */
+ * scores are stored only for a mask's gradient, forward mode, higher derivatives, and up to 8
+ * queries. With more, a result [batch, heads, L, V] lies in memory as [batch, L, heads, V], so
+ * joining the heads needs no copy. */
 TN_API tn_tensor *tn_scaled_dot_product_attention(tn_tensor *query, tn_tensor *key,
                                                   tn_tensor *value,
                                                   const tn_attention_options *options);

@@ -8,21 +8,21 @@
  * Backward, the inputs are those five and the result's gradient, and the outputs are the gradients
  * of the first three.
  *
- * Either may have a last input, the mask [..., l, s], which is bool or is added. All operands have
- * the same leading sizes, no size is 0, and the dtype is f32 or f64. No output overlaps an input.
- */
+ * Either may have two more inputs: the mask [..., l, s], which is bool or is added, and then with
+ * dropout a random u32 for each query, the draws [..., l, 1]. All operands have the same leading
+ * sizes, no size is 0, and the dtype is f32 or f64. No output overlaps an input. */
 #ifndef TN_KERNEL_ATTENTION_H
 #define TN_KERNEL_ATTENTION_H
 
 #include <stdint.h>
 
 typedef struct {
-    double scale;
+    double scale, dropout_p;
     uint8_t backward, causal, masked;
     uint8_t unused[5]; /* zeros, so that equal parameters have equal bytes */
 } tn_attention_params;
 
-/* The operands, in the order in which inputs and then outputs are listed, but for the mask. */
+/* The operands, in the order in which inputs and then outputs are listed, but for the last two. */
 enum {
     TN_QUERY,
     TN_KEY,
@@ -34,7 +34,22 @@ enum {
     TN_KEY_GRAD,
     TN_VALUE_GRAD,
     TN_ATTENTION_MASK,
+    TN_ATTENTION_DRAWS,
     TN_ATTENTION_OPERANDS
 };
+
+/* Dropout keeps no mask. It hashes draw + key number * TN_KEY_STEP, with a round of x = (x ^ x >>
+ * shift) * factor for each entry here, as MurmurHash3 ends. If that is at least the threshold, the
+ * weight is multiplied by the gain, and else by 0. */
+#define TN_KEY_STEP 0x9e3779b9U
+#define TN_HASH_ROUNDS(X) X(16, 0x85ebca6bU) X(13, 0xc2b2ae35U)
+
+static inline uint32_t tn_dropout_threshold(double p) {
+    return p < 1 ? (uint32_t)(p * 0x1p32) : 0;
+}
+
+static inline double tn_dropout_gain(double p) {
+    return p < 1 ? 1 / (1 - p) : 0;
+}
 
 #endif

@@ -22,8 +22,17 @@ static const tn_attention_params *params_of(const tn_call *call) {
     return &((const attention_attrs *)call->attrs)->params;
 }
 
+/* How many inputs there are after those that every call has. */
+static int extra_inputs(const tn_attention_params *params) {
+    return params->masked + (params->dropout_p > 0);
+}
+
+static int mask_place(const tn_call *call) {
+    return call->inputs.count - extra_inputs(params_of(call));
+}
+
 static tn_tensor *mask_of(const tn_call *call) {
-    return params_of(call)->masked ? call->inputs.values[call->inputs.count - 1] : NULL;
+    return params_of(call)->masked ? call->inputs.values[mask_place(call)] : NULL;
 }
 
 /* The formulas */
@@ -59,29 +68,56 @@ static tn_tensor *through_softmax(tn_tensor *weights, tn_tensor *seed) {
     return tn_chain(weights, tn_subtract(seed, center));
 }
 
+/* What dropout multiplies the weights by; NULL without it. */
+static tn_tensor *dropout_factors(const tn_call *call) {
+    double p = params_of(call)->dropout_p;
+    if (p == 0)
+        return NULL;
+    tn_tensor *key = call->inputs.values[TN_KEY],
+              *draws = call->inputs.values[call->inputs.count - 1];
+    tn_scope_begin();
+    tn_tensor *numbers = tn_astype(tn_arange(0, tn_size(key, -2), 1, TN_I64), TN_U32);
+    tn_tensor *x = tn_add(draws, tn_multiply(numbers, tn_scalar(TN_KEY_STEP, TN_U32)));
+#define HASH_ROUND(shift, factor)                                                           \
+    x = tn_multiply(tn_bitwise_xor(x, tn_bitwise_right_shift(x, tn_scalar(shift, TN_U32))), \
+                    tn_scalar(factor, TN_U32));
+    TN_HASH_ROUNDS(HASH_ROUND)
+#undef HASH_ROUND
+    tn_tensor *kept = tn_greater_equal(x, tn_scalar(tn_dropout_threshold(p), TN_U32));
+    return tn_scope_end_with(
+        tn_where(kept, tn_scalar_like(key, tn_dropout_gain(p)), tn_scalar_like(key, 0)));
+}
+
+static tn_tensor *dropped(tn_tensor *x, tn_tensor *factors) {
+    return factors ? tn_multiply(x, factors) : x;
+}
+
 /* Sets the gradients of the query, key and value, and returns that of the scores. */
 static tn_tensor *pull_back(const tn_call *call, tn_tensor *seed, tn_tensor **grads) {
-    tn_tensor *const *in = call->inputs.values, *weights = weights_of(call);
-    tn_tensor *slopes = through_softmax(weights, times_transpose(seed, in[TN_VALUE]));
+    tn_tensor *const *in = call->inputs.values;
+    tn_tensor *weights = weights_of(call), *factors = dropout_factors(call);
+    tn_tensor *slopes =
+        through_softmax(weights, dropped(times_transpose(seed, in[TN_VALUE]), factors));
     grads[TN_QUERY] = scaled(call, tn_matmul(slopes, in[TN_KEY]));
     grads[TN_KEY] = scaled(call, tn_matmul(tn_matrix_transpose(slopes), in[TN_QUERY]));
-    grads[TN_VALUE] = tn_matmul(tn_matrix_transpose(weights), seed);
+    grads[TN_VALUE] = tn_matmul(tn_matrix_transpose(dropped(weights, factors)), seed);
     return slopes;
 }
 
 static void jvp_attention(const tn_rule *rule, tn_tensor **tangents) {
+    const tn_call *call = rule->call;
     tn_tensor *const *in = rule->inputs, *const *seeds = rule->seeds;
-    tn_tensor *weights = weights_of(rule->call);
-    tn_tensor *change = mask_of(rule->call) ? seeds[rule->call->inputs.count - 1] : NULL;
+    tn_tensor *weights = weights_of(call), *factors = dropout_factors(call);
+    tn_tensor *change = mask_of(call) ? seeds[mask_place(call)] : NULL, *sum = NULL;
     if (seeds[TN_QUERY])
-        change =
-            tn_add_terms(change, times_transpose(scaled(rule->call, seeds[TN_QUERY]), in[TN_KEY]));
+        change = tn_add_terms(change, times_transpose(scaled(call, seeds[TN_QUERY]), in[TN_KEY]));
     if (seeds[TN_KEY])
-        change =
-            tn_add_terms(change, times_transpose(scaled(rule->call, in[TN_QUERY]), seeds[TN_KEY]));
-    tangents[0] =
-        tn_add_terms(change ? tn_matmul(through_softmax(weights, change), in[TN_VALUE]) : NULL,
-                     seeds[TN_VALUE] ? tn_matmul(weights, seeds[TN_VALUE]) : NULL);
+        change = tn_add_terms(change, times_transpose(scaled(call, in[TN_QUERY]), seeds[TN_KEY]));
+    if (change)
+        sum = tn_matmul(dropped(through_softmax(weights, change), factors), in[TN_VALUE]);
+    if (seeds[TN_VALUE])
+        sum = tn_add_terms(sum, tn_matmul(dropped(weights, factors), seeds[TN_VALUE]));
+    tangents[0] = sum;
 }
 
 /* The primitive, backward and forward */
@@ -141,21 +177,19 @@ static unsigned saves_attention(const tn_call *call, const bool *wanted) {
 /* The summary never leaves this file, and no derivative passes through it. */
 static void vjp_attention(const tn_rule *rule, tn_tensor **grads) {
     const tn_call *call = rule->call;
-    tn_tensor *const *in = rule->inputs, *mask = mask_of(call);
-    if (mask && rule->wanted[call->inputs.count - 1]) {
-        grads[call->inputs.count - 1] = pull_back(call, rule->seeds[0], grads);
+    if (mask_of(call) && rule->wanted[mask_place(call)]) {
+        grads[mask_place(call)] = pull_back(call, rule->seeds[0], grads);
         return;
     }
     attention_attrs attrs = {.params = *params_of(call)};
     attrs.params.backward = true;
-    tn_tensor *inputs[] = {in[TN_QUERY],     in[TN_KEY],     in[TN_VALUE], rule->outputs[0],
-                           rule->outputs[1], rule->seeds[0], mask};
-    tn_apply_all(&(tn_call){&gradients_op,
-                            "attention_backward",
-                            {inputs, TN_QUERY_GRAD + (mask != NULL)},
-                            &attrs,
-                            sizeof attrs,
-                            3},
+    tn_tensor *inputs[TN_ATTENTION_OPERANDS] = {
+        [TN_MIXED] = rule->outputs[0], rule->outputs[1], rule->seeds[0]};
+    int added = TN_QUERY_GRAD - TN_MIXED;
+    for (int i = 0; i < call->inputs.count; i++)
+        inputs[i < TN_MIXED ? i : i + added] = rule->inputs[i];
+    tn_tensors list = {inputs, call->inputs.count + added};
+    tn_apply_all(&(tn_call){&gradients_op, "attention_backward", list, &attrs, sizeof attrs, 3},
                  grads);
 }
 
@@ -240,24 +274,27 @@ static void group_heads(tn_tensor **in, int count) {
     int64_t heads = tn_size(in[TN_QUERY], -3);
     if (tn_size(in[TN_KEY], -3) != tn_size(in[TN_VALUE], -3))
         for (int i = TN_KEY; i <= TN_VALUE; i++)
-            in[i] = tn_repeat(in[i], heads / tn_size(in[i], -3), -3);
-    int64_t groups = tn_status_of(in[TN_KEY]) ? 1 : tn_size(in[TN_KEY], -3);
+            in[i] = tn_repeat(in[i], heads ? heads / tn_size(in[i], -3) : 0, -3);
+    int64_t groups =
+        tn_status_of(in[TN_KEY]) || tn_size(in[TN_KEY], -3) == 0 ? 1 : tn_size(in[TN_KEY], -3);
     for (int i = 0; i < count; i++)
         in[i] = in_groups(in[i], groups);
 }
 
-/* `in` has the query, key and value, and the mask if there is one, which is as large as the scores.
- */
-static tn_tensor *attend(tn_tensor **in, const attention_attrs *attrs, double dropout_p) {
-    tn_call call = {&attention_op, name,          {in, TN_MIXED + attrs->params.masked},
-                    attrs,         sizeof *attrs, 2};
+/* `in` has the query, key and value, perhaps a mask as large as the scores, and room for draws. */
+static tn_tensor *attend(tn_tensor **in, const attention_attrs *attrs) {
+    int count = TN_MIXED + attrs->params.masked;
     tn_dims leading;
-    if (tn_check_tensors(name, call.inputs) || find_leading(in, false, &leading))
+    if (tn_check_tensors(name, (tn_tensors){in, count}) || find_leading(in, false, &leading))
         return tn_failure();
+    if (attrs->params.dropout_p > 0)
+        in[count++] =
+            tn_randint(under(&leading, tn_size(in[TN_QUERY], -2), 1), 0, 1LL << 32, TN_U32, NULL);
+    tn_call call = {&attention_op, name, {in, count}, attrs, sizeof *attrs, 2};
     bool empty = !in[TN_QUERY]->count || !in[TN_KEY]->count || !in[TN_VALUE]->count;
     bool thin = tn_size(in[TN_QUERY], -2) <= FEW_QUERIES && tn_size(in[TN_KEY], -2) >= MANY_KEYS;
-    if (empty || thin || dropout_p > 0)
-        return tn_matmul(tn_dropout(weights_of(&call), dropout_p, true), in[TN_VALUE]);
+    if (empty || thin)
+        return tn_matmul(dropped(weights_of(&call), dropout_factors(&call)), in[TN_VALUE]);
     for (int i = TN_QUERY; i <= TN_VALUE; i++)
         in[i] = spread(in[i], under(&leading, tn_size(in[i], -2), tn_size(in[i], -1)));
     tn_tensor *outputs[2];
@@ -269,7 +306,7 @@ tn_tensor *tn_scaled_dot_product_attention(tn_tensor *query, tn_tensor *key, tn_
                                            const tn_attention_options *options) {
     TN_REQUIRE(name, query, key, value);
     const tn_attention_options o = options ? *options : *TN_ATTENTION();
-    tn_tensor *in[] = {query, key, value, o.attn_mask};
+    tn_tensor *in[] = {query, key, value, o.attn_mask, NULL};
     tn_dims leading;
     if (check_operands(in, o.enable_gqa) || find_leading(in, o.enable_gqa, &leading))
         return tn_failure();
@@ -284,6 +321,7 @@ tn_tensor *tn_scaled_dot_product_attention(tn_tensor *query, tn_tensor *key, tn_
                                     tn_size(value, -3) != tn_size(query, -3));
     attention_attrs attrs = {
         {.scale = isnan(o.scale) ? 1 / sqrt((double)tn_size(query, -1)) : o.scale,
+         .dropout_p = o.dropout_p,
          .causal = o.is_causal,
          .masked = o.attn_mask != NULL},
         (leading.rank > 1) * (1 + grouped)};
@@ -295,6 +333,6 @@ tn_tensor *tn_scaled_dot_product_attention(tn_tensor *query, tn_tensor *key, tn_
         in[count - 1] = spread(in[count - 1], scores);
     if (grouped && !tn_check_tensors(name, (tn_tensors){in, count}))
         group_heads(in, count);
-    tn_tensor *mixed = attend(in, &attrs, o.dropout_p);
+    tn_tensor *mixed = attend(in, &attrs);
     return tn_scope_end_with(tn_astype(grouped ? tn_flatten(mixed, -4, -3) : mixed, query->dtype));
 }

@@ -109,6 +109,8 @@ TEST_CASE(heads_share_keys_in_groups) {
         assert_close(
             y, attention(query, tn_repeat(key, 3, 1), tn_repeat(value, 6 / heads, 1), NULL), 1e-14);
         assert_true(tn_is_contiguous(tn_swapaxes(y, 1, 2), TN_ROW_MAJOR));
+        y = attention(tn_narrow(query, 1, 0, 0), key, value, TN_ATTENTION(.enable_gqa = true));
+        assert_shape(y, 2, 0, 5, 4);
     }
 }
 
@@ -121,13 +123,41 @@ TEST_CASE(gradients_lie_like_their_inputs) {
     assert_true(tn_is_contiguous(tn_swapaxes(grad, 1, 2), TN_ROW_MAJOR));
 }
 
-TEST_CASE(dropout_drops_weights) {
-    tn_tensor *zeros = tn_zeros(TN_SHAPE(50, 1), TN_F64);
-    tn_tensor *weights =
-        attention(zeros, zeros, tn_eye(50, 50, 0, TN_F64), TN_ATTENTION(.dropout_p = 0.5));
-    assert_values(tn_min(weights, TN_ALL_AXES, false), 0, 0);
-    assert_values(tn_max(weights, TN_ALL_AXES, false), 1e-15, 2.0 / 50);
-    assert_values(tn_sum(weights, TN_ALL_AXES, false), 0.1, 50);
+static double mean_of(tn_tensor *x) {
+    return tn_item(tn_mean(x, TN_ALL_AXES, false));
+}
+
+/* With an identity as the value, the result is the weights. */
+TEST_CASE(dropout_drops_weights_independently) {
+    tn_manual_seed(0);
+    tn_tensor *zeros = tn_zeros(TN_SHAPE(2, 150, 1), TN_F32), *eye = tn_eye(150, 150, 0, TN_F32);
+    const tn_attention_options *quarter = TN_ATTENTION(.dropout_p = 0.25);
+    tn_tensor *weights = attention(zeros, zeros, eye, quarter), *kept = tn_sign(weights);
+    assert_close(weights, tn_divide(kept, tn_scalar(150 * 0.75, TN_F32)), 1e-8);
+    assert_float_equal(mean_of(kept), 0.75, 0.01);
+    for (int axis = 0; axis < 3; axis++)
+        assert_float_equal(mean_of(tn_multiply(tn_slice(kept, axis, 1, TN_NONE, 1),
+                                               tn_slice(kept, axis, 0, -1, 1))),
+                           0.75 * 0.75, 0.015);
+    assert_float_equal(mean_of(tn_multiply(kept, tn_sign(attention(zeros, zeros, eye, quarter)))),
+                       0.75 * 0.75, 0.015);
+    assert_true(mean_of(attention(zeros, zeros, eye, TN_ATTENTION(.dropout_p = 1))) == 0);
+}
+
+static tn_tensor *loss_with_the_same_draws(tn_tensor *const *in, void *mask) {
+    tn_manual_seed(1);
+    tn_tensor *y = attention(in[0], in[1], in[2],
+                             TN_ATTENTION(.attn_mask = mask, .dropout_p = 0.3, .is_causal = true));
+    return tn_sum(tn_sin(y), TN_ALL_AXES, false);
+}
+
+TEST_CASE(every_derivative_drops_the_same_weights) {
+    tn_tensor *in[3], *band = make_mask(BAND_MASK, 37, 37, TN_F64);
+    for (int i = 0; i < 3; i++)
+        in[i] = variable(noise(TN_F64, TN_SHAPE(37, 1), (uint64_t)i));
+    tn_function *loss = tn_function_of(loss_with_the_same_draws, band);
+    assert_ok(tn_gradcheck(loss, (tn_tensors){in, 3}, TN_GRADCHECK(.check_forward_ad = true)));
+    assert_ok(tn_gradcheck(tn_func_grad(loss, NULL), (tn_tensors){in, 3}, NULL));
 }
 
 static tn_tensor *causal(tn_tensor *const *in, void *context) {
@@ -170,8 +200,9 @@ static void train_in_groups(void) {
     tn_tensor *query = tn_ones(TN_SHAPE(1, 4, 5, 3), TN_F16),
               *key = tn_ones(TN_SHAPE(1, 2, 6, 3), TN_F16);
     tn_set_requires_grad(key, true);
-    tn_tensor *y = attention(query, key, key,
-                             TN_ATTENTION(.attn_mask = tn_scalar(1, TN_BOOL), .enable_gqa = true));
+    tn_tensor *y = attention(
+        query, key, key,
+        TN_ATTENTION(.attn_mask = tn_scalar(1, TN_BOOL), .dropout_p = 0.5, .enable_gqa = true));
     tn_backward(tn_sum(y, TN_ALL_AXES, false));
 }
 
@@ -187,7 +218,8 @@ int main(void) {
         SCOPED_TEST(a_nan_spreads_to_the_queries_that_see_it),
         SCOPED_TEST(heads_share_keys_in_groups),
         SCOPED_TEST(gradients_lie_like_their_inputs),
-        SCOPED_TEST(dropout_drops_weights),
+        SCOPED_TEST(dropout_drops_weights_independently),
+        SCOPED_TEST(every_derivative_drops_the_same_weights),
         SCOPED_TEST(vmap_agrees_with_a_loop),
         SCOPED_TEST(compiled_agrees_with_eager),
         SCOPED_TEST(mistakes_are_named),

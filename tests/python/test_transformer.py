@@ -71,3 +71,15 @@ def test_an_embedding_draws_its_weight_from_the_seed():
     tn.manual_seed(1)
     layer.reset_parameters()
     assert layer(tn.arange(5)).tolist() == first
+
+
+def test_compiled_attention_draws_a_fresh_dropout_each_call():
+    def attend(x):
+        return nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+
+    x, compiled = tn.randn((8, 4, 40, 16)), tn.compile(attend)
+    tn.manual_seed(0)
+    expected = [attend(x).tolist() for _ in range(3)]
+    tn.manual_seed(0)
+    assert [compiled(x).tolist() for _ in range(3)] == expected
+    assert expected[0] != expected[1]

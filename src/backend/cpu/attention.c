@@ -47,14 +47,16 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
     }
 }
 
-static void list_operands(job *j, const tn_launch *launch, bool masked) {
-    int inputs = launch->inputs.count - masked;
+static void list_operands(job *j, const tn_launch *launch, const tn_attention_params *params) {
+    int inputs = launch->inputs.count;
+    if (params->dropout_p > 0)
+        j->operands[TN_ATTENTION_DRAWS] = launch->inputs.values[--inputs];
+    if (params->masked)
+        j->operands[TN_ATTENTION_MASK] = launch->inputs.values[--inputs];
     for (int i = 0; i < inputs; i++)
         j->operands[i] = launch->inputs.values[i];
     for (int i = 0; i < launch->outputs.count; i++)
         j->operands[inputs + i] = launch->outputs.values[i];
-    if (masked)
-        j->operands[TN_ATTENTION_MASK] = launch->inputs.values[inputs];
 }
 
 static void describe_first_head(job *j, const tn_attention_params *params) {
@@ -66,6 +68,7 @@ static void describe_first_head(job *j, const tn_attention_params *params) {
                   .key_size = query->shape[columns],
                   .value_size = value->shape[columns],
                   .scale = params->scale,
+                  .dropout_p = params->dropout_p,
                   .causal = params->causal,
                   .bool_mask = params->masked && j->operands[TN_ATTENTION_MASK]->dtype == TN_BOOL};
     for (int k = 0; k < TN_ATTENTION_OPERANDS; k++) {
@@ -88,7 +91,7 @@ tn_status tn_cpu_attention(const tn_launch *launch) {
     job j = {.kernels = query->dtype == TN_F32 ? TN_SIMD_PICK(tn_attention_f32)
                                                : TN_SIMD_PICK(tn_attention_f64),
              .backward = params->backward};
-    list_operands(&j, launch, params->masked);
+    list_operands(&j, launch, params);
     describe_first_head(&j, params);
 
     int64_t block = TN_QUERY_BLOCK_BYTES / tn_itemsize(query->dtype);

@@ -11,7 +11,7 @@ enum { TN_TILE_KEYS = 96, TN_QUERY_BLOCK_BYTES = 256 };
 
 typedef struct {
     int64_t queries, keys, key_size, value_size;
-    double scale;
+    double scale, dropout_p;
     bool causal, bool_mask;
     tn_matrix operands[TN_ATTENTION_OPERANDS]; /* without data where the launch has none */
 } tn_head;

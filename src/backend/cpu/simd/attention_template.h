@@ -33,6 +33,7 @@ typedef struct {
     const tn_head *head;
     space s;
     int64_t start, count, width;
+    u32 draws[QUERIES];
 } block;
 
 /* Some keys. The block's queries before `first`, which starts a vector, see none of them. */
@@ -215,12 +216,34 @@ INLINE V decay(V x) {
     return IF(x < floor, SPLAT(0), OP(exp_of_bounded)(OP(at_least)(x, floor)));
 }
 
+/* What dropout multiplies the weights by, for one key and the vector of queries from `i`. */
+INLINE V dropout_factors(const block *b, int64_t key, int64_t i, u32 threshold, V gain) {
+    u32 x __attribute__((vector_size(W * sizeof(u32))));
+    memcpy(&x, b->draws + i, sizeof x);
+    x += (u32)key * TN_KEY_STEP;
+#define HASH_ROUND(shift, factor) x = (x ^ x >> (shift)) * (factor);
+    TN_HASH_ROUNDS(HASH_ROUND)
+#undef HASH_ROUND
+    return (V)(__builtin_convertvector(x >= threshold, MASK) & (MASK)gain);
+}
+
+static void drop(const block *b, tile t, T *panel) {
+    u32 threshold = tn_dropout_threshold(b->head->dropout_p);
+    V gain = SPLAT(tn_dropout_gain(b->head->dropout_p));
+    for (int64_t i = t.first; b->head->dropout_p > 0 && i < b->width; i += W)
+        for (int64_t j = 0; j < t.count; j++)
+            ((V *)(panel + i))[j * STEP] *= dropout_factors(b, t.start + j, i, threshold, gain);
+}
+
 static void begin_block(block *b, int64_t start) {
     b->start = start;
     b->count = least(b->head->queries - start, QUERIES);
     b->width = (b->count + W - 1) & -W;
     fill_panel(b, b->s.queries, operand_from(b, TN_QUERY, start), b->head->key_size);
     scale_panel(b, b->s.queries, b->head->key_size);
+    tn_matrix draws = b->head->operands[TN_ATTENTION_DRAWS];
+    for (int64_t i = 0; draws.data && i < b->count; i++)
+        b->draws[i] = ((const u32 *)draws.data)[(start + i) * draws.row_stride];
 }
 
 INLINE tn_matrix summary_of(const block *b) {
@@ -268,6 +291,7 @@ static void forward(const tn_head *head, int64_t query_block, void *memory) {
     for (tile t = tile_at(b, 0); t.count > 0; t = tile_at(b, t.start + t.count))
         if (make_scores(b, t)) {
             take_powers(b, t);
+            drop(b, t, b->s.scores);
             add_to_panel(b, t, b->s.mixed, TN_VALUE, b->s.scores, head->value_size);
         }
     for (int64_t i = 0; i < b->width; i += W) {
@@ -325,7 +349,9 @@ static void backward_block(const block *b) {
     for (tile t = tile_at(b, 0); t.count > 0; t = tile_at(b, t.start + t.count))
         if (make_scores(b, t)) {
             multiply_across(b, t, s->slopes, TN_VALUE, s->seeds, v);
+            drop(b, t, s->slopes);
             take_slopes(b, t);
+            drop(b, t, s->scores);
             add_to_rows(b, t, s->value_grads, s->seed_rows, s->scores, v);
             add_to_rows(b, t, s->key_grads, s->query_rows, s->slopes, e);
             add_to_panel(b, t, s->query_grads, TN_KEY, s->slopes, e);
