@@ -105,6 +105,7 @@ tn_uses *tn_count_uses(const tn_trace *trace) {
             use->writes += writes;
             use->first = use->first < 0 ? i : use->first;
             use->last = i;
+            use->as_complex |= tn_isdtype(command->operands[k].dtype, TN_KIND_COMPLEX);
             use->last_write = writes ? i : use->last_write;
         }
     }

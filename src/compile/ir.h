@@ -57,6 +57,7 @@ bool tn_depends(const tn_trace *trace, const tn_command *earlier, const tn_comma
 typedef struct {
     int reads, writes;
     int first, last, last_write; /* commands; -1 if there is none */
+    bool as_complex;
 } tn_uses;
 tn_uses *tn_count_uses(const tn_trace *trace);
 

@@ -201,12 +201,14 @@ static bool is_stacked(const merger *m, const sum *root, int input, tn_operand *
     return true;
 }
 
-/* Moves a term's input to its place in a stack, if it is a whole temporary that can go there. */
+/* Moves a term's input to its place in a stack, if it is a whole temporary that can go there.
+ * One that is complex elsewhere cannot: its place may be no whole number of complex elements. */
 static void move_into_stack(merger *m, const tn_command *term, int input, const tn_operand *place) {
     const tn_operand *x = &term->operands[input];
     slab s = slab_of(term, input);
     if (m->trace->buffers[x->buffer].kind == TN_BUFFER_TEMPORARY && !m->homes[x->buffer].buffer &&
-        tn_covers(m->trace, x) && s.row_stride == s.columns && s.column_stride == 1)
+        !m->uses[x->buffer].as_complex && tn_covers(m->trace, x) && s.row_stride == s.columns &&
+        s.column_stride == 1)
         m->homes[x->buffer] = (home){place->buffer + 1, place->offset * tn_itemsize(x->dtype)};
 }
 

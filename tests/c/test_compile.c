@@ -424,6 +424,21 @@ TEST_CASE(two_leaves_in_one_memory_are_not_taken_for_one) {
     assert_values(tn_grad(b), 0, 6);
 }
 
+/* Three column sums, which are merged. The second's terms are the parts of complex numbers. */
+static tn_tensor *add_column_sums(tn_tensor *const *inputs, void *context) {
+    (void)context;
+    tn_tensor *parts = tn_reshape(tn_view_as_real(tn_square(inputs[1])), TN_SHAPE(2, 3));
+    tn_tensor *sum = tn_sum(tn_sin(inputs[0]), TN_AXES(0), false);
+    sum = tn_add(sum, tn_sum(parts, TN_AXES(0), false));
+    return tn_add(sum, tn_sum(tn_cos(inputs[0]), TN_AXES(0), false));
+}
+
+TEST_CASE(complex_values_keep_their_place_in_a_merged_sum) {
+    tn_tensor *inputs[] = {noise(TN_F64, TN_SHAPE(3, 3), 1), noise(TN_C128, TN_SHAPE(3), 2)};
+    assert_close(tn_invoke(compile(add_column_sums, NULL), (tn_tensors){inputs, 2}),
+                 add_column_sums(inputs, NULL), 1e-14);
+}
+
 TEST_CASE(any_allocation_may_fail) {
     trainer t = make_trainer();
     tn_tensor *x = images(0), *y = labels(5);
@@ -457,6 +472,7 @@ int main(void) {
         SCOPED_TEST(an_argument_that_the_function_makes_a_leaf_stays_one),
         SCOPED_TEST(results_that_are_views_of_one_tensor_follow_a_write_to_any),
         SCOPED_TEST(two_leaves_in_one_memory_are_not_taken_for_one),
+        SCOPED_TEST(complex_values_keep_their_place_in_a_merged_sum),
         SCOPED_TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
