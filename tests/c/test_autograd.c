@@ -359,6 +359,30 @@ TEST_CASE(the_chunks_of_a_vmap_share_a_draw_from_any_generator) {
     assert_values(tn_get_rng_state(generator), 0, 7, 1);
 }
 
+static void *differentiate_often(void *shared) {
+    tn_tensor **tensors = shared, *w = tensors[0], *view = tensors[1];
+    for (int i = 0; i < 200; i++) {
+        tn_scope_begin();
+        tn_function *f = tn_func_checkpoint(tn_function_of(shifted_sines, tn_detach(w)));
+        tn_invoke(tn_func_hessian(f, NULL), TN_TENSORS(w));
+        tn_backward(total(tn_add(w, view)));
+        if (tn_scope_end())
+            break;
+    }
+    return NULL;
+}
+
+TEST_CASE(threads_share_a_leaf_and_a_stale_view) {
+    tn_tensor *w = variable(VECTOR(1, 2)), *base = VECTOR(0, 0, 0);
+    tn_tensor *shared[] = {w, tn_narrow(base, 0, 0, 2)};
+    assert_ok(tn_copy_from(tn_narrow(base, 0, 1, 2), w));
+    pthread_t other;
+    assert_int_equal(pthread_create(&other, NULL, differentiate_often, shared), 0);
+    differentiate_often(shared);
+    pthread_join(other, NULL);
+    assert_values(tn_grad(w), 0, 800, 400);
+}
+
 TEST_CASE(any_allocation_may_fail) {
     tn_tensor *w = variable(noise(TN_F64, TN_SHAPE(3, 2), 1)),
               *xs = noise(TN_F64, TN_SHAPE(4, 2), 2);
@@ -403,6 +427,7 @@ int main(void) {
         SCOPED_TEST(a_checkpoints_value_and_gradient_are_differentiated_together),
         SCOPED_TEST(a_write_to_a_users_identity_leaves_its_input_alone),
         SCOPED_TEST(the_chunks_of_a_vmap_share_a_draw_from_any_generator),
+        SCOPED_TEST(threads_share_a_leaf_and_a_stale_view),
         SCOPED_TEST(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
