@@ -25,7 +25,11 @@ long tn_fail_allocation(long n) {
 }
 
 static bool must_fail(void) {
-    return tn_failure_is_planned() && atomic_fetch_sub(&tn_allocations_until_failure, 1) == 1;
+    /* Threads that race must not count past 0. */
+    long left = atomic_load_explicit(&tn_allocations_until_failure, memory_order_relaxed);
+    while (left && !atomic_compare_exchange_weak(&tn_allocations_until_failure, &left, left - 1))
+        continue;
+    return left == 1;
 }
 
 static void *checked(void *memory) {
