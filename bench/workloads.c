@@ -12,7 +12,7 @@
 /* Puts a result in `*slot` and frees the one before, as Python frees its temporaries. */
 static void advance(tn_tensor **slot, tn_tensor *result) {
     tn_release(*slot);
-    *slot = tn_take(result);
+    *slot = tn_claim(result);
 }
 
 static tn_tensor *ten_ops(tn_tensor *x, tn_tensor *y) {
@@ -52,7 +52,7 @@ SINGLE_OP(row_argmax, tn_argmax(in[0], TN_AXES(1), false))
 SINGLE_OP(row_cumulative_sum, tn_cumulative_sum(in[0], 1, false))
 SINGLE_OP(row_sort, tn_sort(in[0], 1, false))
 SINGLE_OP(permute, tn_contiguous(tn_permute_dims(in[0], TN_AXES(2, 0, 3, 1))))
-SINGLE_OP(take_rows, tn_index_select(in[0], in[1], 0))
+SINGLE_OP(take_rows, tn_take(in[0], in[1], 0))
 SINGLE_OP(slice, tn_slice(in[0], 0, 1, 3, 1))
 SINGLE_OP(softmax, tn_softmax(in[0], -1))
 SINGLE_OP(layer_norm, tn_layer_norm(in[0], tn_shape(in[1]), in[1], in[2], NULL))

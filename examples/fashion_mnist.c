@@ -74,7 +74,7 @@ static void train(tn_module *net, tn_tensor *images, tn_tensor *labels) {
     for (int epoch = 0; epoch < EPOCHS; epoch++)
         while (!tn_pending_error() && tn_loader_next(loader, batch)) {
             tn_optimizer_set_lr(self.optimizer, first_rate * (1 - progress_share(&shown)));
-            tn_tensor *loss = tn_take(tn_invoke(step, (tn_tensors){batch, 2}));
+            tn_tensor *loss = tn_claim(tn_invoke(step, (tn_tensors){batch, 2}));
             progress_step(&shown, tn_item(loss), tn_size(batch[0], 0));
             tn_release(loss);
         }

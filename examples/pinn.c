@@ -64,7 +64,7 @@ static void train(spring *self) {
     tn_tensor *t = tn_linspace(0, duration, POINTS, true, TN_F32);
     for (int i = 0; i < STEPS && !tn_pending_error(); i++) {
         tn_optimizer_set_lr(self->optimizer, first_rate * (1 - (double)i / STEPS));
-        tn_tensor *loss = tn_take(tn_invoke(step, TN_TENSORS(t)));
+        tn_tensor *loss = tn_claim(tn_invoke(step, TN_TENSORS(t)));
         if ((i + 1) % (STEPS / 8) == 0)
             printf("step %5d   mean squared residual %.1e\n", i + 1, tn_item(loss));
         tn_release(loss);

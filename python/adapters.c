@@ -169,8 +169,7 @@ tn_tensor *tn_py_concat(tn_tensors tensors, int axis) {
 }
 
 tn_tensor *tn_py_take(tn_tensor *x, tn_tensor *indices, int axis) {
-    return axis == TN_PY_NO_AXIS ? tn_index_select(flat(x), indices, 0)
-                                 : tn_index_select(x, indices, axis);
+    return axis == TN_PY_NO_AXIS ? tn_take(flat(x), indices, 0) : tn_take(x, indices, axis);
 }
 
 tn_tensor *tn_py_repeat(tn_tensor *x, const tn_py_value *repeats, int axis) {

@@ -414,7 +414,7 @@ static int add_entry(const char *op, tn_dict *dict, PyObject *entry) {
 
 /* (name, value) pairs, whose strings become the metadata. */
 CONVERTER(tn_py_to_dict) {
-    if (!(value->handle = tn_take(tn_dict_new())))
+    if (!(value->handle = tn_claim(tn_dict_new())))
         return tn_py_raise(), -1;
     if (!(value->owner = PyCapsule_New(value->handle, NULL, release_capsule)))
         return tn_release(value->handle), -1;

@@ -2,7 +2,7 @@
  *
  * Unless it says otherwise, a function here needs the GIL. One that returns an object gives a new
  * reference, or NULL with an exception set; one that returns an int gives 0, or -1 likewise.
- * Python may be running inside a C scope, so every result of the library goes through tn_take, and
+ * Python may be running inside a C scope, so every result of the library goes through tn_claim, and
  * every error is cleared as it is raised. */
 #ifndef TN_PYTHON_BINDING_H
 #define TN_PYTHON_BINDING_H
@@ -44,7 +44,7 @@ PyObject *tn_py_wrap(tn_tensor *owned);
 
 /* tn_py_wrap for the result of the latest call. */
 static inline PyObject *tn_py_result(tn_tensor *result) {
-    return tn_py_wrap(tn_take(result));
+    return tn_py_wrap(tn_claim(result));
 }
 
 int tn_py_init_tensor(PyObject *module);

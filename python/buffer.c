@@ -154,7 +154,7 @@ static tn_tensor *import(Py_buffer *view, bool may_copy) {
         result = tn_failure();
     else if (!swapped && is_addressable(view, dtype, strides) &&
              !(view->readonly && !view->ndim && may_copy))
-        return tn_take(
+        return tn_claim(
             tn_wrap(view->buf, shape, dtype,
                     TN_WRAP(.strides = view->strides ? strides : NULL, .read_only = view->readonly,
                             .release = release_view, .context = view)));
@@ -164,7 +164,7 @@ static tn_tensor *import(Py_buffer *view, bool may_copy) {
         result = tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "asarray",
                                  "%s memory needs a copy, but copy is False",
                                  swapped ? "big-endian" : "misaligned");
-    tn_take(result);
+    tn_claim(result);
     free_view(view);
     return result;
 }

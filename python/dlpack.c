@@ -21,7 +21,7 @@ static void delete_unused(PyObject *capsule) {
 
 static PyObject *raise_buffer_error(void) {
     bool is_memory = tn_last_error()->code == TN_ERROR_OUT_OF_MEMORY;
-    return tn_py_raise_as(tn_take(tn_failure()), is_memory ? NULL : PyExc_BufferError);
+    return tn_py_raise_as(tn_claim(tn_failure()), is_memory ? NULL : PyExc_BufferError);
 }
 
 static PyObject *make_capsule(tn_tensor *t, tn_copy_policy copy, bool versioned) {
@@ -75,7 +75,7 @@ static PyObject *open_capsule(PyObject *capsule, tn_copy_policy copy) {
     void *managed = PyCapsule_GetPointer(capsule, versioned ? VERSIONED : LEGACY);
     PyCapsule_SetName(capsule, versioned ? "used_" VERSIONED : "used_" LEGACY);
     tn_tensor *t =
-        tn_take(versioned ? tn_from_dlpack(managed, copy) : tn_from_dlpack_legacy(managed, copy));
+        tn_claim(versioned ? tn_from_dlpack(managed, copy) : tn_from_dlpack_legacy(managed, copy));
     if (!t->error)
         return tn_py_wrap(t);
     tn_release(t);

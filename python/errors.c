@@ -81,7 +81,7 @@ PyObject *tn_py_raise_as(tn_tensor *owned, PyObject *type) {
 }
 
 PyObject *tn_py_raise(void) {
-    return tn_py_raise_as(tn_take(tn_failure()), NULL);
+    return tn_py_raise_as(tn_claim(tn_failure()), NULL);
 }
 
 void tn_py_release_with_gil(void (*release)(void *), void *context) {

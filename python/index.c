@@ -110,7 +110,7 @@ static int read_key(PyObject *object, parsed_key *key) {
 
 /* Whatever is wrong with the index itself is an IndexError, as in NumPy, except a step of 0. */
 static PyObject *raise_index_error(const parsed_key *key, bool is_read) {
-    tn_tensor *error = tn_take(tn_failure());
+    tn_tensor *error = tn_claim(tn_failure());
     bool zero_step = false;
     for (int i = 0; i < key->count; i++)
         zero_step |= key->items[i].kind == TN_ITEM_SLICE && key->items[i].step == 0;
@@ -124,7 +124,7 @@ static PyObject *raise_index_error(const parsed_key *key, bool is_read) {
 
 static PyObject *read_elements(tn_tensor *t, const parsed_key *key) {
     PyThreadState *paused = tn_py_pause(key->work ? Py_MAX(key->work, t->count) : 0);
-    tn_tensor *result = tn_take(tn_index(t, (tn_index_items){key->items, key->count}));
+    tn_tensor *result = tn_claim(tn_index(t, (tn_index_items){key->items, key->count}));
     tn_py_resume(paused);
     if (!result->error)
         return tn_py_wrap(result);

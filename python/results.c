@@ -12,7 +12,7 @@ static bool failed(tn_py_call *call) {
 
 /* The same, keeping `handle` for the caller unless it failed. */
 static bool failed_with(tn_py_call *call, void *handle) {
-    tn_take(handle);
+    tn_claim(handle);
     bool failure = failed(call);
     if (failure)
         tn_release(handle);
@@ -65,7 +65,7 @@ PyObject *tn_py_return_outputs(tn_py_call *call, tn_status status, const tn_py_r
         call->output_count = 0;
     status = tn_scope_end_with_tensors(call->outputs, call->output_count);
     for (int i = call->output_count - 1; i >= 0; i--)
-        tn_take(call->outputs[i]);
+        tn_claim(call->outputs[i]);
     tn_py_resume(call->paused);
     PyObject *tuple = status ? tn_py_raise() : wrap_all(call->outputs, call->output_count);
     PyMem_Free(call->outputs);

@@ -66,7 +66,7 @@ static PyObject *new_tensor(PyTypeObject *type, PyObject *arguments,
     if (!tn_py_is_tensor(data))
         return PyErr_Format(PyExc_TypeError, "%s() takes a tensor; make one with asarray or empty",
                             type->tp_name);
-    tn_tensor *view = tn_take(tn_detach(tn_py_unwrap(data)));
+    tn_tensor *view = tn_claim(tn_detach(tn_py_unwrap(data)));
     if (type == tn_py_tensor_type || view->error)
         return tn_py_wrap(view);
     PyObject *self = type->tp_alloc(type, 0);

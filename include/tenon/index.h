@@ -54,7 +54,7 @@ TN_API tn_status tn_get_element(tn_tensor *x, tn_ints position, tn_number *value
 TN_API tn_status tn_set_element_number(tn_tensor *x, tn_ints position, tn_number value);
 
 /** The entries of one axis at `indices`, whose axes replace it: the Array API standard's `take`. */
-TN_API tn_tensor *tn_index_select(tn_tensor *x, tn_tensor *indices, int axis);
+TN_API tn_tensor *tn_take(tn_tensor *x, tn_tensor *indices, int axis);
 /** The rows of the matrix `weight` at `indices`, along a new last axis. */
 TN_API tn_tensor *tn_embedding(tn_tensor *indices, tn_tensor *weight);
 /** A copy of `x` with the entries of `source` added at `indices` of one axis. `source` has the

@@ -23,7 +23,7 @@ TN_API void *tn_retain(void *handle);
 /** Drops a reference that the caller owns: never one that a scope owns. NULL is ignored. */
 TN_API void tn_release(void *handle);
 /** Makes the result of the latest call the caller's to release, whether a scope is open or not. */
-TN_API void *tn_take(void *handle);
+TN_API void *tn_claim(void *handle);
 /** Retains `t`, releases what `*slot` held, and stores `t` there: for a value that a loop carries.
  */
 TN_API void tn_assign(tn_tensor **slot, tn_tensor *t);

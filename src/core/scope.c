@@ -90,7 +90,7 @@ tn_status tn_scope_end_with_all(void *const *handles, int count) {
         grow(thread, &thread->owned, &thread->owned_capacity, needed, sizeof(void *));
     for (int i = count - 1; i >= 0; i--)
         if (thread->depth && !thread->lost_scopes)
-            tn_take(handles[i]);
+            tn_claim(handles[i]);
         else
             tn_retain(handles[i]);
     tn_tensor *error = close_scope(thread);
@@ -143,7 +143,7 @@ void *tn_scope_alloc(size_t count, size_t size) {
     return memory ? memory->items : NULL;
 }
 
-void *tn_take(void *handle) {
+void *tn_claim(void *handle) {
     tn_thread *thread = &tn_this_thread;
     tn_scope *scope = tn_innermost_scope(thread);
     if (!scope)

@@ -2,6 +2,8 @@
 #ifndef TN_CORE_SHAPE_H
 #define TN_CORE_SHAPE_H
 
+#include "core/integer.h"
+
 #include <tenon/tensor.h>
 
 /* A shape, or a list of axes, under construction. Only the first `rank` sizes mean anything. */

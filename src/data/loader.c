@@ -80,8 +80,8 @@ static tn_status cut_batch(tn_loader *loader) {
     tn_tensor *picks = options->shuffle ? tn_narrow(loader->order, 0, start, size) : NULL;
     for (column *c = loader->columns; c < loader->columns + loader->count; c++) {
         tn_assign(&c->batch, NULL); /* first, so that the new batch can reuse its memory */
-        tn_assign(&c->batch, picks ? tn_index_select(c->whole, picks, 0)
-                                   : tn_narrow(c->whole, 0, start, size));
+        tn_assign(&c->batch,
+                  picks ? tn_take(c->whole, picks, 0) : tn_narrow(c->whole, 0, start, size));
     }
     return tn_scope_end_status();
 }

@@ -62,7 +62,7 @@ static tn_tensor *forward_sequential(tn_module *self, tn_tensor *x) {
     for (size_t i = 0; i < self->count; i++)
         if (self->members[i].kind == TN_MEMBER_CHILD) {
             tn_tensor *input = x;
-            x = tn_take(tn_forward(self->members[i].handle, input));
+            x = tn_claim(tn_forward(self->members[i].handle, input));
             tn_release(input); /* now, and not when the last layer is done */
         }
     return tn_result(x);

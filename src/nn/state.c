@@ -70,7 +70,7 @@ static bool same_tensors(tn_tensors a, tn_tensors b) {
 
 tn_tensors tn_parameters(tn_module *module) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    tn_dict *spare = tn_take(list_tensors("parameters", module, false));
+    tn_dict *spare = tn_claim(list_tensors("parameters", module, false));
     if (!spare)
         return (tn_tensors){NULL, 0};
     pthread_mutex_lock(&lock);

@@ -18,7 +18,7 @@ static tn_tensor *take(const char *op, tn_tensor *x, tn_tensor *indices, int axi
     return tn_scope_end_with(tn_apply_gather(op, &lookup, TN_TENSORS(x, indices).values));
 }
 
-tn_tensor *tn_index_select(tn_tensor *x, tn_tensor *indices, int axis) {
+tn_tensor *tn_take(tn_tensor *x, tn_tensor *indices, int axis) {
     return take("take", x, indices, axis);
 }
 

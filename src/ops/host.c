@@ -34,7 +34,7 @@ double tn_item(tn_tensor *t) {
  * aligned and apart from `t`. NULL after raising. */
 static tn_tensor *destination(const tn_tensor *t, void *data) {
     if ((uintptr_t)data % (uintptr_t)tn_itemsize(t->dtype) == 0) {
-        tn_tensor *buffer = tn_take(tn_wrap(data, tn_shape_of(t), t->dtype, NULL));
+        tn_tensor *buffer = tn_claim(tn_wrap(data, tn_shape_of(t), t->dtype, NULL));
         if (!buffer->error && !tn_may_overlap(buffer, t))
             return buffer;
         bool failed = buffer->error;

@@ -109,7 +109,7 @@ static tn_tensor *margin(tn_tensor *x, int axis, int64_t begin, int64_t end, tn_
     tn_emit_store(program, place);
     tn_tensor *indices =
         tn_apply_program("pad", program, TN_TENSORS(tn_arange(begin, end, 1, TN_I64)));
-    return tn_index_select(x, indices, axis);
+    return tn_take(x, indices, axis);
 }
 
 static tn_tensor *extend_axis(tn_tensor *x, int axis, margins width, tn_pad_mode mode) {

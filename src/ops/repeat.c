@@ -104,7 +104,7 @@ tn_tensor *tn_repeat_each(tn_tensor *x, tn_tensor *repeats, int axis) {
                                TN_SHAPE_TEXT(repeats), axis, TN_SHAPE_TEXT(x));
     tn_scope_begin();
     tn_tensor *counts = tn_contiguous(tn_broadcast_to(tn_astype(repeats, TN_I64), entries));
-    return tn_scope_end_with(tn_index_select(x, repeated_indices(counts), axis));
+    return tn_scope_end_with(tn_take(x, repeated_indices(counts), axis));
 }
 
 static tn_tensor *roll_axis(tn_tensor *x, int64_t shift, int axis) {

@@ -134,7 +134,7 @@ tn_tensor *tn_diff(tn_tensor *x, int axis, int64_t n, tn_tensor *prepend, tn_ten
     tn_tensor *y = tn_retain(joined.count > 1 ? tn_concat(joined, axis) : n ? x : tn_copy(x));
     for (; n > 0 && !y->error && y->shape[axis] > 0; n--) {
         tn_scope_begin();
-        tn_tensor *next = tn_take(tn_scope_end_with(difference(y, axis)));
+        tn_tensor *next = tn_claim(tn_scope_end_with(difference(y, axis)));
         tn_release(y);
         y = next;
     }

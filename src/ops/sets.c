@@ -17,8 +17,7 @@ static tn_tensor *sorting_order(tn_tensor *x) {
     if (!is_complex(x))
         return tn_argsort(x, 0, false);
     tn_tensor *by_imag = tn_argsort(tn_imag(x), 0, false);
-    return tn_index_select(by_imag, tn_argsort(tn_index_select(tn_real(x), by_imag, 0), 0, false),
-                           0);
+    return tn_take(by_imag, tn_argsort(tn_take(tn_real(x), by_imag, 0), 0, false), 0);
 }
 
 /* Whether each element of a vector differs from the one before it, as the first does. */
@@ -34,12 +33,12 @@ static void find_unique(tn_tensor *x, tn_tensor **const *wanted, tn_tensor **res
     tn_tensor *all = flat(x);
     bool needs_order = wanted[INDICES] || wanted[INVERSE] || is_complex(x);
     tn_tensor *order = needs_order ? sorting_order(all) : NULL;
-    tn_tensor *sorted = order ? tn_index_select(all, order, 0) : tn_sort(all, 0, false);
+    tn_tensor *sorted = order ? tn_take(all, order, 0) : tn_sort(all, 0, false);
     tn_tensor *is_start = starts_run(sorted), *starts = flat(tn_argwhere(is_start));
     if (wanted[VALUES])
-        results[VALUES] = tn_index_select(sorted, starts, 0);
+        results[VALUES] = tn_take(sorted, starts, 0);
     if (wanted[INDICES])
-        results[INDICES] = tn_index_select(order, starts, 0);
+        results[INDICES] = tn_take(order, starts, 0);
     if (wanted[INVERSE]) {
         tn_tensor *runs = tn_subtract(tn_cumulative_sum(is_start, 0, false), tn_scalar(1, TN_I64));
         results[INVERSE] = tn_reshape(tn_scatter(runs, 0, order, runs), tn_shape_of(x));
@@ -92,10 +91,10 @@ static tn_tensor *ranks_in(tn_tensor *set, tn_tensor *x) {
 static tn_tensor *likely_match(tn_tensor *set, tn_tensor *x) {
     if (!is_complex(set)) {
         tn_tensor *sorted = tn_sort(set, 0, false);
-        return tn_index_select(sorted, likely_place(sorted, x), 0);
+        return tn_take(sorted, likely_place(sorted, x), 0);
     }
-    tn_tensor *sorted = tn_index_select(set, sorting_order(set), 0);
-    return tn_index_select(sorted, likely_place(ranks_in(set, sorted), ranks_in(set, x)), 0);
+    tn_tensor *sorted = tn_take(set, sorting_order(set), 0);
+    return tn_take(sorted, likely_place(ranks_in(set, sorted), ranks_in(set, x)), 0);
 }
 
 tn_tensor *tn_isin(tn_tensor *x, tn_tensor *set, bool invert) {

@@ -149,6 +149,6 @@ tn_tensor *tn_searchsorted(tn_tensor *sorted, tn_tensor *values, tn_side side, t
         return tn_failure();
     tn_scope_begin();
     tn_search_params params = {side == TN_SIDE_RIGHT};
-    tn_tensor *row = sorter ? tn_index_select(sorted, sorter, 0) : sorted;
+    tn_tensor *row = sorter ? tn_take(sorted, sorter, 0) : sorted;
     return tn_scope_end_with(tn_apply(TN_CALL(&search_op, "searchsorted", &params, row, values)));
 }

@@ -161,7 +161,7 @@ TEST_CASE(rates_modes_freezing_loading_dropout_and_accumulation_take_effect) {
 
 static tn_tensor *write_then_look_up(tn_tensor *const *inputs, void *state) {
     tn_add_(state, state);
-    return tn_index_select(state, inputs[0], 0);
+    return tn_take(state, inputs[0], 0);
 }
 
 TEST_CASE(a_bad_index_leaves_everything_as_it_was) {
@@ -313,7 +313,7 @@ static tn_tensor *draw(tn_tensor *const *inputs, void *context) {
     (void)context;
     /* A lookup follows the draw, so each call also copies the generator's state, to undo it. */
     tn_tensor *kept = tn_dropout(inputs[0], 0.5, true);
-    return tn_index_select(tn_reshape(kept, TN_SHAPE(1)), tn_scalar(0, TN_I64), 0);
+    return tn_take(tn_reshape(kept, TN_SHAPE(1)), tn_scalar(0, TN_I64), 0);
 }
 
 static void *draw_often(void *f) {

@@ -174,8 +174,7 @@ static tn_tensor *compute(pool *p, const program *f, tn_tensor *x) {
     case 9:
         return tn_zeros_like(x);
     case 10:
-        return tn_rank(x) ? tn_index_select(x, tn_zeros(TN_SHAPE(tn_size(x, 0)), TN_I64), 0)
-                          : tn_copy(x);
+        return tn_rank(x) ? tn_take(x, tn_zeros(TN_SHAPE(tn_size(x, 0)), TN_I64), 0) : tn_copy(x);
     case 11:
         return f->dtype == TN_F64 ? detour(p, x, z) : x; /* f32 errors would flip its roundings */
     case 12:

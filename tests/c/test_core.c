@@ -14,7 +14,7 @@ TEST_CASE(a_scope_frees_all_but_what_is_retained) {
     size_t before = live_bytes();
     tn_scope_begin();
     tn_tensor *kept = tn_retain(tn_empty(TN_SHAPE(1000), TN_F32));
-    tn_tensor *taken = tn_take(tn_empty(TN_SHAPE(10), TN_F32));
+    tn_tensor *taken = tn_claim(tn_empty(TN_SHAPE(10), TN_F32));
     tn_empty(TN_SHAPE(5000), TN_F64);
     assert_ok(tn_scope_end());
     assert_int_equal(live_bytes() - before, 4040);

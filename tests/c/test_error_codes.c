@@ -22,7 +22,7 @@ static tn_tensor *import_from_a_gpu(void) {
 /* clang-format off */
 #define MISTAKES(X)                                                                              \
     X(DTYPE_MISMATCH, tn_add(matrix(), tn_scalar(1, TN_F32)), "tn_astype")                       \
-    X(UNEXPECTED_DTYPE, tn_index_select(matrix(), VECTOR(0), 0), "f64")                          \
+    X(UNEXPECTED_DTYPE, tn_take(matrix(), VECTOR(0), 0), "f64")                          \
     X(UNSUPPORTED_DTYPE, tn_bitwise_invert(matrix()), "bitwise_invert: dtype f64")               \
     X(OVERFLOW, tn_scalar(256, TN_U8), "256")                                                    \
     X(NULL_ARGUMENT, tn_exp(NULL), "exp")                                                        \

@@ -59,11 +59,11 @@ TEST_CASE(every_index_is_checked_before_any_write) {
     assert_fails(tn_index_fill_(x, TN_AT(0, bad), 9), TN_ERROR_INDEX_OUT_OF_RANGE,
                  "index -4 is out of range for axis 1 of size 3");
     assert_values(x, 0, 0, 1, 2, 3, 4, 5);
-    assert_fails(tn_index_select(x, tn_full(TN_SHAPE(40), UINT64_MAX, TN_U64), 0),
+    assert_fails(tn_take(x, tn_full(TN_SHAPE(40), UINT64_MAX, TN_U64), 0),
                  TN_ERROR_INDEX_OUT_OF_RANGE, "index 18446744073709551615 ");
-    assert_fails(tn_index_select(x, tn_full(TN_SHAPE(40), INT64_MIN, TN_I64), 0),
+    assert_fails(tn_take(x, tn_full(TN_SHAPE(40), INT64_MIN, TN_I64), 0),
                  TN_ERROR_INDEX_OUT_OF_RANGE, "index -9223372036854775808 ");
-    assert_fails(tn_index_select(x, tn_full(TN_SHAPE(40), INT64_MAX, TN_I64), 0),
+    assert_fails(tn_take(x, tn_full(TN_SHAPE(40), INT64_MAX, TN_I64), 0),
                  TN_ERROR_INDEX_OUT_OF_RANGE, "index 9223372036854775807 ");
     assert_fails(tn_index(x, TN_AT(INDICES(2), MASK(0, 0, 0))), TN_ERROR_INDEX_OUT_OF_RANGE,
                  "size 2");
@@ -73,8 +73,8 @@ TEST_CASE(every_index_is_checked_before_any_write) {
     assert_fails(tn_gather(wide, 1, rows), TN_ERROR_INDEX_OUT_OF_RANGE, "index 2 ");
     assert_fails(tn_scatter_add(wide, 1, rows, wide), TN_ERROR_INDEX_OUT_OF_RANGE, "index 2 ");
     tn_tensor *empty = tn_zeros(TN_SHAPE(3, 0), TN_F32);
-    assert_shape(tn_index_select(empty, INDICES(2, 2), 0), 2, 0);
-    assert_fails(tn_index_select(empty, INDICES(3), 0), TN_ERROR_INDEX_OUT_OF_RANGE, "size 3");
+    assert_shape(tn_take(empty, INDICES(2, 2), 0), 2, 0);
+    assert_fails(tn_take(empty, INDICES(3), 0), TN_ERROR_INDEX_OUT_OF_RANGE, "size 3");
     assert_fails(tn_index_fill_(empty, TN_AT(TN_ALL, INDICES(0)), 1), TN_ERROR_INDEX_OUT_OF_RANGE,
                  "size 0");
 }
@@ -100,7 +100,7 @@ TEST_CASE(assignment) {
 
 TEST_CASE(conjugated_tables_and_values) {
     tn_tensor *z = noise(TN_C64, TN_SHAPE(3, 9), 1), *rows = INDICES(2, 1, 0);
-    assert_close(tn_index_select(tn_conj(z), rows, 0), tn_conj(tn_flip(z, TN_AXES(0))), 0);
+    assert_close(tn_take(tn_conj(z), rows, 0), tn_conj(tn_flip(z, TN_AXES(0))), 0);
     tn_tensor *target = tn_zeros_like(z);
     assert_ok(tn_index_put_(tn_conj(target), TN_AT(rows), z));
     assert_close(target, tn_conj(tn_flip(z, TN_AXES(0))), 0);
@@ -114,7 +114,7 @@ static void check_rows(tn_dtype dtype, int64_t rows, int64_t width, bool transpo
     tn_tensor *source = tn_round(tn_multiply(noise(TN_F64, TN_SHAPE(rows, width), 3), scale));
     tn_tensor *table =
         tn_copy_in_order(tn_astype(x, dtype), transposed ? TN_COLUMN_MAJOR : TN_ROW_MAJOR);
-    tn_tensor *taken = tn_index_select(table, indices, 0);
+    tn_tensor *taken = tn_take(table, indices, 0);
     tn_tensor *sum = tn_index_add(table, 0, indices, tn_astype(source, dtype));
     assert_ok(tn_index_put_(table, TN_AT(indices), tn_astype(source, dtype)));
     tn_tensor *expected_sum = tn_copy(x), *expected_set = tn_copy(x);
@@ -213,7 +213,7 @@ TEST_CASE(masks_and_positions) {
 
 TEST_CASE(repeated_indices_add_their_gradients) {
     tn_tensor *x = variable(VECTOR(1, 2));
-    backward_with(tn_index_select(x, INDICES(0, 0), 0), VECTOR(0.2, 0.3));
+    backward_with(tn_take(x, INDICES(0, 0), 0), VECTOR(0.2, 0.3));
     assert_values(tn_grad(x), 0, 0.5, 0);
 }
 

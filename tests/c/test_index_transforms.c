@@ -9,7 +9,7 @@ enum { BATCH = 3, ARGUMENTS = 3 };
 typedef tn_tensor *formula(tn_tensor *x, tn_tensor *indices, tn_tensor *values);
 
 static tn_tensor *take(tn_tensor *x, tn_tensor *indices, tn_tensor *values) {
-    return tn_multiply(tn_index_select(x, indices, 1), values);
+    return tn_multiply(tn_take(x, indices, 1), values);
 }
 
 static tn_tensor *two_indices(tn_tensor *x, tn_tensor *indices, tn_tensor *values) {

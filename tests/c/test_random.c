@@ -149,7 +149,7 @@ TEST_CASE(choices) {
               *without = tn_multinomial(rows, 3, false, NULL);
     tn_tensor *draws[] = {with, tn_select(without, 1, 0)};
     for (int i = 0; i < 2; i++) {
-        assert_true(mean_of(tn_equal(tn_index_select(weights, draws[i], 0), VECTOR(0))) == 0);
+        assert_true(mean_of(tn_equal(tn_take(weights, draws[i], 0), VECTOR(0))) == 0);
         assert_values(tn_mean(tn_one_hot(draws[i], 6, TN_F64), TN_AXES(0), false), 0.013, 0, 0.125,
                       0, 0.375, 0.5, 0);
     }

@@ -37,10 +37,6 @@ typedef struct {
     int64_t gemm_bytes, table_bytes, buffer_bytes, part_bytes;
 } schedule;
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static int64_t whole_lines(int64_t bytes) {
     return (bytes + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
 }
@@ -86,7 +82,7 @@ static void run_ranges(const schedule *s, const range *ranges, char *weights, bo
     range groups = ranges[CUT_GROUPS], columns = ranges[CUT_COLUMNS];
     for (int64_t group = groups.begin; group < groups.end; group += s->groups_at_once) {
         int64_t column = group * job->out + columns.begin;
-        tn_box_task task = {.groups = least(groups.end - group, s->groups_at_once),
+        tn_box_task task = {.groups = tn_least(groups.end - group, s->groups_at_once),
                             .columns = columns.end - columns.begin,
                             .column = column,
                             .weights = weights,
@@ -106,7 +102,7 @@ static void sum_windows(const schedule *s, range *ranges, char *weights, int par
     memset(recent, 0, (size_t)s->weight_bytes);
     for (int64_t at = all.begin; at < all.end; at += s->stretch) {
         bool later = at > all.begin;
-        ranges[CUT_WINDOWS] = (range){at, least(at + s->stretch, all.end)};
+        ranges[CUT_WINDOWS] = (range){at, tn_least(at + s->stretch, all.end)};
         run_ranges(s, ranges, later ? recent : weights, later, part);
         if (later)
             tn_find_gemm(s->job->windows.dtype)->settle(weights, recent, s->method->weight_count);
@@ -119,7 +115,7 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
     range ranges[] = {[CUT_WINDOWS] = {0, s->windows},
                       [CUT_GROUPS] = {0, job->groups},
                       [CUT_COLUMNS] = {0, job->out}};
-    ranges[s->cut] = (range){begin * s->unit, least(end * s->unit, ranges[s->cut].end)};
+    ranges[s->cut] = (range){begin * s->unit, tn_least(end * s->unit, ranges[s->cut].end)};
     char *weights =
         sums_parts(s) && part ? s->partials + (part - 1) * s->weight_bytes : job->weights;
     if (has_long_sums(s))
@@ -154,7 +150,7 @@ static int64_t choose_cut(schedule *s) {
         s->cut = CUT_WINDOWS, s->unit = s->windows / width >= 8 * (int64_t)parts ? width : 1;
         units = s->windows / s->unit;
     }
-    s->parts = (int)least(parts, units);
+    s->parts = (int)tn_least(parts, units);
     return units;
 }
 
@@ -184,7 +180,7 @@ static tn_status allocate(schedule *s) {
 tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method) {
     schedule s = {.job = job, .method = method, .windows = 1, .depth = job->in};
     s.itemsize = tn_itemsize(job->windows.dtype);
-    s.groups_at_once = least(job->groups, (CHANNELS_AT_ONCE - 1) / job->in + 1);
+    s.groups_at_once = tn_least(job->groups, (CHANNELS_AT_ONCE - 1) / job->in + 1);
     /* A box should stay in the cache, unless the weights that it meets do not. */
     int64_t bytes = method->weight_count / job->groups * s.itemsize / 2;
     TN_TRY(tn_plan_boxes(&s.boxes, &job->windows, s.groups_at_once * job->in, method->box_limit,

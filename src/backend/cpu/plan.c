@@ -22,10 +22,6 @@ enum {
     PREFETCH_BYTES = 4096      /* how far ahead to ask for it */
 };
 
-static int64_t lesser(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static int64_t divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
@@ -148,13 +144,13 @@ static int64_t tile_capacity(const tn_plan *plan, bool uncached) {
 static void cut_last_axis(tn_plan *plan, int64_t elements, bool uncached) {
     int axis = plan->tile_rank - 1;
     int64_t size = plan->axes[axis].size, inner = tile_count(plan, 0, axis);
-    int64_t extent = lesser(tile_capacity(plan, uncached) / (inner ? inner : 1), size);
+    int64_t extent = tn_least(tile_capacity(plan, uncached) / (inner ? inner : 1), size);
     if (extent < size || plan->parts > 1) {
         int64_t pieces = divide_up(size, extent ? extent : 1);
         if (elements / size < 16 * plan->parts * inner)
             pieces = divide_up(pieces, plan->parts) * plan->parts;
         int64_t multiple = axis == 0 ? 64 : size / pieces >= 32 ? 16 : 1;
-        extent = lesser(divide_up(divide_up(size, pieces), multiple) * multiple, size);
+        extent = tn_least(divide_up(divide_up(size, pieces), multiple) * multiple, size);
     }
     plan->extents[axis] = extent;
 }
@@ -222,7 +218,7 @@ static void count_tiles(tn_plan *plan, int64_t elements) {
     for (int i = plan->in_passes; i < plan->rank; i++)
         if (plan->extents[i] != plan->axes[i].size)
             plan->tiles *= divide_up(plan->axes[i].size, plan->extents[i]);
-    plan->parts = (int)lesser(plan->parts, plan->tiles ? plan->tiles : 1);
+    plan->parts = (int)tn_least(plan->parts, plan->tiles ? plan->tiles : 1);
 }
 
 static double total_bytes(tn_tensor *const *operands, int count) {

@@ -15,10 +15,6 @@ typedef struct {
     char *space;
 } product;
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 /* `rows` by `columns` values whose columns are adjacent, as f32 in `buffer`. */
 static tn_matrix widen_block(tn_matrix from, tn_dtype dtype, int64_t rows, int64_t columns,
                              char *buffer) {
@@ -47,12 +43,12 @@ static void multiply_block(const product *p, int64_t row, int64_t depth, int64_t
 
 static void run_columns(void *context, int64_t begin, int64_t end, int part) {
     const product *p = context;
-    int64_t k = p->gemm->k, last = least(end * COLUMN_UNIT, p->gemm->n);
-    int64_t depth = least(k, p->gemm->b.row_stride == 1 ? LONGEST_RUN : 16),
+    int64_t k = p->gemm->k, last = tn_least(end * COLUMN_UNIT, p->gemm->n);
+    int64_t depth = tn_least(k, p->gemm->b.row_stride == 1 ? LONGEST_RUN : 16),
             width = BLOCK / depth & -4;
     for (int64_t j = begin * COLUMN_UNIT; j < last; j += width)
         for (int64_t l = 0; l < k; l += depth)
-            multiply_block(p, l, least(k - l, depth), j, least(last - j, width),
+            multiply_block(p, l, tn_least(k - l, depth), j, tn_least(last - j, width),
                            p->space + part * PART_BYTES);
 }
 

@@ -41,10 +41,6 @@ typedef struct {
     int64_t start, count, first;
 } tile;
 
-INLINE int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 INLINE int64_t padded(int64_t count) {
     return (count + 15) & -16;
 }
@@ -148,10 +144,10 @@ static void add_to_rows(const block *b, tile t, T *sums, T *rows, T *weights, in
 INLINE tile tile_at(const block *b, int64_t key) {
     int64_t keys = b->head->keys;
     if (b->head->causal && key >= b->start)
-        return (tile){key, least(least(keys, b->start + b->count) - key, DIAGONAL_KEYS),
+        return (tile){key, tn_least(tn_least(keys, b->start + b->count) - key, DIAGONAL_KEYS),
                       key - b->start};
-    return (tile){key, least((b->head->causal ? least(keys, b->start) : keys) - key, TN_TILE_KEYS),
-                  0};
+    return (tile){
+        key, tn_least((b->head->causal ? tn_least(keys, b->start) : keys) - key, TN_TILE_KEYS), 0};
 }
 
 /* What the mask adds to a vector of scores, given its place in the panel. */
@@ -237,7 +233,7 @@ static void drop(const block *b, tile t, T *panel) {
 
 static void begin_block(block *b, int64_t start) {
     b->start = start;
-    b->count = least(b->head->queries - start, QUERIES);
+    b->count = tn_least(b->head->queries - start, QUERIES);
     b->width = (b->count + W - 1) & -W;
     fill_panel(b, b->s.queries, operand_from(b, TN_QUERY, start), b->head->key_size);
     scale_panel(b, b->s.queries, b->head->key_size);

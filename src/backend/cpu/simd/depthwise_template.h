@@ -16,7 +16,7 @@ INLINE void tile(const tn_gemm *g, int64_t row, int64_t column, int64_t count) {
     const T *a[ROWS], *b = (const T *)g->b.data + column;
     V sums[ROWS], bias = load_bias(g->bias, column, count);
     UNROLLED for (int i = 0; i < ROWS; i++) {
-        a[i] = opaque((const T *)g->a.data + column + g->a_rows[least(row + i, g->m - 1)]);
+        a[i] = opaque((const T *)g->a.data + column + g->a_rows[tn_least(row + i, g->m - 1)]);
         sums[i] = bias;
     }
     for (int64_t k = 0; k < g->k; k++, b += g->b.row_stride) {

@@ -26,10 +26,6 @@
 typedef VECTOR_OF(T) V;
 typedef VECTOR_OF(I) VI;
 
-INLINE int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 /* The same pointer, from which the compiler can work nothing out ahead of time. Else it keeps the
  * address of every element of an unrolled loop in a register of its own, and runs out of them. */
 INLINE void *opaque(const void *pointer) {

@@ -44,7 +44,7 @@ static void pack_complex(T *to, int64_t step, const tn_gemm *g, tn_matrix from, 
     for (int64_t i = 0; i < rows; i += 2, to += 2 * step) {
         const T *row = (const T *)from.data + i * from.row_stride;
         for (int64_t j = 0; j < columns; j += W) {
-            V v = load_first(row + j, least(columns - j, W)) * conjugate;
+            V v = load_first(row + j, tn_least(columns - j, W)) * conjugate;
             store(to + j, v);
             store(to + step + j, shuffle(v, v, lane ^ 1) * turn);
         }

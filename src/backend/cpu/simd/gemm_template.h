@@ -67,9 +67,9 @@ INLINE plan make_plan(const tn_gemm *g) {
     p.depth = even_piece(p.k, streams ? 32 : DEPTH, 4);
     /* If a stays in the cache, each panel is best used as soon as it is packed. */
     if (p.n <= PANEL || (g->m > FEW_ROWS && g->m * p.depth <= BLOCK / 2))
-        p.width = least(p.n, PANEL);
+        p.width = tn_least(p.n, PANEL);
     else
-        p.width = even_piece(p.n, least(BLOCK / p.depth / PANEL, MAX_PANELS) * PANEL, PANEL);
+        p.width = even_piece(p.n, tn_least(BLOCK / p.depth / PANEL, MAX_PANELS) * PANEL, PANEL);
     /* Else each column of a band of a would be on a page of its own. */
     p.pack_a = tn_is_plain_gemm(g) && g->a.row_stride == 1 && g->m > BAND && p.width > 64 &&
                p.depth > 64 && g->a.column_stride * T_BYTES >= 4096;
@@ -82,7 +82,8 @@ INLINE int make_panels(const tn_gemm *g, block at, bool pack, T *space, panel *p
     for (int64_t j = at.column, end = j + at.width; j < end; count++) {
         /* A last panel of one vector would be slow, so the one before it gives way. */
         bool gives_way = VECTORS > 2 && end - j > PANEL && end - j <= PANEL + W;
-        int64_t width = least(end - j, gives_way ? PANEL - W : PANEL), step = (width + W - 1) & -W;
+        int64_t width = tn_least(end - j, gives_way ? PANEL - W : PANEL),
+                step = (width + W - 1) & -W;
         tn_matrix from = tn_matrix_from(g->b, at.row, j, T_BYTES);
         if (pack || width != step) {
             if (g->complex)
@@ -122,7 +123,7 @@ INLINE const int64_t *column_offsets(const tn_gemm *g, const plan *p, block at, 
 }
 
 INLINE block block_at(const plan *p, int64_t row, int64_t column) {
-    return (block){row, least(p->k - row, p->depth), column, least(p->n - column, p->width)};
+    return (block){row, tn_least(p->k - row, p->depth), column, tn_least(p->n - column, p->width)};
 }
 
 INLINE block next_block(const plan *p, block at) {
@@ -154,7 +155,7 @@ INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) 
     if (next.width > 0 && p->n * p->k > 4 * BLOCK)
         s.next = look_at(g, next);
     for (int64_t i = 0; i < g->m; i += s.rows) {
-        s.rows = least(g->m - i, BAND);
+        s.rows = tn_least(g->m - i, BAND);
         if (p->pack_a && s.next.runs <= 0 && i + BAND < g->m)
             s.next =
                 (lookahead){(uintptr_t)tn_matrix_from(g->a, i + BAND, at.row, T_BYTES).data,
@@ -193,7 +194,7 @@ static void multiply(const tn_gemm *g, void *space) {
 static void settle(void *totals, void *recents, int64_t count) {
     T *total = totals, *recent = recents;
     for (int64_t i = 0; i < count; i += W) {
-        int64_t lanes = least(count - i, W);
+        int64_t lanes = tn_least(count - i, W);
         V old = load_first(total + i, lanes), added = load_first(recent + i, lanes);
         V sum = old + added, lost = added - (sum - old);
         VI finite = lost * 0 == 0; /* else an infinite total would turn into NaN */

@@ -43,7 +43,7 @@ INLINE void dot_tile(int rows, const tn_gemm *g, int64_t row, int64_t column, in
     const T *few = (const T *)g->a.data + row * g->a.row_stride, *many[MANY];
     V sums[FEW][MANY];
     UNROLLED for (int j = 0; j < MANY; j++) {
-        many[j] = (const T *)g->b.data + least(column + j * gap, g->n - 1) * g->b.column_stride;
+        many[j] = (const T *)g->b.data + tn_least(column + j * gap, g->n - 1) * g->b.column_stride;
         UNROLLED for (int i = 0; i < rows; i++) {
             sums[i][j] = (V){0};
         }
@@ -81,7 +81,7 @@ static void dot_columns(const tn_gemm *g) {
 
 /* Few rows or few columns, where both operands run along k. */
 INLINE bool suits_dots(const tn_gemm *g) {
-    int64_t few = least(g->m, g->n);
+    int64_t few = tn_least(g->m, g->n);
     return g->a.column_stride == 1 && g->b.row_stride == 1 && few <= W && g->k >= few * W / 2 &&
            g->k > 4 && tn_is_plain_gemm(g);
 }
@@ -94,7 +94,7 @@ static void multiply_by_dots(const tn_gemm *whole) {
         g.c = tn_transposed(whole->c);
     }
     for (int64_t k = 0; k < whole->k; k += DOT_DEPTH) {
-        g.k = least(whole->k - k, DOT_DEPTH);
+        g.k = tn_least(whole->k - k, DOT_DEPTH);
         dot_columns(&g);
         g.a.data += g.k * T_BYTES;
         g.b.data += g.k * T_BYTES;
@@ -140,10 +140,10 @@ INLINE void add_rows(int rows, T *sums, const tn_gemm *g, int64_t row, int64_t c
 
 static void multiply_row(const tn_gemm *g, T *sums) {
     for (int64_t column = 0; column < g->n; column += ROW_WIDTH) {
-        int64_t width = least(g->n - column, ROW_WIDTH);
+        int64_t width = tn_least(g->n - column, ROW_WIDTH);
         T *c = (T *)g->c.data + column;
         for (int64_t row = 0; row < g->k;) {
-            int64_t end = least(row + ROW_DEPTH, g->k);
+            int64_t end = tn_least(row + ROW_DEPTH, g->k);
             bool accumulate = g->accumulate || row > 0;
             memset(sums, 0, (size_t)(width + W) * T_BYTES);
             if (g->bias && row == 0)
@@ -153,7 +153,7 @@ static void multiply_row(const tn_gemm *g, T *sums) {
             for (; row < end; row++)
                 add_rows(1, sums, g, row, column, width);
             for (int64_t j = 0; j < width; j += W)
-                store_sum(c + j, load(sums + j), accumulate, least(width - j, W));
+                store_sum(c + j, load(sums + j), accumulate, tn_least(width - j, W));
         }
     }
 }

@@ -8,10 +8,6 @@
 
 enum { LINE_BYTES = 64 };
 
-INLINE int64_t lesser(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static void copy_rows(char *to, const char *from, tn_span rows, int64_t bytes) {
     for (int64_t r = 0; r < rows.size; r++)
         copy_run(to + r * rows.to, from + r * rows.from, bytes);
@@ -115,8 +111,8 @@ INLINE void transpose_block(char *to, const char *from, tn_span rows, tn_span co
                             int64_t height, int64_t width, int size) {
     for (int64_t next_c = 0; next_c < columns.size; next_c += width)
         for (int64_t next_r = 0; next_r < rows.size; next_r += height) {
-            int64_t r = lesser(next_r, rows.size - height),
-                    c = lesser(next_c, columns.size - width);
+            int64_t r = tn_least(next_r, rows.size - height),
+                    c = tn_least(next_c, columns.size - width);
             transpose_square(to + r * rows.to + c * size, from + c * columns.from + r * size,
                              (tn_span){height, rows.to, size}, (tn_span){width, size, columns.from},
                              size);
@@ -126,7 +122,7 @@ INLINE void transpose_block(char *to, const char *from, tn_span rows, tn_span co
 /* Returns false for a block too narrow to gain from vectors. */
 INLINE bool transpose(char *to, const char *from, tn_span rows, tn_span columns, int size) {
     int64_t side = VECTOR_BYTES / size;
-    int64_t height = lesser(rows.size, side), width = lesser(columns.size, side);
+    int64_t height = tn_least(rows.size, side), width = tn_least(columns.size, side);
     if (height == side && width == side)
         transpose_block(to, from, rows, columns, side, side, size);
     else if (VECTOR_BYTES == 64 && size >= 2 && height * width >= 4 * side)
@@ -181,7 +177,7 @@ INLINE void stream_vector(char *to, vu8 v) {
 
 /* Only whole cache lines gain from streaming. */
 static void stream(char *to, const char *from, int64_t bytes) {
-    int64_t begin = lesser((int64_t)(-(uintptr_t)to % LINE_BYTES), bytes);
+    int64_t begin = tn_least((int64_t)(-(uintptr_t)to % LINE_BYTES), bytes);
     int64_t end = begin + (bytes - begin) / LINE_BYTES * LINE_BYTES;
     copy_run(to, from, begin);
     for (int64_t i = begin; i < end; i += VECTOR_BYTES)

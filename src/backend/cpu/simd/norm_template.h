@@ -75,7 +75,7 @@ INLINE T across_lanes(V v) {
 INLINE sums sum_row(summing what, row r) {
     sums total = {0};
     for (int64_t start = 0; start < r.length; start += RUN) {
-        int64_t i = start, end = least(start + RUN, r.length);
+        int64_t i = start, end = tn_least(start + RUN, r.length);
         sums s[4] = {0};
         for (; i + 4 * W <= end; i += 4 * W) {
             UNROLLED for (int k = 0; k < 4; k++)
@@ -116,7 +116,7 @@ INLINE void measure_block(moments *m, summing what, const tn_norm_arrays *a, int
 }
 
 INLINE int64_t block_rows(int64_t length) {
-    return least(BLOCK_BYTES / (length * T_BYTES) + 1, BLOCK_ROWS);
+    return tn_least(BLOCK_BYTES / (length * T_BYTES) + 1, BLOCK_ROWS);
 }
 
 /* Only the first pass over a block would touch memory, so the last asks for the next block. */
@@ -136,7 +136,7 @@ static void normalize(const tn_norm_arrays *arrays, int64_t begin, int64_t end) 
     const tn_norm_arrays a = *arrays;
     int64_t step = block_rows(a.length), ahead = step * a.length;
     for (int64_t first = begin; first < end; first += step) {
-        int64_t rows = least(end - first, step);
+        int64_t rows = tn_least(end - first, step);
         moments m;
         measure_block(&m, SQUARES, &a, first, rows);
         for (int64_t k = 0; k < rows; k++) {
@@ -160,7 +160,7 @@ static void input_gradient(const tn_norm_arrays *arrays, int64_t begin, int64_t 
     const tn_norm_arrays a = *arrays;
     int64_t step = block_rows(a.length), ahead = step * a.length;
     for (int64_t first = begin; first < end; first += step) {
-        int64_t rows = least(end - first, step);
+        int64_t rows = tn_least(end - first, step);
         moments m;
         measure_block(&m, WITH_SEEDS, &a, first, rows);
         for (int64_t k = 0; k < rows; k++) {
@@ -202,7 +202,7 @@ static void add_affine_gradient(const tn_norm_arrays *arrays, int64_t begin, int
     for (int64_t first = begin; first < end; first += BLOCK_ROWS) {
         int64_t i = 0;
         EACH_VECTOR(i, a.length,
-                    add_columns(&a, first, least(end - first, BLOCK_ROWS), totals, i, n));
+                    add_columns(&a, first, tn_least(end - first, BLOCK_ROWS), totals, i, n));
     }
 }
 

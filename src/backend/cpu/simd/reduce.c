@@ -6,10 +6,6 @@
 /* Rows that are combined among themselves before they join a column's total. */
 #define BAND 8
 
-INLINE int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 #define T f32
 #define I i32
 #define LOWEST (-__builtin_inff())

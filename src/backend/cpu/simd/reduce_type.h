@@ -36,7 +36,7 @@ INLINE V F(row_to_vector)(tn_reduce_kind kind, const T *x, int64_t width, V cent
     /* Runs of 16 terms a lane keep a sum's error small however narrow the vectors are. */
     while (i + 4 * lanes <= width) {
         V totals[4] = {identity, identity, identity, identity};
-        for (int64_t end = smaller(width, i + 64 * lanes); i + 4 * lanes <= end; i += 4 * lanes)
+        for (int64_t end = tn_least(width, i + 64 * lanes); i + 4 * lanes <= end; i += 4 * lanes)
             UNROLLED for (int k = 0; k < 4; k++) {
                 fetch_ahead(x + i + k * lanes);
                 V term = F(term)(kind, x + i + k * lanes, lanes, center);
@@ -110,7 +110,7 @@ INLINE void F(reduce_rows)(tn_reduce_kind kind, tn_reduce_block block) {
     for (int64_t row = short_rows ? F(reduce_short_rows)(kind, &block) : 0; row < block.rows;
          row += LANES(T)) {
         V vectors[LANES(T) + 1];
-        int count = (int)smaller(block.rows - row, LANES(T)), i = 0;
+        int count = (int)tn_least(block.rows - row, LANES(T)), i = 0;
         do {
             V center = F(center_of)(kind, &block, row + i);
             vectors[i] = F(row_to_vector)(kind, x + (row + i) * block.step, block.width, center);
@@ -170,7 +170,7 @@ INLINE void F(reduce_columns)(tn_reduce_kind kind, bool search, tn_reduce_block 
     int64_t tail = block.width % LANES(T), whole = block.width - tail;
     for (int64_t batch = 0;;) {
         for (int64_t row = 0; whole && row < block.rows; row += BAND) {
-            int64_t end = smaller(row + BAND, block.rows);
+            int64_t end = tn_least(row + BAND, block.rows);
             for (int64_t column = 0; column < whole; column += LANES(T))
                 if (search)
                     F(search_strip)(kind, &block, row, end, column, LANES(T));
@@ -205,7 +205,7 @@ static inline __attribute__((unused)) void F(find_in_rows)(const tn_reduce_block
             byte = first_true_byte((vbytes)((v == best) | F(is_nan)(v)));
         }
         /* The row may have lost its value to a write by another thread. */
-        block->indices[row] = block->first + smaller(i + byte / (int)sizeof(T), block->width - 1);
+        block->indices[row] = block->first + tn_least(i + byte / (int)sizeof(T), block->width - 1);
     }
 }
 

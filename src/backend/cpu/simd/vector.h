@@ -4,6 +4,7 @@
 #define TN_BACKEND_CPU_SIMD_VECTOR_H
 
 #include "backend/cpu/isa.h"
+#include "core/integer.h"
 
 #include <stdint.h>
 #include <string.h>
