@@ -5,6 +5,7 @@
 #include "backend/cpu/pointwise.h"
 #include "backend/cpu/threads.h"
 #include "core/error.h"
+#include "core/integer.h"
 #include "core/memory.h"
 
 #include <string.h>

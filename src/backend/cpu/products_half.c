@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cast.h"
 #include "backend/cpu/threads.h"
+#include "core/integer.h"
 #include "core/memory.h"
 
 enum { HALF = 2, SINGLE = 4, BLOCK = 6144, LONGEST_RUN = 1536, COLUMN_UNIT = 64 };
