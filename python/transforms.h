@@ -8,8 +8,9 @@
 
 /* tree.c: nested dictionaries, lists and tuples. tenon/_tree.py describes a structure. */
 
-/* (leaves, structure). The leaves are the Tensors, and with `floats` the floats too. */
-PyObject *tn_py_flatten(PyObject *tree, bool floats);
+/* (leaves, structure). The leaves are the Tensors. `for_compile` adds the floats, and leaves out
+ * Parameters and other subclasses, which a function could tell from their stand-ins. */
+PyObject *tn_py_flatten(PyObject *tree, bool for_compile);
 PyObject *tn_py_unflatten(PyObject *structure, PyObject *leaves);
 
 /* callback.c */

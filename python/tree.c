@@ -34,11 +34,11 @@ static PyObject *keys_of(PyObject *mapping) {
     return keys;
 }
 
-static PyObject *structure_of(PyObject *node, PyObject *leaves, bool floats);
+static PyObject *structure_of(PyObject *node, PyObject *leaves, bool for_compile);
 
 /* Consumes `keys` and `children`, either of which may be NULL after an error. */
 static PyObject *branch_of(PyObject *node, PyObject *keys, PyObject *children, PyObject *leaves,
-                           bool floats) {
+                           bool for_compile) {
     Py_ssize_t count = children ? PySequence_Fast_GET_SIZE(children) : 0;
     PyObject *branch = keys && children ? PyTuple_New(CHILDREN + count) : NULL;
     if (branch) {
@@ -46,7 +46,7 @@ static PyObject *branch_of(PyObject *node, PyObject *keys, PyObject *children, P
         PyTuple_SET_ITEM(branch, KEYS, Py_NewRef(keys));
     }
     for (Py_ssize_t i = 0; branch && i < count; i++) {
-        PyObject *child = structure_of(PySequence_Fast_GET_ITEM(children, i), leaves, floats);
+        PyObject *child = structure_of(PySequence_Fast_GET_ITEM(children, i), leaves, for_compile);
         if (child)
             PyTuple_SET_ITEM(branch, CHILDREN + i, child);
         else
@@ -57,9 +57,9 @@ static PyObject *branch_of(PyObject *node, PyObject *keys, PyObject *children, P
     return branch;
 }
 
-static PyObject *structure_of(PyObject *node, PyObject *leaves, bool floats) {
-    bool is_tensor = tn_py_is_tensor(node);
-    if (is_tensor || (floats && (PyFloat_Check(node) || tn_py_is_float_input(node))))
+static PyObject *structure_of(PyObject *node, PyObject *leaves, bool for_compile) {
+    bool is_tensor = for_compile ? Py_IS_TYPE(node, tn_py_tensor_type) : tn_py_is_tensor(node);
+    if (is_tensor || (for_compile && (PyFloat_Check(node) || tn_py_is_float_input(node))))
         return PyList_Append(leaves, node)
                    ? NULL
                    : PyTuple_Pack(1, is_tensor ? tn_py_tensor_type : &PyFloat_Type);
@@ -70,14 +70,14 @@ static PyObject *structure_of(PyObject *node, PyObject *leaves, bool floats) {
         return NULL;
     PyObject *keys = has_keys ? keys_of(node) : Py_NewRef(Py_None);
     PyObject *children = !keys ? NULL : has_keys ? PyMapping_Values(node) : PySequence_Tuple(node);
-    PyObject *branch = branch_of(node, keys, children, leaves, floats);
+    PyObject *branch = branch_of(node, keys, children, leaves, for_compile);
     Py_LeaveRecursiveCall();
     return branch;
 }
 
-PyObject *tn_py_flatten(PyObject *tree, bool floats) {
+PyObject *tn_py_flatten(PyObject *tree, bool for_compile) {
     PyObject *leaves = PyList_New(0);
-    PyObject *structure = leaves ? structure_of(tree, leaves, floats) : NULL;
+    PyObject *structure = leaves ? structure_of(tree, leaves, for_compile) : NULL;
     PyObject *both = structure ? PyTuple_Pack(2, leaves, structure) : NULL;
     Py_XDECREF(leaves);
     Py_XDECREF(structure);

@@ -252,7 +252,7 @@ class _Call:
         """Makes the variant fit to have this recording's plan, and gives its ending's number."""
         variant = self.variant
         is_covered = variant.covers(watcher.guards, ending.steps)
-        watcher.expose(other_leaves(ending.structure), "a result")  # which the caller may change
+        watcher.expose_result(other_leaves(ending.structure))
         variant.obstacle = watcher.obstacle
         if watcher.obstacle:
             variant.add_conditions(watcher.guards)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import gc
 import os
 import sys
 import threading
@@ -29,6 +30,13 @@ def is_library(module: object) -> bool:
     return not file or not file.endswith(".py") or file.startswith(_STANDARD_LIBRARY)
 
 
+def belongs_to_library(value: object) -> bool:
+    """Whether it is such a module, or a function of one."""
+    if isinstance(value, types.FunctionType):
+        return is_library(value.__globals__.get("__name__"))
+    return isinstance(value, types.ModuleType) and is_library(value.__name__)
+
+
 def native_base(kind: type) -> type:
     """The nearest class that is written in C."""
     return next(
@@ -46,6 +54,16 @@ def attributes_of(owner: object) -> dict[str, Any] | None:
     except (AttributeError, TypeError):
         return None
     return found if isinstance(found, dict) else None
+
+
+def class_dictionary(kind: type) -> dict[str, Any]:
+    """The one behind the read-only view that `vars` gives."""
+    entries: dict[str, Any] = gc.get_referents(vars(kind))[0]
+    return entries
+
+
+def may_hold_values(value: object) -> bool:
+    return gc.is_tracked(value) and not isinstance(value, type | slice)
 
 
 def is_dunder(name: str) -> bool:

@@ -29,9 +29,12 @@ from ._objects import (
     MUTABLE_CLASS,
     array_state,
     attributes_of,
+    belongs_to_library,
     cell_value,
+    class_dictionary,
     is_dunder,
     is_library,
+    may_hold_values,
     native_base,
     package_of,
     probe_for,
@@ -85,6 +88,7 @@ class Watcher:
         self._exposed: set[int] = set()
         self._waiting: list[tuple[object, str]] = []
         self._holders: list[object] = []  # exposed objects that have attributes
+        self._classes: set[int] = set()  # of those
         self._loose: set[str] = set()
         self._is_all_loose = False
         self._stored: set[str] = set()
@@ -148,7 +152,7 @@ class Watcher:
         for base in kind.__mro__:
             entries = vars(base)
             if base.__flags__ & MUTABLE_CLASS and (name in entries or (is_certain and not values)):
-                self._entry(gc.get_referents(entries)[0], name)
+                self._entry(class_dictionary(base), name)
             if name in entries:
                 values.append(entries[name])
         return values
@@ -215,6 +219,16 @@ class Watcher:
         finally:
             sys.setprofile(self._notice)
 
+    def expose_result(self, leaves: Iterable[object]) -> None:
+        """Every replay gives these same objects, so the caller must not have changed them, and
+        they must not be new ones that may hold this call's tensors or floats."""
+        for leaf in leaves:
+            if id(leaf) not in self._older and may_hold_values(leaf):
+                kind = type(leaf).__name__
+                self.obstacle = f"it returns a new {kind}; use a tuple, named tuple or dictionary"
+            else:
+                self.expose([leaf], "a result")
+
     def _queue(self, values: Iterable[object], label: str) -> None:
         for value in values:
             if type(value) not in _ATOMS and id(value) not in self._exposed:
@@ -227,6 +241,8 @@ class Watcher:
             value, label = self._waiting.pop()
             if not self._is_inert(value):
                 self._open(value, label)
+            elif type(value) is Parameter:
+                self._guard_keys(value, vars(value))
 
     @staticmethod
     def _is_inert(value: Any) -> bool:
@@ -254,16 +270,22 @@ class Watcher:
 
     def _hold(self, value: Any, attributes: dict[str, Any] | None) -> None:
         self._holders.append(value)
-        if attributes is not None and not isinstance(value, types.FunctionType | types.ModuleType):
+        if attributes is not None and not belongs_to_library(value):
             self._guard_keys(value, attributes)
         names = self._names_of(value) if self._is_all_loose else set()
         self._expose_attributes(value, names | self._present(value, self._loose))
-        # Special methods run without being named.
         for base in (value if isinstance(value, type) else type(value)).__mro__:
-            if id(base) not in self._older and not is_library(base.__module__):
-                self._older[id(base)] = base
-                methods = [item for name, item in vars(base).items() if is_dunder(name)]
-                self._queue((item for item in methods if callable(item)), base.__name__)
+            if id(base) not in self._classes and not is_library(base.__module__):
+                self._hold_class(base)
+
+    def _hold_class(self, kind: type) -> None:
+        self._classes.add(id(kind))
+        self._older[id(kind)] = kind
+        if kind.__flags__ & MUTABLE_CLASS:  # it may gain an attribute, or override one
+            self.probe(class_dictionary(kind), tuple, f"vars({kind.__name__})")
+        # Special methods run without being named.
+        methods = [item for name, item in vars(kind).items() if is_dunder(name)]
+        self._queue((item for item in methods if callable(item)), kind.__name__)
 
     def _open_contents(self, value: Any, label: str) -> None:
         native = native_base(type(value))
@@ -330,14 +352,15 @@ class Watcher:
         elif event == "call":
             self._notice_frame(frame)
         elif event == "c_call":
-            name = getattr(argument, "__name__", "")
-            is_clock = name in ("now", "utcnow", "today") and argument.__self__ in _CLOCKS
-            if (
-                getattr(argument, "__module__", None) in _OUTSIDE_WORLD
-                or is_clock
-                or argument is input
-            ):
-                self.obstacle = f"it calls `{name}`, whose answer may change; pass that in"
+            self._notice_native_call(argument)
+
+    def _notice_native_call(self, function: Any) -> None:
+        name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None)
+        is_clock = name in ("now", "utcnow", "today") and function.__self__ in _CLOCKS
+        if module in _OUTSIDE_WORLD or is_clock or function is input:
+            self.obstacle = f"it calls `{name}`, whose answer may change; pass that in"
+        elif module == "_thread" and name.startswith("start_"):
+            self.obstacle = "it starts a thread, whose work is not recorded"
 
     def _notice_frame(self, frame: types.FrameType) -> None:
         module, code = frame.f_globals.get("__name__"), frame.f_code

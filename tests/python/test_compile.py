@@ -111,6 +111,45 @@ def test_the_cache_is_bounded():
     assert f.stats().plans == 0
 
 
+def test_a_parameter_argument_is_itself():
+    first, second = with_k(nn.Parameter(X.clone())), nn.Parameter(X.clone())
+    rates = {first: 3, second: 5}
+    f = tn.compile(lambda p: (p.detach() * rates.get(p, 1) * getattr(p, "k", 1), p))
+    for p, expected in [(first, [6, 12]), (second, [5, 10])] * 2:
+        scaled, returned = f(p)
+        assert scaled.tolist() == expected and returned is p
+    assert counts(f) == (2, 2, 0)
+
+
+def test_a_new_object_is_never_returned_twice():
+    f = tn.compile(lambda x, a: types.SimpleNamespace(x=x, a=a))
+    with pytest.warns(RuntimeWarning, match="returns a new SimpleNamespace"):
+        results = [f(X * k, float(k)) for k in range(6)]
+    assert [(r.x[0].item(), r.a) for r in results] == [(k, k) for k in range(6)]
+
+
+def test_results_that_hold_nothing_are_replayed():
+    f = tn.compile(lambda x: (x.shape, x.dtype, x.device, slice(1), np.float32(2), Plain))
+    assert f(X) == f(X) and counts(f) == (1, 1, 0)
+
+
+def test_work_on_another_thread():
+    weight = X.clone()
+
+    @tn.compile
+    def f():
+        made = []
+        thread = threading.Thread(target=lambda: made.append(weight * 2))
+        thread.start()
+        thread.join()
+        return made[0] + 1
+
+    with pytest.warns(RuntimeWarning, match="starts a thread"):
+        for k in range(2, 8):
+            weight.add_(1)
+            assert f()[0].item() == 2 * k + 1
+
+
 def test_an_object_argument_is_watched():
     options, array = types.SimpleNamespace(k=2), np.ones(2, np.float32)
     f = tn.compile(lambda x, options, array: x * options.k * float(array.sum()))
@@ -391,6 +430,14 @@ STATES = {
     "copy": (Plain, lambda s: copy.copy(s).k, set_k),
     "computed name": (Plain, lambda s: getattr(s, "K".lower()), set_k),
     "missing": (Plain, lambda s: getattr(s, "j", 1), lambda s: setattr(s, "j", 3)),
+    "override": (
+        lambda: [type("C", (Plain,), {})()],
+        lambda s: sum(p.shared for p in s),
+        lambda s: setattr(type(s[0]), "shared", 3),
+    ),
+    "new in a function": (lambda: lambda: 0, lambda s: getattr(s, "k", 1), set_k),
+    "new in a module": (lambda: types.ModuleType("m"), lambda s: getattr(s, "k", 1), set_k),
+    "new in a parameter": (lambda: nn.Parameter(X), lambda s: getattr(s, "k", 1), set_k),
     "format": (Plain, lambda s: int("{s.k:d}".format_map({"s": s})), set_k),
     "foreign": (lambda: ctypes.c_int(2), lambda s: s.value, lambda s: setattr(s, "value", 3)),
     "vars": (Plain, lambda s: sum(vars(s).values()), set_k),
