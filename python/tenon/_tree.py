@@ -31,6 +31,13 @@ def other_leaves(structure: Any) -> list[Any]:
     return [] if type(structure) is tuple else [structure]
 
 
+def passing_through(structure: Any) -> list[Any]:
+    """The leaves that are not tensors."""
+    if type(structure) is not tuple:
+        return [structure]
+    return [leaf for child in structure[2:] if child is not None for leaf in passing_through(child)]
+
+
 def _children(structure: Any, tree: Any, complaint: str) -> list[tuple[Any, Any]]:
     """Each child of a branch, with the part of `tree` that has its key or its place."""
     keys, children = structure[1], structure[2:]

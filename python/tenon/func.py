@@ -1,17 +1,18 @@
 """Transforms of functions, with the signatures of `torch.func`. They nest in any order.
 
 Arguments and results may be nested dictionaries, lists, tuples and named tuples. Whatever in them
-is not a tensor passes through.
+is not a tensor passes through, unless it could be mistaken for a variable or a batch.
 """
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _private
 from ._tenon import Tensor, moveaxis
-from ._tree import companions, flatten, spread_axes, tensor_count, unflatten
+from ._tree import companions, flatten, passing_through, spread_axes, tensor_count, unflatten
 
 if TYPE_CHECKING:
     from .nn import Module
@@ -34,6 +35,21 @@ Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | Sequence[int]
 
 
+def _is_array(leaf: Any) -> bool:
+    return hasattr(type(leaf), "__array__") and not isinstance(leaf, numbers.Number)
+
+
+def _check_variables(op: str, structure: Any) -> None:
+    """A float or an array that passed through would come back as its own gradient."""
+    for leaf in passing_through(structure):
+        is_inexact = isinstance(leaf, numbers.Complex) and not isinstance(leaf, numbers.Integral)
+        if is_inexact or _is_array(leaf):
+            raise TypeError(
+                f"{op}: there is a {leaf.__class__.__name__} among the variables; "
+                "use asarray, or pass it some other way if it is a constant"
+            )
+
+
 class _Flat:
     """A function of one tree as the library calls it, from tensors to tensors. It keeps the
     structures of what the function gave."""
@@ -43,6 +59,8 @@ class _Flat:
     def __init__(self, op: str, func: Callable[[Any], Any], tree: Any, has_aux: bool) -> None:
         self.op, self.func, self.has_aux = op, func, has_aux
         self.tensors, self.inputs = flatten(tree)
+        if not isinstance(tree, Tensor):
+            _check_variables(op, self.inputs)
 
     def __call__(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         output = self.func(unflatten(self.inputs, tensors))
@@ -265,11 +283,18 @@ _NO_AXIS = _private.no_axis()
 def _check_mappable(args: Sequence[Any], structure: Any, in_dims: Any) -> None:
     """An array or an object that passed through whole would silently not be mapped."""
     for place, (arg, part) in enumerate(zip(args, structure[2:])):
+        if isinstance(arg, Tensor):
+            continue
         axes = in_dims[place] if isinstance(in_dims, tuple | list) else in_dims
-        is_plain = arg is None or isinstance(arg, Tensor | int | float | complex | str)
+        is_plain = arg is None or isinstance(arg, int | float | complex | str)
         if axes is not None and not is_plain and not callable(arg) and not tensor_count(part):
             raise TypeError(
                 f"vmap: argument {place} is a {type(arg).__name__} with no tensor in it to map; "
+                "use asarray, or give it None in in_dims"
+            )
+        if isinstance(axes, int) and any(map(_is_array, passing_through(part))):
+            raise TypeError(
+                f"vmap: argument {place} holds an array that is not a tensor; "
                 "use asarray, or give it None in in_dims"
             )
 

@@ -36,6 +36,26 @@ def test_a_gradient_has_the_structure_of_its_argument():
     assert type(grads["b"]) is Layer and grads["extra"].default_factory is list
 
 
+@pytest.mark.parametrize("number", [5.0, np.float32(5), np.ones(2)])
+def test_a_number_is_never_its_own_gradient(number):
+    tree = {"x": X, "y": [number]}
+    for run in (
+        lambda f: tn.grad(f)(tree),
+        lambda f: tn.jacfwd(f)(tree),
+        lambda f: tn.vjp(f, tree),
+        lambda f: tn.jvp(f, (tree,), (tree,)),
+    ):
+        with pytest.raises(TypeError, match="among the variables; use asarray"):
+            run(lambda p: p["x"].sum())
+
+
+def test_an_array_in_a_batch_is_never_left_unmapped():
+    batch = {"x": X, "y": np.ones(2)}
+    with pytest.raises(TypeError, match="holds an array"):
+        tn.vmap(lambda b: b["x"])(batch)
+    assert plain(tn.vmap(lambda b: b["x"] * len(b["y"]), ({"x": 0, "y": None},))(batch)) == [2, 4]
+
+
 def test_values_and_aux():
     def f(x, y):
         return (x * y).sum(), {"y": y + 1, "note": 7}
