@@ -213,8 +213,8 @@ tn_tensor *tn_py_scan_as(tn_tensor *scan(tn_tensor *, int, bool), const char *op
     return tn_astype(scan(tn_astype(x, dtype), axis, include_initial), dtype);
 }
 
-tn_tensor *tn_py_scaled(tn_tensor *x, tn_py_scalar alpha) {
-    return alpha.dtype == TN_PY_NO_DTYPE ? x : tn_multiply(x, tn_number_like(x, alpha.number));
+tn_tensor *tn_py_scaled(tn_tensor *x, tn_tensor *alpha) {
+    return alpha ? tn_multiply(x, alpha) : x;
 }
 
 tn_tensor *tn_py_old_values(tn_tensor *x) {

@@ -56,7 +56,7 @@ tn_tensor *tn_py_scan_as(tn_tensor *scan(tn_tensor *, int, bool), const char *op
                          int axis, bool include_initial, tn_dtype dtype);
 
 /* `alpha * x`. */
-tn_tensor *tn_py_scaled(tn_tensor *x, tn_py_scalar alpha);
+tn_tensor *tn_py_scaled(tn_tensor *x, tn_tensor *alpha);
 /* The values of `x` for an op whose result will overwrite it, and whose derivative may need them.
  */
 tn_tensor *tn_py_old_values(tn_tensor *x);

@@ -56,6 +56,12 @@ def attributes_of(owner: object) -> dict[str, Any] | None:
     return found if isinstance(found, dict) else None
 
 
+def classes_of(owner: object) -> list[type]:
+    """Those that it may get attributes from."""
+    kinds = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
+    return [kind for kind in kinds if kind is not object and kind is not type]
+
+
 def class_dictionary(kind: type) -> dict[str, Any]:
     """The one behind the read-only view that `vars` gives."""
     entries: dict[str, Any] = gc.get_referents(vars(kind))[0]

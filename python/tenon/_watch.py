@@ -32,6 +32,7 @@ from ._objects import (
     belongs_to_library,
     cell_value,
     class_dictionary,
+    classes_of,
     is_dunder,
     is_library,
     may_hold_values,
@@ -169,6 +170,8 @@ class Watcher:
         own = self._entry(attributes, name) if attributes is not None and is_own else _UNKNOWN
         home = owner if issubclass(kind, type) else kind
         values = self._class_values(home, name, is_certain and not is_own)
+        if home is owner:  # a class also has the attributes of its metaclass
+            self._queue(self._class_values(kind, name, is_certain), name)
         first = type(values[0]) if values else type(None)
         if first is types.MemberDescriptorType and home is kind and kind.__flags__ & MUTABLE_CLASS:
             return (*self.probe(owner, functools.partial(slot_value, values[0]), name), _UNKNOWN)[0]
@@ -187,8 +190,7 @@ class Watcher:
         """Those that matter out of all its attributes."""
         if isinstance(owner, types.ModuleType) and is_library(owner.__name__):
             return set()
-        kind = owner if isinstance(owner, type) else type(owner)
-        homes = [vars(base) for base in kind.__mro__ if not is_library(base.__module__)]
+        homes = [vars(base) for base in classes_of(owner) if not is_library(base.__module__)]
         names = {name for home in [attributes_of(owner) or {}, *homes] for name in home}
         return {name for name in names if isinstance(name, str) and not is_dunder(name)}
 
@@ -200,8 +202,7 @@ class Watcher:
 
     @staticmethod
     def _present(owner: object, names: set[str]) -> set[str]:
-        kind = owner if isinstance(owner, type) else type(owner)
-        homes = [attributes_of(owner) or {}, *map(vars, kind.__mro__[:-1])]
+        homes = [attributes_of(owner) or {}, *map(vars, classes_of(owner))]
         return {name for home in homes for name in home.keys() & names}
 
     # Exposing
@@ -274,7 +275,7 @@ class Watcher:
             self._guard_keys(value, attributes)
         names = self._names_of(value) if self._is_all_loose else set()
         self._expose_attributes(value, names | self._present(value, self._loose))
-        for base in (value if isinstance(value, type) else type(value)).__mro__:
+        for base in classes_of(value):
             if id(base) not in self._classes and not is_library(base.__module__):
                 self._hold_class(base)
 

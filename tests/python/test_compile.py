@@ -267,6 +267,13 @@ def test_a_learning_rate_set_inside():
     assert_close(net[0].weight, twin[0].weight)
 
 
+def test_a_learning_rate_as_alpha():
+    weight = tn.zeros(2)
+    f = tn.compile(lambda lr: weight.add_(X, alpha=-lr).sum())
+    assert [f(lr).item() for lr in (1.0, 0.5, 0.25)] == [-3, -4.5, -5.25]
+    assert counts(f) == (1, 2, 0)
+
+
 def test_a_learning_rate_read_inside():
     _, opt, _ = trainer()
     group = opt.param_groups[0]
@@ -434,6 +441,11 @@ STATES = {
         lambda: [type("C", (Plain,), {})()],
         lambda s: sum(p.shared for p in s),
         lambda s: setattr(type(s[0]), "shared", 3),
+    ),
+    "metaclass": (
+        lambda: type("M", (type,), {"k": 2})("C", (), {}),
+        lambda s: s.k,
+        lambda s: set_k(type(s)),
     ),
     "new in a function": (lambda: lambda: 0, lambda s: getattr(s, "k", 1), set_k),
     "new in a module": (lambda: types.ModuleType("m"), lambda s: getattr(s, "k", 1), set_k),
