@@ -349,6 +349,9 @@ static void drop_lasting_writes(tn_trace *trace) {
 }
 
 static tn_status describe_call(recorder *r) {
+    /* A function that handled that error has gone a way that it would not go eagerly. */
+    if (r->trace->refused_read)
+        return tn_trace_refuse_read(r->trace, r->trace->refused_read);
     TN_TRY(find_obstacles(r));
     if (r->plan->why_eager)
         return TN_OK;

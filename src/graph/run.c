@@ -148,11 +148,9 @@ tn_status tn_check_readable(const char *op, tn_tensor *t) {
         return tn_fail(
             TN_ERROR_BAD_ARGUMENT, op,
             "inside vmap a tensor has many values, so they cannot be read or decide a shape");
-    const tn_trace *trace = tn_this_thread.trace;
+    tn_trace *trace = tn_this_thread.trace;
     if (trace && !tn_trace_leaves_alone(trace, t->storage))
-        return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
-                       "inside a compiled function a tensor's values cannot be read or decide a "
-                       "shape; return the tensor, and use it outside");
+        return tn_trace_refuse_read(trace, op);
     return t->storage->data ? TN_OK : fail_without_data(op, t);
 }
 

@@ -164,3 +164,10 @@ bool tn_trace_leaves_alone(const tn_trace *trace, const tn_storage *storage) {
     return storage->id > trace->first_id && storage->data && !storage->foreign &&
            !storage->in_trace;
 }
+
+tn_status tn_trace_refuse_read(tn_trace *trace, const char *op) {
+    trace->refused_read = op;
+    return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
+                   "inside a compiled function a tensor's values cannot be read or decide a "
+                   "shape; return the tensor, and use it outside");
+}

@@ -83,6 +83,7 @@ typedef struct tn_trace {
     tn_leaf_use *leaves;
     int command_count, buffer_count, watch_count, leaf_count;
     size_t command_capacity, buffer_capacity, watch_capacity, leaf_capacity;
+    const char *refused_read; /* the op that asked for values, even if its error was then cleared */
     const char *unrepeatable; /* why a replay would not do what the function does; or NULL */
 } tn_trace;
 
@@ -107,6 +108,9 @@ tn_status tn_trace_tensor(tn_trace *trace, tn_tensor *t);
 
 /* Whether the host made `storage` while recording, and no launch has used it since. */
 bool tn_trace_leaves_alone(const tn_trace *trace, const tn_storage *storage);
+
+/* Raises because `op`, which is static, asked for values. The recording then fails. */
+tn_status tn_trace_refuse_read(tn_trace *trace, const char *op);
 
 /* Tells the trace, if one is being recorded, that what is recorded depends on up to 32 bytes that
  * `owner` holds. Code that changes those bytes calls this first, too. */

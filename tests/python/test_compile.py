@@ -703,3 +703,14 @@ def test_memory_returns():
     before = tn.memory_stats()["live_bytes"]
     run(), gc.collect()
     assert tn.memory_stats()["live_bytes"] == before
+
+
+def test_catching_a_refused_read_does_not_record_the_other_branch():
+    def f(x):
+        try:
+            return x * x.sum().item()
+        except ValueError:
+            return x * 0
+
+    with pytest.raises(ValueError, match="item: inside a compiled function"):
+        tn.compile(f)(tn.ones(2))

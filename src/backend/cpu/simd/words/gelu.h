@@ -27,7 +27,7 @@ INLINE V OP(tail_ratio)(V a, bool times_a) {
 
 /* relu(x) - dip, which has the sign of x even where it is 0. */
 INLINE V OP(below_relu)(V x, V dip) {
-    return IF(x < 0, SPLAT(-0.0), x) - dip;
+    return OP(copysign)(OP(at_least)(x, SPLAT(0)) - dip, x);
 }
 
 INLINE V OP(gelu)(V x) {
