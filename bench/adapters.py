@@ -4,6 +4,8 @@ An adapter's functions have Tenon's names. Those that a library has under the sa
 come straight from its modules; the rest are spelled out here in the library's usual idiom.
 """
 
+import importlib
+
 import numpy as np
 
 LEARNING_RATE = 1e-3
@@ -124,6 +126,8 @@ class Torch(Imperative):
     def function(self, function):
         if not self.compiled:
             return function
+        # Its own probe cannot load SLEEF in conda-forge's builds, and it then writes scalar code.
+        importlib.import_module("torch._inductor.config").cpp.vec_isa_ok = True
         self.torch.compiler.reset()
         return self.torch.compile(lambda *arguments: function(*arguments), dynamic=False)
 
