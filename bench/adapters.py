@@ -4,7 +4,10 @@ An adapter's functions have Tenon's names. Those that a library has under the sa
 come straight from its modules; the rest are spelled out here in the library's usual idiom.
 """
 
+import ctypes
 import importlib
+import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -126,8 +129,11 @@ class Torch(Imperative):
     def function(self, function):
         if not self.compiled:
             return function
-        # Its own probe cannot load SLEEF in conda-forge's builds, and it then writes scalar code.
-        importlib.import_module("torch._inductor.config").cpp.vec_isa_ok = True
+        # In conda-forge's builds its kernels cannot find SLEEF, so its probe for vector
+        # instructions fails, and it would write scalar code.
+        for sleef in Path(sys.prefix).glob("lib/libsleef.so"):
+            ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
+            importlib.import_module("torch._inductor.config").cpp.vec_isa_ok = True
         self.torch.compiler.reset()
         return self.torch.compile(lambda *arguments: function(*arguments), dynamic=False)
 
