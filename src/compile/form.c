@@ -56,11 +56,6 @@ static void sort_and_merge_axes(tn_form *form) {
     form->rank = kept;
 }
 
-/* The size of an axis counted from the end, from 1. */
-static int64_t size_from_end(const tn_operand *operand, int back) {
-    return back <= operand->rank ? operand->shape[operand->rank - back] : 1;
-}
-
 static bool read_axes(const tn_command *command, tn_form *form) {
     int count = tn_operand_count(command), rank = 1;
     for (int i = 0; i < count; i++)
@@ -69,9 +64,10 @@ static bool read_axes(const tn_command *command, tn_form *form) {
     for (int back = rank; back > 0; back--) {
         int64_t size = 1;
         for (int i = 0; i < count && size == 1; i++)
-            size = size_from_end(&command->operands[i], back);
+            size = tn_size_from_end(tn_operand_shape(&command->operands[i]), back);
         for (int i = command->input_count; i < count; i++)
-            form->rows |= back == 1 && size_from_end(&command->operands[i], 1) != size;
+            form->rows |=
+                back == 1 && tn_size_from_end(tn_operand_shape(&command->operands[i]), 1) != size;
         if (size == 0 || form->rank == TN_FORM_RANK - 1)
             return false;
         if (size == 1 && !(back == 1 && form->rows))
@@ -79,7 +75,9 @@ static bool read_axes(const tn_command *command, tn_form *form) {
         for (int i = 0; i < count; i++) {
             const tn_operand *operand = &command->operands[i];
             access_at(form, i)->strides[form->rank] =
-                size_from_end(operand, back) == 1 ? 0 : operand->strides[operand->rank - back];
+                tn_size_from_end(tn_operand_shape(operand), back) == 1
+                    ? 0
+                    : operand->strides[operand->rank - back];
         }
         form->shape[form->rank++] = size;
     }

@@ -4,6 +4,10 @@
 
 #include "graph/trace.h"
 
+static inline tn_ints tn_operand_shape(const tn_operand *operand) {
+    return (tn_ints){operand->shape, operand->rank};
+}
+
 static inline int tn_operand_count(const tn_command *command) {
     return command->input_count + command->output_count;
 }

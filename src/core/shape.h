@@ -32,6 +32,11 @@ static inline bool tn_ints_equal(tn_ints a, tn_ints b) {
     return true;
 }
 
+/* The size of an axis counted from the end, the last being 1. It is 1 if there is no such axis. */
+static inline int64_t tn_size_from_end(tn_ints shape, int axis) {
+    return axis && axis <= shape.count ? shape.values[shape.count - axis] : 1;
+}
+
 /* Raises unless a tensor can have `rank` axes. */
 tn_status tn_check_rank(const char *op, int64_t rank);
 

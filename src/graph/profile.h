@@ -2,6 +2,7 @@
 #ifndef TN_GRAPH_PROFILE_H
 #define TN_GRAPH_PROFILE_H
 
+#include "core/clock.h"
 #include "kernel/backend.h"
 
 #include <tenon/profile.h>
@@ -26,9 +27,6 @@ struct tn_profile {
 };
 
 extern _Atomic(tn_profile *) tn_running_profile;
-
-/* In nanoseconds. */
-int64_t tn_clock(void);
 
 /* The time now if a profile is running, else 0. */
 static inline int64_t tn_event_start(void) {

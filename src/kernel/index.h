@@ -41,11 +41,6 @@ typedef struct {
     } indexed[TN_MAX_RANK]; /* for each index tensor */
 } tn_lookup;
 
-/* The size of an axis counted from the end, which is 1 if there is no such axis. */
-static inline int64_t tn_size_from_end(tn_ints shape, int axis) {
-    return axis && axis <= shape.count ? shape.values[shape.count - axis] : 1;
-}
-
 /* The selection's shape, from the table and then the indices; raises if they do not broadcast. */
 tn_status tn_selection_shape(const char *op, const tn_lookup *lookup, tn_tensor *const *operands,
                              tn_dims *shape);

@@ -77,11 +77,6 @@ static tn_tensor *in_order(tn_tensor *x, const tn_dims *order) {
     return x;
 }
 
-/* The size of an axis that is counted from the end, under broadcasting. */
-static int64_t size_from_end(const tn_tensor *t, int from_end) {
-    return from_end <= t->rank ? t->shape[t->rank - from_end] : 1;
-}
-
 /* Joins to the rows of `x` each batch axis that `input` lacks and `result` has. */
 static factor stack_rows(factor x, const tn_tensor *input, const tn_tensor *result) {
     tn_tensor *t = x.tensor;
@@ -92,7 +87,8 @@ static factor stack_rows(factor x, const tn_tensor *input, const tn_tensor *resu
     int64_t rows = t->shape[row_axis(x)];
     for (int axis = 0; axis < t->rank - 2; axis++) {
         int from_end = t->rank - axis;
-        bool summed = size_from_end(input, from_end) != size_from_end(result, from_end);
+        bool summed = tn_size_from_end(tn_shape_of(input), from_end) !=
+                      tn_size_from_end(tn_shape_of(result), from_end);
         tn_dims *list = summed ? &joined : &order;
         list->sizes[list->rank++] = axis;
         rows *= summed ? t->shape[axis] : 1;
@@ -110,7 +106,8 @@ static factor stack_rows(factor x, const tn_tensor *input, const tn_tensor *resu
 
 static bool was_broadcast(const tn_tensor *input, const tn_tensor *result) {
     for (int from_end = 3; from_end <= result->rank; from_end++)
-        if (size_from_end(input, from_end) != size_from_end(result, from_end))
+        if (tn_size_from_end(tn_shape_of(input), from_end) !=
+            tn_size_from_end(tn_shape_of(result), from_end))
             return true;
     return false;
 }

@@ -4,13 +4,13 @@
 #include "backend/cpu/threads.h"
 
 #include "backend/cpu/cores.h"
+#include "core/clock.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -77,12 +77,6 @@ static void relax(void) {
 }
 #endif
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
 static bool spin_until(mailbox *box, mailbox_state wanted) {
     for (int i = 0; i < 64; i++) {
         if (atomic_load_explicit(&box->state, memory_order_acquire) == wanted)
@@ -104,7 +98,7 @@ static void sleep_until(mailbox *box, mailbox_state wanted) {
 
 static void await(mailbox *box, mailbox_state wanted) {
     for (int64_t start = 0; !spin_until(box, wanted);) {
-        int64_t time = now();
+        int64_t time = tn_clock();
         if (!start) {
             start = time;
         } else if (time - start > YIELD_NANOSECONDS) {
@@ -152,7 +146,7 @@ static bool take_back(mailbox *box) {
             box->late_since = 0;
         return false;
     }
-    int64_t time = now();
+    int64_t time = tn_clock();
     if (!box->late_since) {
         box->late_since = time;
     } else if (time - box->late_since > LATE_NANOSECONDS) {
