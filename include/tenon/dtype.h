@@ -56,10 +56,4 @@ TN_API tn_dtype tn_get_default_dtype(void);
 /** Sets that dtype, for all threads. It must be a real floating-point one. */
 TN_API tn_status tn_set_default_dtype(tn_dtype dtype);
 
-/** Where a tensor's data is. A meta tensor has a shape and a dtype, and no data. */
-typedef enum { TN_CPU, TN_META } tn_device;
-
-/** "cpu" or "meta". */
-TN_API const char *tn_device_name(tn_device device);
-
 #endif

@@ -10,6 +10,7 @@
 #include <tenon/conv.h>
 #include <tenon/create.h>
 #include <tenon/data.h>
+#include <tenon/device.h>
 #include <tenon/dlpack.h>
 #include <tenon/dtype.h>
 #include <tenon/error.h>

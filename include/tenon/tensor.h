@@ -3,6 +3,7 @@
 #ifndef TENON_TENSOR_H
 #define TENON_TENSOR_H
 
+#include <tenon/device.h>
 #include <tenon/dtype.h>
 
 /** The order of elements in memory: the last axis fastest, or the first. */

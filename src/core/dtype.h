@@ -2,6 +2,7 @@
 #ifndef TN_CORE_DTYPE_H
 #define TN_CORE_DTYPE_H
 
+#include <tenon/device.h>
 #include <tenon/dtype.h>
 
 /* tn_dtype_size for a dtype known to be valid. */

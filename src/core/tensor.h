@@ -3,6 +3,7 @@
 #ifndef TN_CORE_TENSOR_H
 #define TN_CORE_TENSOR_H
 
+#include "core/device.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/object.h"
@@ -42,6 +43,7 @@ struct tn_tensor {
     tn_dtype dtype;
     int rank;
     bool conj;
+    uint8_t preference; /* 1 + the device that its ops run on, or 0 */
 
     /* Its place in derivatives and transforms: see graph/level.h. The core only releases these. */
     bool batched;             /* this or a tensor inside it belongs to a vmap */

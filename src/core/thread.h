@@ -10,7 +10,9 @@
 typedef struct {
     bool no_grad;
     bool detect_nan;
-    int grad_floor; /* levels of a lower depth do not record: they were under no_grad */
+    uint8_t device;   /* the tn_device where new tensors are made */
+    uint8_t autocast; /* the tn_dtype that products are cast to, or 0 */
+    int grad_floor;   /* levels of a lower depth do not record: they were under no_grad */
 } tn_modes;
 
 typedef struct {
