@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <tenon/autograd.h>
+#include <tenon/view.h>
 
 /* Listing */
 
@@ -161,7 +162,8 @@ static tn_status convert_all(const tn_dict *targets, const tn_dict *state, tn_di
         tn_tensor *target = tn_dict_find(targets, name), *source = tn_dict_find(state, name);
         if (source) {
             TN_TRY(check_copy(name, target, source));
-            TN_TRY(tn_dict_set(values, name, tn_astype(source, target->dtype)));
+            TN_TRY(tn_dict_set(values, name,
+                               tn_to(tn_astype(source, target->dtype), tn_device_of(target))));
         }
     }
     return TN_OK;

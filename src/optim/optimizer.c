@@ -13,16 +13,13 @@
 static void free_group(tn_group *group) {
     for (int i = 0; i < group->count; i++) {
         tn_release(group->parameters[i]);
-        for (int k = 0; k < TN_KEPT_COUNT; k++)
-            tn_release(group->states[i].kept[k]);
-        for (int k = 0; k < TN_MAX_SCALARS; k++)
-            tn_release(group->states[i].scalars[k]);
+        tn_free_parameter_state(&group->states[i]);
     }
     for (int i = 0; i < TN_MAX_OPTIONS; i++)
         tn_release(group->options[i]);
-    for (int i = 0; i < TN_MAX_SCALARS; i++)
-        tn_release(group->scalars[i]);
-    tn_release(group->steps);
+    for (int i = 0; i < group->bank_count; i++)
+        tn_free_bank(&group->banks[i]);
+    tn_free(group->banks);
     tn_free(group->parameters);
     tn_free(group->states);
 }
@@ -95,7 +92,7 @@ static tn_status fill_group(const char *op, const tn_optimizer *optimizer, tn_te
         group->values[i] = optimizer->defaults[i];
         group->options[i] = tn_retain(tn_scalar(group->values[i], TN_F64));
     }
-    return tn_make_group_vectors(optimizer->method, group);
+    return TN_OK;
 }
 
 static tn_status add_group(const char *op, tn_optimizer *optimizer, tn_tensors parameters) {

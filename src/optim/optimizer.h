@@ -5,28 +5,42 @@
 #include "core/tensor.h"
 #include "optim/method.h"
 
+#include <tenon/autograd.h>
+
 /* The places in a parameter's `kept`, after those of the method's states. */
 enum {
     TN_KEPT_MASTER = TN_MAX_STATES, /* a 16-bit parameter in f32, so that small moves add up */
-    TN_KEPT_STEP,                   /* a view of the group's `steps` */
+    TN_KEPT_STEP,                   /* a view of its bank's `steps` */
     TN_KEPT_COUNT
 };
 
-/* Each is NULL until it is first needed. */
+/* On the parameter's device. Each tensor is NULL until it is first needed. */
 typedef struct {
+    bool placed; /* it has a bank */
+    int bank;
     tn_tensor *kept[TN_KEPT_COUNT];
-    tn_tensor *scalars[TN_MAX_SCALARS]; /* views of the group's */
+    tn_tensor *scalars[TN_MAX_SCALARS]; /* views of its bank's */
 } tn_parameter_state;
 
+/* For the parameters of a group that share a device and a working dtype: vectors on that device,
+ * with an entry for each parameter of the group. */
 typedef struct {
-    int count;
+    tn_device device;
+    tn_dtype dtype;
+    tn_tensor *steps;
+    tn_tensor *scalars[TN_MAX_SCALARS];
+    tn_tensor *moving; /* which of them had a gradient at the last step */
+    bool *marks;       /* the same, on the host */
+} tn_bank;
+
+typedef struct {
+    int count, bank_count;
     tn_tensor **parameters;
     tn_parameter_state *states;
     double values[TN_MAX_OPTIONS];
-    tn_tensor *options[TN_MAX_OPTIONS]; /* the same values, as 0-d f64 tensors */
-    /* Vectors, with an entry for each parameter. */
-    tn_tensor *steps;
-    tn_tensor *scalars[TN_MAX_SCALARS];
+    tn_tensor *options[TN_MAX_OPTIONS]; /* the same values, as 0-d f64 tensors on the host */
+    tn_bank *banks;
+    size_t bank_capacity;
 } tn_group;
 
 struct tn_optimizer {
@@ -49,10 +63,27 @@ tn_status tn_check_option(const char *op, const tn_option *option, double value)
 bool tn_step_keeps(const tn_method *method, const double *values, const tn_tensor *parameter,
                    int place);
 
-/* What a parameter's tensor at `place` starts as: the caller's reference, or NULL after raising. */
+/* The real dtype that a parameter's update is worked out in. */
+static inline tn_dtype tn_working_dtype(const tn_tensor *parameter) {
+    return tn_real_dtype(tn_compute_dtype(parameter->dtype));
+}
+
+/* Whether a step would update the parameter. */
+static inline bool tn_is_moving(tn_tensor *parameter) {
+    return tn_grad(parameter) && !tn_is_meta(parameter);
+}
+
+/* Gives a parameter a bank, and brings its state to the device and the dtype that it has now. */
+tn_status tn_follow_parameter(const tn_method *method, tn_group *group, int index);
+
+/* What the tensor at `place` starts as, for a parameter that has a bank: the caller's reference, or
+ * NULL after raising. */
 tn_tensor *tn_kept_new(const tn_group *group, int index, int place);
 
-/* Makes a new group's `steps` and `scalars`. */
-tn_status tn_make_group_vectors(const tn_method *method, tn_group *group);
+/* Brings a bank's `moving` up to date, and says whether any entry is set. Needs a scope. */
+tn_status tn_mark_moving(tn_group *group, int number, bool *any);
+
+void tn_free_bank(tn_bank *bank);
+void tn_free_parameter_state(tn_parameter_state *state);
 
 #endif

@@ -29,7 +29,7 @@ static tn_text kept_key(const tn_method *method, int parameter, int place) {
 typedef struct {
     const tn_method *method;
     int number;
-    const tn_group *group;
+    tn_group *group;
     int index; /* in the group */
     tn_tensor **kept;
 } slot;
@@ -40,7 +40,7 @@ static tn_status for_each_slot(const tn_optimizer *optimizer, slot_fn *action, t
                                const tn_dict *incoming) {
     int number = 0;
     for (int g = 0; g < optimizer->group_count; g++) {
-        const tn_group *group = &optimizer->groups[g];
+        tn_group *group = &optimizer->groups[g];
         for (int i = 0; i < group->count; i++) {
             slot s = {optimizer->method, number++, group, i, group->states[i].kept};
             TN_TRY(action(&s, own, incoming));
@@ -88,6 +88,7 @@ static tn_status list_targets(const slot *s, tn_dict *own, const tn_dict *incomi
                    (k != TN_KEPT_MASTER || tn_step_keeps(s->method, all_off, parameter, k));
         any |= comes[k];
     }
+    TN_TRY(any ? tn_follow_parameter(s->method, s->group, s->index) : TN_OK);
     for (int k = 0; any && k < TN_KEPT_COUNT; k++)
         if (comes[k] || (k != TN_KEPT_MASTER && tn_step_keeps(s->method, all_off, parameter, k)))
             TN_TRY(tn_dict_set(own, kept_key(s->method, s->number, k).text,

@@ -4,39 +4,12 @@
 #include "optim/optimizer.h"
 
 #include <float.h>
-#include <string.h>
 #include <tenon/autograd.h>
 #include <tenon/view.h>
 
 #define OP "optimizer_step"
 
 /* State */
-
-/* The host writes these zeros. A launch would be recorded, and each replay would reset them. */
-static tn_tensor *new_zeros(tn_ints shape, tn_dtype dtype, const int64_t *order) {
-    tn_tensor *t = tn_tensor_alloc(OP, shape, dtype, order);
-    if (t)
-        tn_make_lasting(t);
-    if (t && t->count)
-        memset(tn_address(t), 0, (size_t)(t->count * tn_itemsize(dtype)));
-    return t;
-}
-
-static tn_tensor *new_entry_view(const tn_tensor *vector, int index) {
-    return tn_tensor_view(vector, TN_NO_AXES, vector->strides, index);
-}
-
-tn_tensor *tn_kept_new(const tn_group *group, int index, int place) {
-    if (place == TN_KEPT_STEP)
-        return new_entry_view(group->steps, index);
-    const tn_tensor *parameter = group->parameters[index];
-    int64_t order[TN_MAX_RANK];
-    tn_stride_order(tn_shape_of(parameter), parameter->strides, order);
-    tn_tensor *t = new_zeros(tn_shape_of(parameter), tn_compute_dtype(parameter->dtype), order);
-    if (t)
-        t->conj = parameter->conj; /* see as_pairs */
-    return t;
-}
 
 bool tn_step_keeps(const tn_method *method, const double *values, const tn_tensor *parameter,
                    int place) {
@@ -45,37 +18,13 @@ bool tn_step_keeps(const tn_method *method, const double *values, const tn_tenso
     return place == TN_KEPT_STEP || place < tn_update_states(method->update(values));
 }
 
-/* The real dtype that a parameter's update is worked out in. */
-static tn_dtype working_dtype(const tn_tensor *parameter) {
-    return tn_real_dtype(tn_compute_dtype(parameter->dtype));
-}
-
-tn_status tn_make_group_vectors(const tn_method *method, tn_group *group) {
-    tn_dtype widest = TN_F32;
-    for (int i = 0; i < group->count; i++)
-        if (working_dtype(group->parameters[i]) == TN_F64)
-            widest = TN_F64;
-    for (int k = 0; k < method->scalar_count; k++)
-        if (!(group->scalars[k] = new_zeros(TN_SHAPE(group->count), widest, NULL)))
-            return TN_ERROR_OUT_OF_MEMORY;
-    group->steps = new_zeros(TN_SHAPE(group->count), TN_F64, NULL);
-    return group->steps ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
-}
-
-static bool is_moving(tn_tensor *parameter) {
-    return tn_grad(parameter) && !tn_is_meta(parameter);
-}
-
 static tn_status make_state(const tn_method *method, tn_group *group, int index) {
-    const tn_tensor *parameter = group->parameters[index];
-    tn_parameter_state *state = &group->states[index];
+    TN_TRY(tn_follow_parameter(method, group, index));
+    tn_tensor **kept = group->states[index].kept;
     for (int k = 0; k < TN_KEPT_COUNT; k++)
-        if (!state->kept[k] && tn_step_keeps(method, group->values, parameter, k) &&
-            !(state->kept[k] = tn_kept_new(group, index, k)))
-            return TN_ERROR_OUT_OF_MEMORY;
-    for (int k = 0; k < method->scalar_count; k++)
-        if (!state->scalars[k] && !(state->scalars[k] = new_entry_view(group->scalars[k], index)))
-            return TN_ERROR_OUT_OF_MEMORY;
+        if (!kept[k] && tn_step_keeps(method, group->values, group->parameters[index], k) &&
+            !(kept[k] = tn_kept_new(group, index, k)))
+            return tn_last_error()->code;
     return TN_OK;
 }
 
@@ -109,24 +58,20 @@ static tn_status run(const job *j) {
                                  j->targets);
 }
 
-/* For all of a group at once, since a launch costs more than this arithmetic. */
-static tn_status compute_scalars(const tn_method *method, const tn_group *group) {
-    tn_tensor *moving = tn_give(new_zeros(TN_SHAPE(group->count), TN_BOOL, NULL));
-    if (!moving)
-        return TN_ERROR_OUT_OF_MEMORY;
-    for (int i = 0; i < group->count; i++)
-        tn_address(moving)[i] = (char)is_moving(group->parameters[i]);
+/* For all of a bank at once, since a launch costs more than this arithmetic. */
+static tn_status compute_scalars(const tn_method *method, const tn_group *group,
+                                 const tn_bank *bank) {
     job j;
     tn_program *program = &j.program;
     begin(&j, TN_F64);
     tn_register options[TN_MAX_OPTIONS], scalars[TN_MAX_SCALARS];
     for (int k = 0; k < method->option_count; k++)
         options[k] = load(&j, group->options[k]);
-    tn_register steps = load(&j, group->steps);
+    tn_register steps = load(&j, bank->steps);
     tn_register more_steps = method->prepare(program, options, steps, scalars);
-    store(&j, group->steps, WHERE(load(&j, moving), more_steps, steps));
+    store(&j, bank->steps, WHERE(load(&j, bank->moving), more_steps, steps));
     for (int k = 0; k < method->scalar_count; k++)
-        store(&j, group->scalars[k], scalars[k]);
+        store(&j, bank->scalars[k], scalars[k]);
     return run(&j);
 }
 
@@ -163,7 +108,7 @@ static tn_status update_parameter(const tn_method *method, const tn_group *group
     int state_count = tn_update_states(update);
     job j;
     tn_program *program = &j.program;
-    begin(&j, working_dtype(parameter));
+    begin(&j, tn_working_dtype(parameter));
 
     tn_register p = load(&j, pairs), state[TN_MAX_STATES] = {0}, scalars[TN_MAX_SCALARS] = {0};
     tn_register g = load(&j, as_pairs(tn_grad(parameter), parameter));
@@ -184,10 +129,14 @@ static tn_status update_parameter(const tn_method *method, const tn_group *group
     return run(&j);
 }
 
-static tn_status step_group(const tn_method *method, const tn_group *group) {
-    TN_TRY(compute_scalars(method, group));
+static tn_status step_group(const tn_method *method, tn_group *group) {
+    for (int b = 0; b < group->bank_count; b++) {
+        bool any = false;
+        TN_TRY(tn_mark_moving(group, b, &any));
+        TN_TRY(any ? compute_scalars(method, group, &group->banks[b]) : TN_OK);
+    }
     for (int i = 0; i < group->count; i++)
-        if (is_moving(group->parameters[i]))
+        if (tn_is_moving(group->parameters[i]))
             TN_TRY(update_parameter(method, group, i));
     return TN_OK;
 }
@@ -199,7 +148,7 @@ tn_status tn_optimizer_step(tn_optimizer *optimizer) {
     /* All the state comes first, so that a lack of memory for it leaves no step half made. */
     for (int g = 0; g < optimizer->group_count; g++)
         for (int i = 0; i < optimizer->groups[g].count; i++)
-            if (is_moving(optimizer->groups[g].parameters[i]))
+            if (tn_is_moving(optimizer->groups[g].parameters[i]))
                 TN_TRY(make_state(optimizer->method, &optimizer->groups[g], i));
     tn_scope_begin();
     tn_no_grad();
