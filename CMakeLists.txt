@@ -38,7 +38,18 @@ include(cmake/dependencies.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB simd_sources CONFIGURE_DEPENDS src/backend/cpu/simd/*.c)
 list(FILTER sources EXCLUDE REGEX "/cpu/simd/")
-add_library(tenon_objects OBJECT ${sources})
+
+# GPU kernels are built at run time, so the library holds their text.
+set(device_folder ${PROJECT_SOURCE_DIR}/src/backend/gpu/device)
+set(device_table ${PROJECT_BINARY_DIR}/device_files.c)
+file(GLOB_RECURSE device_files CONFIGURE_DEPENDS ${device_folder}/*.cl)
+add_custom_command(
+  OUTPUT ${device_table}
+  COMMAND ${CMAKE_COMMAND} -DFROM=${device_folder} -DTO=${device_table}
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${device_files} cmake/embed.cmake)
+
+add_library(tenon_objects OBJECT ${sources} ${device_table})
 target_link_libraries(tenon_objects PRIVATE tenon_internal)
 set(objects $<TARGET_OBJECTS:tenon_objects>)
 

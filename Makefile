@@ -28,7 +28,7 @@ DATA_FOLDER = $(if $(filter ~/%,$(firstword $(DATA))),$(subst ~/,$(HOME)/,$(DATA
 
 VENV := $(CURDIR)/build/venv
 TOOLS := $(VENV)/bin/python
-C_FILES = $(shell find include src python examples bench tests -name '*.[ch]')
+C_FILES = $(shell find include src python examples bench tests -name '*.[ch]' -o -name '*.cl')
 CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
 .PHONY: all demo test bench lint format clean venv everything
