@@ -27,6 +27,7 @@
 #include <tenon/pointwise.h>
 #include <tenon/print.h>
 #include <tenon/profile.h>
+#include <tenon/quantized.h>
 #include <tenon/random.h>
 #include <tenon/reduce.h>
 #include <tenon/runtime.h>

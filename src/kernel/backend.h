@@ -17,6 +17,7 @@
     X(NONZERO, nonzero)       /* index.h */     \
     X(RANDOM, random)         /* random.h */    \
     X(MATMUL, matmul)         /* matmul.h */    \
+    X(DEQUANTIZE, dequantize) /* quantized.h */ \
     X(ATTENTION, attention)   /* attention.h */ \
     X(NORM, norm)             /* norm.h */      \
     X(CONV, conv)             /* conv.h */      \

@@ -5,13 +5,14 @@ A row (row.py) names an op and its dtypes, draws arguments (draw.py), and gives 
 
 import pytest
 
-from . import create, index, losses, pointwise, products, reduce, shape, transformer
+from . import create, index, losses, pointwise, products, quantized, reduce, shape, transformer
 
 OPS = [
     row
     for family in (create, pointwise, reduce, shape, index, products, losses, transformer)
     for row in family.ROWS
 ]
+OPS += quantized.ROWS
 
 
 def each_op(condition=lambda op: True):
