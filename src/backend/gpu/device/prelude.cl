@@ -20,6 +20,7 @@ typedef float f32;
 
 #ifdef __OPENCL_VERSION__
 #pragma OPENCL FP_CONTRACT OFF
+#pragma clang diagnostic ignored "-Wtautological-compare" /* x != x, in code for any type */
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #define HAS_F64 1
