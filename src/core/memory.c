@@ -1,6 +1,7 @@
 /* The C heap with errors, and the bounded cache of aligned blocks that holds tensor data. */
 #include "core/memory.h"
 
+#include "core/blocks.h"
 #include "core/error.h"
 #include "core/spare.h"
 
@@ -73,22 +74,16 @@ tn_status tn_reserve(void *array, size_t *capacity, size_t needed, size_t item_s
     return TN_OK;
 }
 
-/* Blocks come in eight sizes for each power of two. Large ones are mapped on huge pages, since
- * faulting in small pages costs more than most kernels do. */
-#define CLASS_COUNT (8 * 64)
-#define SMALLEST_BLOCK 256
+/* Large blocks are mapped on huge pages, since faulting in small pages costs more than most kernels
+ * do. */
 #define SPARE_BLOCK 512 /* up to this, a block comes from its thread's spares */
 #define MAPPED_FROM ((size_t)256 << 10)
 #define HUGE_PAGE ((size_t)2 << 20)
 
-typedef struct link {
-    struct link *newer, *older;
-} link_t;
-
 /* It lies in the TN_ALIGNMENT bytes before the data. */
 typedef struct {
-    link_t by_age; /* among all cached blocks */
-    link_t by_size;
+    tn_link by_age; /* among all cached blocks */
+    tn_link by_size;
     size_t capacity;
     size_t bytes; /* as asked for */
     void *spare;  /* the allocation around a small block */
@@ -99,7 +94,7 @@ static _Atomic ptrdiff_t live_bytes, peak_bytes;
 
 static struct {
     pthread_mutex_t lock;
-    link_t all, classes[CLASS_COUNT]; /* rings; `older` of the head is the newest */
+    tn_link all, classes[TN_SIZE_CLASSES];
     size_t bytes, limit;
     uint64_t hits, misses;
     tn_cache *others;
@@ -115,29 +110,12 @@ static void unlock_cache(void) {
 }
 
 __attribute__((constructor(101))) static void start_cache(void) {
-    cache.all = (link_t){&cache.all, &cache.all};
-    for (int i = 0; i < CLASS_COUNT; i++)
-        cache.classes[i] = (link_t){&cache.classes[i], &cache.classes[i]};
+    cache.all = (tn_link){&cache.all, &cache.all};
+    for (int i = 0; i < TN_SIZE_CLASSES; i++)
+        cache.classes[i] = (tn_link){&cache.classes[i], &cache.classes[i]};
     size_t eighth = (size_t)sysconf(_SC_PHYS_PAGES) / 8 * (size_t)sysconf(_SC_PAGESIZE);
     cache.limit = eighth < (size_t)1 << 30 ? eighth : (size_t)1 << 30;
     pthread_atfork(lock_cache, unlock_cache, unlock_cache);
-}
-
-static void ring_add(link_t *head, link_t *item) {
-    *item = (link_t){head, head->older};
-    head->older = head->older->newer = item;
-}
-
-static void ring_remove(link_t *item) {
-    item->newer->older = item->older;
-    item->older->newer = item->newer;
-}
-
-static int size_class(size_t bytes, size_t *capacity) {
-    size_t last = (bytes < SMALLEST_BLOCK ? SMALLEST_BLOCK : bytes) - 1;
-    int shift = 60 - __builtin_clzl(last);
-    *capacity = ((last >> shift) + 1) << shift;
-    return shift * 8 + (int)(last >> shift & 7);
 }
 
 static size_t mapped_size(size_t capacity) {
@@ -175,8 +153,8 @@ static void system_free(block_header *block) {
 }
 
 static void uncache(block_header *block) {
-    ring_remove(&block->by_age);
-    ring_remove(&block->by_size);
+    tn_ring_remove(&block->by_age);
+    tn_ring_remove(&block->by_size);
     cache.bytes -= block->capacity;
 }
 
@@ -197,7 +175,7 @@ static void free_cached_blocks(void) {
 
 static block_header *find_block(size_t bytes) {
     size_t capacity;
-    link_t *ring = &cache.classes[size_class(bytes, &capacity)];
+    tn_link *ring = &cache.classes[tn_size_class(bytes, &capacity)];
     block_header *block = NULL;
     lock_cache();
     if (ring->older != ring) {
@@ -260,13 +238,13 @@ void tn_block_free(void *data) {
     tn_count_bytes(-(ptrdiff_t)block->bytes);
     ASAN_POISON_MEMORY_REGION(data, block->capacity);
     size_t capacity;
-    link_t *ring = &cache.classes[size_class(block->capacity, &capacity)];
+    tn_link *ring = &cache.classes[tn_size_class(block->capacity, &capacity)];
     lock_cache();
     bool fits = capacity <= cache.limit;
     if (fits) {
         shrink_cache(cache.limit - capacity);
-        ring_add(&cache.all, &block->by_age);
-        ring_add(ring, &block->by_size);
+        tn_ring_add(&cache.all, &block->by_age);
+        tn_ring_add(ring, &block->by_size);
         cache.bytes += capacity;
     }
     unlock_cache();

@@ -26,3 +26,12 @@ tn_status tn_selection_shape(const char *op, const tn_lookup *lookup, tn_tensor 
     }
     return TN_OK;
 }
+
+tn_status tn_fail_index(const char *op, int64_t index, bool is_signed, int axis, int64_t size,
+                        const char *more) {
+    bool negative = index < 0 && is_signed;
+    unsigned long long magnitude = negative ? -(uint64_t)index : (uint64_t)index;
+    return tn_fail(TN_ERROR_INDEX_OUT_OF_RANGE, op,
+                   "index %s%llu is out of range for axis %d of size %lld%s", negative ? "-" : "",
+                   magnitude, axis, (long long)size, more);
+}

@@ -45,4 +45,8 @@ typedef struct {
 tn_status tn_selection_shape(const char *op, const tn_lookup *lookup, tn_tensor *const *operands,
                              tn_dims *shape);
 
+/* Raises the error for an index that is out of range. `more` ends the message. */
+tn_status tn_fail_index(const char *op, int64_t index, bool is_signed, int axis, int64_t size,
+                        const char *more);
+
 #endif

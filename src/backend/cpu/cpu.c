@@ -26,13 +26,19 @@ tn_status tn_cpu_zero(tn_tensor *target) {
     return run_program(&program, (tn_tensors){NULL, 0}, target);
 }
 
-tn_tensor *tn_cpu_dense_target(tn_tensor *target, tn_dtype dtype, const int64_t *order) {
+bool tn_cpu_is_dense_as(const tn_tensor *target, tn_dtype dtype, const int64_t *order) {
     int64_t strides[TN_MAX_RANK];
     tn_dense_strides(tn_shape_of(target), order, strides);
     bool ready = target->dtype == dtype && !target->conj;
     for (int i = 0; i < target->rank; i++)
         ready &= target->shape[i] == 1 || target->strides[i] == strides[i];
-    return ready ? tn_retain(target) : tn_tensor_alloc("copy", tn_shape_of(target), dtype, order);
+    return ready;
+}
+
+tn_tensor *tn_cpu_dense_target(tn_tensor *target, tn_dtype dtype, const int64_t *order) {
+    return tn_cpu_is_dense_as(target, dtype, order)
+               ? tn_retain(target)
+               : tn_tensor_alloc("copy", tn_shape_of(target), dtype, order);
 }
 
 tn_tensor *tn_cpu_dense(tn_tensor *source, tn_dtype dtype, const int64_t *order) {

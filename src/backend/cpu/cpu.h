@@ -23,6 +23,9 @@ tn_tensor *tn_cpu_dense(tn_tensor *source, tn_dtype dtype, const int64_t *order)
 /* The same without copying the values, for a result: if it is not `target`, copy it there last. */
 tn_tensor *tn_cpu_dense_target(tn_tensor *target, tn_dtype dtype, const int64_t *order);
 
+/* Whether those two give the tensor itself. */
+bool tn_cpu_is_dense_as(const tn_tensor *target, tn_dtype dtype, const int64_t *order);
+
 /* Sets every element of `target` to 0. */
 tn_status tn_cpu_zero(tn_tensor *target);
 

@@ -80,12 +80,9 @@ static tn_status check_range(const tn_launch *launch, int i, locator place) {
     const int64_t *bad = check.index;
     while (*bad >= check.low && *bad < check.high)
         bad++;
-    bool negative = *bad < 0 && tn_isdtype(launch->inputs.values[1 + i]->dtype, TN_KIND_SIGNED);
-    unsigned long long magnitude = negative ? -(uint64_t)*bad : (uint64_t)*bad;
-    return tn_fail(TN_ERROR_INDEX_OUT_OF_RANGE, launch->op,
-                   "index %s%llu is out of range for axis %d of size %lld", negative ? "-" : "",
-                   magnitude, ((const tn_lookup *)launch->params)->indexed[i].named,
-                   (long long)place.size);
+    bool is_signed = tn_isdtype(launch->inputs.values[1 + i]->dtype, TN_KIND_SIGNED);
+    int axis = ((const tn_lookup *)launch->params)->indexed[i].named;
+    return tn_fail_index(launch->op, *bad, is_signed, axis, place.size, "");
 }
 
 /* The offset in the table that an index, which is the program's input `input`, stands for. */

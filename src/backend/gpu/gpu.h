@@ -40,6 +40,11 @@ void tn_gpu_free(tn_gpu *gpu, char *address);
 tn_status tn_gpu_upload(tn_gpu *gpu, char *to, const void *from, size_t bytes);
 /* Copies to main memory, and then is tn_gpu_wait. */
 tn_status tn_gpu_download(tn_gpu *gpu, void *to, const char *from, size_t bytes);
+/* Copies between any two memory spaces, after all the work queued on either. It waits only if it
+ * involves main memory as the target, or two GPUs that cannot reach each other. The host must
+ * tn_gpu_wait on tn_device_for(space) before it touches pinned or managed memory. */
+tn_status tn_gpu_transfer(tn_device to_space, char *to, tn_device from_space, const char *from,
+                          size_t bytes);
 /* Waits for all queued work. If that met a bad index, it raises that error and clears the fault. */
 tn_status tn_gpu_wait(tn_gpu *gpu);
 
@@ -80,6 +85,7 @@ typedef struct {
     int64_t groups[3];  /* a 0 stands for 1 */
     int threads;        /* in each group, along one axis */
     int dynamic_shared; /* bytes, on CUDA alone */
+    bool starts_early;  /* from sm_90 on, it runs griddepcontrol.wait before it touches memory */
     char *const *buffers;
     int buffer_count;
     const void *values;

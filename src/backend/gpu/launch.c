@@ -1,0 +1,154 @@
+/* Launching a kernel, which is built on first use and then kept, up to a bound. */
+#include "backend/gpu/kernel_files.h"
+#include "backend/gpu/state.h"
+#include "core/memory.h"
+#include "core/text.h"
+
+#include <stdlib.h>
+
+#define MOST_KERNELS 4096
+#define MOST_BUILDERS 32
+
+struct tn_gpu_kernel {
+    tn_lru_entry entry;
+    tn_gpu_writer *write;
+    char *name;
+    void *built;         /* the driver's */
+    int references;      /* the cache's, and graphs' */
+    atomic_bool claimed; /* by a thread of tn_gpu_build_all */
+};
+
+void tn_gpu_release_kernel(tn_gpu *gpu, tn_gpu_kernel *kernel) {
+    if (--kernel->references)
+        return;
+    if (kernel->built)
+        gpu->state->driver->unload(gpu, kernel->built);
+    tn_free(kernel->name);
+    tn_free(kernel);
+}
+
+static void shrink_cache(tn_gpu *gpu, size_t count) {
+    for (tn_gpu_kernel *oldest; (oldest = tn_lru_take_oldest(&gpu->state->kernels, count));)
+        tn_gpu_release_kernel(gpu, oldest);
+}
+
+void tn_gpu_empty_kernels(tn_gpu *gpu) {
+    shrink_cache(gpu, 0);
+}
+
+static tn_gpu_kernel *find_kernel(tn_gpu *gpu, const tn_gpu_call *call) {
+    tn_lru *cache = &gpu->state->kernels;
+    tn_gpu_kernel *kernel = tn_lru_find(cache, (uintptr_t)call->write, call->key, call->key_size);
+    if (kernel)
+        return kernel;
+    if (!gpu->state->capture)
+        shrink_cache(gpu, MOST_KERNELS - 1);
+    char *name = tn_strdup(call->name);
+    if (name)
+        kernel =
+            tn_lru_add(cache, (uintptr_t)call->write, call->key, call->key_size, sizeof *kernel);
+    if (!kernel) {
+        tn_free(name);
+        return NULL;
+    }
+    kernel->write = call->write;
+    kernel->name = name;
+    kernel->references = 1;
+    return kernel;
+}
+
+tn_status tn_gpu_fail_build(const tn_gpu *gpu, const char *name, const char *log) {
+    return tn_fail(TN_ERROR_BACKEND_FAILURE, "build", "the kernel %s does not build for %s:\n%s",
+                   name, tn_device_name(gpu->device), log);
+}
+
+static bool load_saved(tn_gpu *gpu, tn_gpu_kernel *kernel, const char *source) {
+    tn_gpu_binary binary = tn_load_kernel_file(gpu->state->compiler, source);
+    if (binary.data)
+        kernel->built = gpu->state->driver->load(gpu, kernel->name, binary);
+    free(binary.data);
+    return kernel->built != NULL;
+}
+
+static tn_status compile_and_save(tn_gpu *gpu, tn_gpu_kernel *kernel, const char *source) {
+    tn_gpu_binary binary = {0};
+    tn_status status =
+        gpu->state->driver->build(gpu, kernel->name, source, &binary, &kernel->built);
+    if (!status && binary.data)
+        tn_save_kernel_file(gpu->state->compiler, source, binary);
+    free(binary.data);
+    return status;
+}
+
+static tn_status build(tn_gpu *gpu, tn_gpu_kernel *kernel) {
+    char *source = tn_print_to_string(kernel->write, kernel->entry.key);
+    if (!source)
+        return TN_ERROR_OUT_OF_MEMORY;
+    tn_dump_kernel(kernel->name, source);
+    tn_status status =
+        load_saved(gpu, kernel, source) ? TN_OK : compile_and_save(gpu, kernel, source);
+    free(source);
+    return status;
+}
+
+bool tn_gpu_is_built(const tn_gpu_kernel *kernel) {
+    return kernel->built != NULL;
+}
+
+typedef struct {
+    tn_gpu *gpu;
+    tn_gpu_kernel *const *kernels;
+    size_t count;
+} build_list;
+
+static void *build_unclaimed(void *context) {
+    const build_list *list = context;
+    for (size_t i = 0; i < list->count; i++)
+        if (!atomic_exchange(&list->kernels[i]->claimed, true))
+            build(list->gpu, list->kernels[i]);
+    return NULL;
+}
+
+/* On threads of their own, which keep a failure's error from the caller. */
+void tn_gpu_build_all(tn_gpu *gpu, tn_gpu_kernel *const *kernels, size_t count) {
+    int64_t missing = 0;
+    for (size_t i = 0; i < count; i++) {
+        kernels[i]->claimed = kernels[i]->built != NULL;
+        missing += !kernels[i]->built;
+    }
+    build_list list = {gpu, kernels, count};
+    pthread_t threads[MOST_BUILDERS];
+    int64_t wanted = tn_least(tn_least(missing, tn_get_num_threads()), MOST_BUILDERS), started = 0;
+    while (started < wanted && pthread_create(&threads[started], NULL, build_unclaimed, &list) == 0)
+        started++;
+    while (started)
+        pthread_join(threads[--started], NULL);
+}
+
+static tn_status keep_in_graph(tn_gpu_graph *graph, tn_gpu_kernel *kernel) {
+    TN_TRY(tn_reserve(&graph->kernels, &graph->kernel_capacity, graph->kernel_count + 1,
+                      sizeof *graph->kernels));
+    graph->kernels[graph->kernel_count++] = kernel;
+    kernel->references++;
+    return TN_OK;
+}
+
+static tn_status launch(tn_gpu *gpu, const tn_gpu_call *call) {
+    tn_gpu_kernel *kernel = find_kernel(gpu, call);
+    if (!kernel)
+        return TN_ERROR_OUT_OF_MEMORY;
+    tn_gpu_graph *capture = gpu->state->capture;
+    if (capture) {
+        TN_TRY(keep_in_graph(capture, kernel));
+        if (capture->is_rehearsal || (capture->may_lack && !kernel->built))
+            return TN_OK;
+    }
+    if (!kernel->built)
+        TN_TRY(build(gpu, kernel));
+    return gpu->state->driver->launch(gpu, kernel->built, call);
+}
+
+tn_status tn_gpu_launch(tn_gpu *gpu, const tn_gpu_call *call) {
+    TN_TRY(tn_gpu_enter(gpu));
+    return tn_gpu_leave(gpu, launch(gpu, call));
+}
