@@ -11,8 +11,8 @@
 
 struct tn_gpu_kernel {
     tn_lru_entry entry;
-    tn_gpu_writer *write;
     char *name;
+    char *source;        /* until it is built */
     void *built;         /* the driver's */
     int references;      /* the cache's, and graphs' */
     atomic_bool claimed; /* by a thread of tn_gpu_build_all */
@@ -23,6 +23,7 @@ void tn_gpu_release_kernel(tn_gpu *gpu, tn_gpu_kernel *kernel) {
         return;
     if (kernel->built)
         gpu->state->driver->unload(gpu, kernel->built);
+    free(kernel->source);
     tn_free(kernel->name);
     tn_free(kernel);
 }
@@ -51,7 +52,6 @@ static tn_gpu_kernel *find_kernel(tn_gpu *gpu, const tn_gpu_call *call) {
         tn_free(name);
         return NULL;
     }
-    kernel->write = call->write;
     kernel->name = name;
     kernel->references = 1;
     return kernel;
@@ -62,33 +62,31 @@ tn_status tn_gpu_fail_build(const tn_gpu *gpu, const char *name, const char *log
                    name, tn_device_name(gpu->device), log);
 }
 
-static bool load_saved(tn_gpu *gpu, tn_gpu_kernel *kernel, const char *source) {
-    tn_gpu_binary binary = tn_load_kernel_file(gpu->state->compiler, source);
+static bool load_saved(tn_gpu *gpu, tn_gpu_kernel *kernel) {
+    tn_gpu_binary binary = tn_load_kernel_file(gpu->state->compiler, kernel->source);
     if (binary.data)
         kernel->built = gpu->state->driver->load(gpu, kernel->name, binary);
     free(binary.data);
     return kernel->built != NULL;
 }
 
-static tn_status compile_and_save(tn_gpu *gpu, tn_gpu_kernel *kernel, const char *source) {
+static tn_status compile_and_save(tn_gpu *gpu, tn_gpu_kernel *kernel) {
     tn_gpu_binary binary = {0};
     tn_status status =
-        gpu->state->driver->build(gpu, kernel->name, source, &binary, &kernel->built);
+        gpu->state->driver->build(gpu, kernel->name, kernel->source, &binary, &kernel->built);
     if (!status && binary.data)
-        tn_save_kernel_file(gpu->state->compiler, source, binary);
+        tn_save_kernel_file(gpu->state->compiler, kernel->source, binary);
     free(binary.data);
     return status;
 }
 
 static tn_status build(tn_gpu *gpu, tn_gpu_kernel *kernel) {
-    char *source = tn_print_to_string(kernel->write, kernel->entry.key);
-    if (!source)
-        return TN_ERROR_OUT_OF_MEMORY;
-    tn_dump_kernel(kernel->name, source);
-    tn_status status =
-        load_saved(gpu, kernel, source) ? TN_OK : compile_and_save(gpu, kernel, source);
-    free(source);
-    return status;
+    tn_dump_kernel(kernel->name, kernel->source);
+    if (!load_saved(gpu, kernel))
+        TN_TRY(compile_and_save(gpu, kernel));
+    free(kernel->source);
+    kernel->source = NULL;
+    return TN_OK;
 }
 
 bool tn_gpu_is_built(const tn_gpu_kernel *kernel) {
@@ -135,7 +133,9 @@ static tn_status keep_in_graph(tn_gpu_graph *graph, tn_gpu_kernel *kernel) {
 
 static tn_status launch(tn_gpu *gpu, const tn_gpu_call *call) {
     tn_gpu_kernel *kernel = find_kernel(gpu, call);
-    if (!kernel)
+    if (kernel && !kernel->built && !kernel->source)
+        kernel->source = tn_print_to_string(call->write, call->key);
+    if (!kernel || (!kernel->built && !kernel->source))
         return TN_ERROR_OUT_OF_MEMORY;
     tn_gpu_graph *capture = gpu->state->capture;
     if (capture) {
