@@ -4,6 +4,7 @@
 #   make demo     trains a convolutional network on Fashion-MNIST; DATA=folder names your own copy
 #   make test     the C tests, then the Python tests; ARGS='-k matmul' goes to pytest
 #   make bench    times Tenon beside its peers; ARGS='--help' lists the choices
+#   make bench-gpu  the training steps on a GPU, beside the PyTorch and JAX that PYTHON has
 #   make lint     formatting, static analysis, types and the include order
 #   make format   rewrites the C and Python sources in the project's style
 #   make clean
@@ -31,7 +32,7 @@ TOOLS := $(VENV)/bin/python
 C_FILES = $(shell find include src python examples bench tests -name '*.[ch]' -o -name '*.cl')
 CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all demo test bench lint format clean venv everything
+.PHONY: all demo test bench bench-gpu lint format clean venv everything
 .NOTPARALLEL:
 
 all:
@@ -53,6 +54,13 @@ test: everything
 bench: everything
 	@scripts/install-packages g++ # for torch.compile
 	$(TOOLS) bench/run.py --build $(BUILD) $(ARGS)
+
+# This needs no network once the system's packages are there.
+bench-gpu:
+	@scripts/install-packages $(LIBRARY_PACKAGES)
+	$(CONFIGURE) -DTENON_PYTHON=ON -UPython_* -U_Python_* -DPython_EXECUTABLE=$$(command -v $(PYTHON))
+	cmake --build $(BUILD)
+	$(PYTHON) bench/run.py --build $(BUILD) --device cuda $(ARGS)
 
 lint: everything
 	@scripts/install-packages $(LINT_PACKAGES)

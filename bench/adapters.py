@@ -31,7 +31,7 @@ class Adapter:
         raise UnavailableError(f"no {name}")
 
     def function(self, function):
-        """What to time, for a function of tensors. Its result is finished when it returns."""
+        """What to time, for a function of tensors. On a CPU it finishes before it returns."""
         return function
 
     def to_numpy(self, tensor):
@@ -39,6 +39,9 @@ class Adapter:
 
     def empty_cache(self):
         """Forgets the workloads before."""
+
+    def synchronize(self):
+        """Waits for the steps that have been queued."""
 
 
 class Imperative(Adapter):
@@ -106,7 +109,7 @@ class Torch(Imperative):
         self.tanh, self.sigmoid, self.relu = torch.tanh, torch.sigmoid, torch.relu
         self.softmax, self.cumulative_sum = torch.softmax, torch.cumsum
         self.permute_dims, self.from_numpy = torch.permute, torch.tensor
-        self.contiguous = torch.Tensor.contiguous
+        self.contiguous, self.astype = torch.Tensor.contiguous, torch.Tensor.to
         self.torch = torch
         blas = "MKL" if torch.backends.mkl.is_available() else "OpenBLAS"
         self.version = f"PyTorch {torch.__version__} on {blas}"
@@ -239,10 +242,17 @@ class Jax(Formulas):
         def step(*batch):
             nonlocal state
             state, loss = compiled(state, *batch)
-            state[-1].block_until_ready()
-            return loss.block_until_ready()
+            self.results = (state[-1], loss)
+            self.end_step()
+            return loss
 
         return step
+
+    def synchronize(self):
+        for result in self.results:
+            result.block_until_ready()
+
+    end_step = synchronize
 
 
 ADAPTERS = {

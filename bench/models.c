@@ -3,6 +3,11 @@
 
 #include <stdio.h>
 
+static tn_tensor *named(const model *m, const char *name) {
+    tn_tensor *value = tn_dict_find(m->parameters, name);
+    return m->bf16 ? tn_astype(value, TN_BF16) : value;
+}
+
 /* A layer's weight or bias. `block` is its GPT block, or NO_BLOCK. */
 enum { NO_BLOCK = -1 };
 static tn_tensor *parameter(const model *m, int block, const char *layer, const char *part) {
@@ -11,7 +16,7 @@ static tn_tensor *parameter(const model *m, int block, const char *layer, const 
         snprintf(name, sizeof name, "%s.%s", layer, part);
     else
         snprintf(name, sizeof name, "%d.%s.%s", block, layer, part);
-    return tn_dict_find(m->parameters, name);
+    return named(m, name);
 }
 
 static tn_tensor *dense_in(const model *m, int block, const char *name, tn_tensor *x) {
@@ -70,13 +75,14 @@ static tn_tensor *gpt_block(const model *m, int block, tn_tensor *x) {
 }
 
 tn_tensor *gpt_loss(const model *m, tn_tensor *const *in) {
-    tn_tensor *table = tn_dict_find(m->parameters, "tokens");
-    tn_tensor *positions = tn_dict_find(m->parameters, "positions");
+    tn_tensor *table = named(m, "tokens"), *positions = named(m, "positions");
     tn_tensor *x =
         tn_add(tn_embedding(in[0], table), tn_narrow(positions, 0, 0, tn_size(in[0], 1)));
     for (int block = 0; block < m->layers; block++)
         x = gpt_block(m, block, x);
     tn_tensor *logits = tn_linear(norm(m, NO_BLOCK, "norm", x), table, NULL);
+    if (m->bf16)
+        logits = tn_astype(logits, TN_F32);
     return tn_cross_entropy(tn_flatten(logits, 0, 1), in[1], NULL);
 }
 

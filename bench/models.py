@@ -43,11 +43,16 @@ def gpt_block(lib, p, name, x, heads):
     return x + dense(lib, p, f"{name}.down", lib.gelu(hidden, approximate="tanh"))
 
 
-def gpt_loss(lib, p, tokens, labels, *, layers, heads):
+def gpt_loss(lib, p, tokens, labels, *, layers, heads, bf16=False):
+    """With `bf16` the weights stay in f32, and all but the loss is computed from bf16 copies."""
+    if bf16:
+        p = {name: lib.astype(value, lib.bfloat16) for name, value in p.items()}
     x = lib.embedding(tokens, p["tokens"]) + p["positions"][: tokens.shape[1]]
     for layer in range(layers):
         x = gpt_block(lib, p, str(layer), x, heads)
     logits = lib.linear(norm(lib, p, "norm", x), p["tokens"])
+    if bf16:
+        logits = lib.astype(logits, lib.float32)
     return lib.cross_entropy(lib.reshape(logits, (labels.shape[0], -1)), labels)
 
 

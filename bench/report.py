@@ -10,7 +10,8 @@ import numpy as np
 import inputs
 
 # Relative to the largest value of a digest. Adam's first steps magnify rounding errors.
-TOLERANCE, TRAINING_TOLERANCE = 1e-4, 1e-3
+TOLERANCE, TRAINING_TOLERANCE, BF16_TOLERANCE = 1e-4, 1e-3, 1e-2
+KERNELS_LISTED = 30
 EAGER_TORCH = ("torch", "torch-openblas")
 
 
@@ -30,6 +31,8 @@ class Row:
 
     def compare(self, name, reference):
         tolerance = TRAINING_TOLERANCE if self.family == "train" else TOLERANCE
+        if self.case.settings.get("bf16"):
+            tolerance = BF16_TOLERANCE
         got, expected = (np.array(self.reports[key]["digest"]) for key in (name, reference))
         error = np.inf
         if got.shape == expected.shape:
@@ -69,12 +72,22 @@ def ratio(value):
 
 
 def heading(machine, seed):
+    sizes = "Sizes as stated" if seed is None else f"Sizes redrawn from seed {seed}"
+    if "gpu" in machine:
+        return f"{machine['gpu']}\n{sizes}"
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"{cpu[1] if cpu else platform.machine()}, {machine['isa']}, {machine['threads']} threads: "
         f"{machine['flops'] / 1e9:.0f} GFLOP/s in f32, {machine['bandwidth'] / 1e9:.0f} GB/s\n"
-        + ("Sizes as stated" if seed is None else f"Sizes redrawn from seed {seed}")
+        + sizes
     )
+
+
+def kernel_lines(kernels):
+    kernels = sorted(kernels, key=lambda kernel: -kernel[2])
+    total = ("all kernels", *(sum(kernel[place] for kernel in kernels) for place in (1, 2)))
+    for name, runs, seconds in [total, *kernels[:KERNELS_LISTED]]:
+        yield f"    {duration(seconds):>9} {runs:4.0f}x  {name.removeprefix('void ')[:80]}"
 
 
 def details(row):
@@ -91,6 +104,8 @@ def details(row):
         else:
             text = f"not available: {entry['unavailable']}"
         lines.append(f"  {name:<24}{text}")
+        if "kernels" in entry:
+            lines += kernel_lines(entry["kernels"])
     return "\n".join(lines)
 
 
@@ -98,6 +113,14 @@ def cell(row, name):
     if name not in row.ours:
         return "FAILED" if name in row.faults else "n/a"
     return f"{duration(row.seconds(name))} {ratio(row.speedup(name, row.peers)):>6}"
+
+
+def efficiency(row, machine):
+    if not row.ours:
+        return "-"
+    if "gpu" in machine:
+        return f"{row.case.flops / min(map(row.seconds, row.ours)) / 1e12:.3g}"
+    return f"{row.share_of_limit(machine):.0%}"
 
 
 def mean_ratio(ratios):
@@ -114,7 +137,8 @@ def markdown(table):
 
 
 def summary(rows, ours, machine):
-    table = [["workload", "fastest peer", "its time", *ours, "eager", "of limit"]]
+    last, meaning = ("TFLOP/s", "arithmetic") if "gpu" in machine else ("of limit", "floor")
+    table = [["workload", "fastest peer", "its time", *ours, "eager", last]]
     for family in dict.fromkeys(row.family for row in rows):
         members = [row for row in rows if row.family == family]
         for row in members:
@@ -123,7 +147,7 @@ def summary(rows, ours, machine):
                 [row.workload, peer or "-", duration(row.seconds(peer)) if peer else "-"]
                 + [cell(row, name) for name in ours]
                 + [ratio(row.eager_speedup())]
-                + [f"{row.share_of_limit(machine):.0%}" if row.ours else "-"]
+                + [efficiency(row, machine)]
             )
         if len(members) > 1:
             means = [mean_ratio([row.speedup(name, row.peers) for row in members]) for name in ours]
@@ -131,7 +155,7 @@ def summary(rows, ours, machine):
             table.append([f"*{family}, geometric mean*", "", "", *means, eager, ""])
     notes = [
         "A ratio is the fastest peer's time over Tenon's. 'eager' is eager PyTorch's time over",
-        "that of eager Tenon from Python. 'of limit' is the floor over Tenon's best time.",
+        f"that of eager Tenon from Python. '{last}' is the {meaning} over Tenon's best time.",
     ]
     if any(entry.get("reused") for row in rows for entry in row.reports.values()):
         notes.append("Some peers' times are from an earlier run, so these ratios are only a guide.")

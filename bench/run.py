@@ -8,11 +8,14 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby, product
+from operator import itemgetter
 from pathlib import Path
 
 import inputs
 import report
-from workloads import FAMILIES, FAMILY_OF, make_case
+import turns
+from workloads import FAMILIES, FAMILY_OF, GPU_STEPS, make_case
 
 HERE = Path(__file__).resolve().parent
 
@@ -39,6 +42,8 @@ PEERS = {
     "jax": Library("jax", "jax", ("tiny",)),
     "numpy": Library("numpy", "jax", ("train", "transforms")),
 }
+LIBRARIES = TENON | PEERS
+CUDA_PEERS = ["torch", "torch-compiled", "jax"]
 
 
 def parse_arguments():
@@ -60,7 +65,7 @@ def parse_arguments():
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="workloads or families (default: all)")
     add("--seed", type=int, help="redraw every size within 40%% from this seed")
-    add("--seconds", type=float, default=1, help="how long to sample each time (default: 1)")
+    add("--seconds", type=float, help="how long to sample each time (default: 1; on a GPU 0.4)")
     add("--threads", type=int, help="for every library (default: as many as Tenon would use)")
     add("--peers", **some_of(PEERS))
     add("--tenon", default=list(TENON), **some_of(TENON))
@@ -68,14 +73,35 @@ def parse_arguments():
     add("--reuse", action="store_true", help="take peers' timings from earlier runs, where saved")
     add("--saved", type=Path, metavar="FILE", help="of those timings (default: BUILD/peers.json)")
     add("--build", type=Path, default=Path("build/release"), help="Tenon's build folder")
+    add = parser.add_argument_group("on a GPU").add_argument
+    add("--device", default="cpu", help="such as cuda or opencl:1, for the steps at GPU sizes")
+    add("--at-once", type=int, default=24, metavar="N", help="processes on the GPU (default: 24)")
+    add("--patience", type=float, default=240, metavar="S", help="for a warm-up (default: 240)")
+    add("--kernels", action="store_true", help="list each step's CUDA kernels; needs PyTorch")
     options = parser.parse_args()
     if unknown := set(options.names) - {*FAMILIES, *FAMILY_OF}:
         parser.error(f"no workload or family is called {', '.join(unknown)}; --help lists them")
+    if options.device != "cpu":
+        settle_for_gpu(parser, options)
+    if options.seconds is None:
+        options.seconds = 1 if options.device == "cpu" else 0.4
     if options.peers is None:
         # One interpreter has one build of PyTorch.
         options.peers = [name for name in PEERS if not (options.peer_python and "blas" in name)]
     options.saved = options.saved or options.build / "peers.json"
     return options
+
+
+def settle_for_gpu(parser, options):
+    peers = CUDA_PEERS if options.device.startswith("cuda") else []
+    if options.peers is None:
+        options.peers = peers
+    if absent := {*options.names, *options.peers} - {"train", *GPU_STEPS, *peers}:
+        parser.error(f"{', '.join(sorted(absent))} cannot run on {options.device}")
+    if options.at_once < 1:
+        parser.error("--at-once must be at least 1")
+    options.names = [name for name in GPU_STEPS if name in options.names] or list(GPU_STEPS)
+    options.peer_python = options.peer_python or sys.executable
 
 
 def batches(names):
@@ -96,10 +122,75 @@ def installed_python(home):
 
 
 class Run:
+    """What runs on a CPU and on a GPU share. Each adds `machine`, `batches` and `launch`."""
+
     def __init__(self, options, scratch):
         self.options, self.scratch = options, scratch
         self.saved = json.loads(options.saved.read_text()) if options.saved.exists() else {}
         self.environment = dict(os.environ)
+
+    def case(self, workload):
+        return make_case(workload, self.options.seed, self.options.device)
+
+    def input_file(self, workload):
+        path = self.scratch / f"{workload}.safetensors"
+        if not path.exists():
+            case = self.case(workload)
+            inputs.write(path, case, {"workload": workload, **case.settings})
+        return path
+
+    def command(self, library, workloads):
+        """The arguments and environment of a process; None if its library is not installed."""
+        options, environment = self.options, dict(self.environment)
+        common = [library.mode, options.device, str(options.seconds)]
+        worker = [HERE / "worker.py", *common, json.dumps(options.seed)]
+        if library.home == "c":
+            command = [options.build / "bench/timer", *common]
+        elif library.home == "python":
+            command = [sys.executable, *worker]
+            environment["PYTHONPATH"] = str(options.build.resolve() / "python")
+        elif python := options.peer_python or installed_python(library.home):
+            command = [python, *worker]
+            # A first call includes compiling, so no earlier run's kernels may be found.
+            environment["TORCHINDUCTOR_CACHE_DIR"] = str(self.scratch / f"{library.home}-kernels")
+        else:
+            return None
+        return [*command, *map(self.input_file, workloads)], environment
+
+    def key(self, peer, workload):
+        shapes = [value.shape for _, value in inputs.in_file_order(self.case(workload))]
+        return f"{peer} {workload} {self.machine.get('gpu') or self.machine['threads']} {shapes}"
+
+    def peers(self, pairs):
+        """As `launch`, for peers, whose reports may come from earlier runs."""
+        known = [pair for pair in pairs if self.options.reuse and self.key(*pair) in self.saved]
+        fresh = self.launch([pair for pair in pairs if pair not in known])
+        if timed := {self.key(*pair): entry for pair, entry in fresh.items() if "seconds" in entry}:
+            self.saved |= timed
+            self.options.saved.write_text(json.dumps(self.saved))
+        return {pair: self.saved[self.key(*pair)] | {"reused": True} for pair in known} | fresh
+
+    def rows(self, workloads):
+        family = FAMILY_OF[workloads[0]]
+        peers = [name for name in self.options.peers if family not in PEERS[name].skips]
+        ours = [name for name in self.options.tenon if family not in TENON[name].skips]
+        reports = self.peers(list(product(peers, workloads)))
+        reports |= self.launch(list(product(ours, workloads)))
+        for workload in workloads:
+            (self.scratch / f"{workload}.safetensors").unlink(missing_ok=True)
+            yield report.Row(
+                workload,
+                family,
+                self.case(workload),
+                peers={name: reports[name, workload] for name in peers},
+                ours={name: reports[name, workload] for name in ours},
+            )
+
+
+class CpuRun(Run):
+    def __init__(self, options, scratch):
+        super().__init__(options, scratch)
+        self.batches = batches(options.names)
         # These hold OpenBLAS to the kernels of an older CPU.
         for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
             self.environment.pop(name, None)
@@ -115,76 +206,57 @@ class Run:
         for prefix in ("TENON", "OMP", "MKL", "OPENBLAS"):
             self.environment[f"{prefix}_NUM_THREADS"] = str(count)
 
-    def input_file(self, workload):
-        path = self.scratch / f"{workload}.safetensors"
-        if not path.exists():
-            case = make_case(workload, self.options.seed)
-            inputs.write(path, case, {"workload": workload, **case.settings})
-        return path
+    def launch(self, pairs):
+        """The report for each pair of a library and a workload. A library has one process."""
+        reports = {}
+        for name, group in groupby(pairs, key=itemgetter(0)):
+            workloads = [workload for _, workload in group]
+            entries = self.run_alone(LIBRARIES[name], workloads)
+            reports |= {(name, workload): entries[workload] for workload in workloads}
+        return reports
 
-    def launch(self, library, workloads):
-        """Runs one process, and returns its report on each workload."""
-        options, environment = self.options, dict(self.environment)
-        worker = [HERE / "worker.py", library.mode, str(options.seconds), json.dumps(options.seed)]
-        if library.home == "c":
-            command = [options.build / "bench/timer", library.mode, str(options.seconds)]
-        elif library.home == "python":
-            command = [sys.executable, *worker]
-            environment["PYTHONPATH"] = str(options.build.resolve() / "python")
-        elif python := options.peer_python or installed_python(library.home):
-            command = [python, *worker]
-            # A first call includes compiling, so no earlier run's kernels may be found.
-            environment["TORCHINDUCTOR_CACHE_DIR"] = str(self.scratch / f"{library.home}-kernels")
-        else:
+    def run_alone(self, library, workloads):
+        if not (command := self.command(library, workloads)):
             return {workload: {"unavailable": "not installed"} for workload in workloads}
-        command += map(self.input_file, workloads)
-        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
+        arguments, environment = command
+        done = subprocess.run(arguments, env=environment, stdout=subprocess.PIPE, check=False)
         reports = [json.loads(line) for line in done.stdout.splitlines() if line.startswith(b"{")]
         lost = {workload: {"failed": f"exit status {done.returncode}"} for workload in workloads}
         return lost | {entry["workload"]: entry for entry in reports}
 
-    def peer(self, name, workloads):
-        def key(workload):
-            case = make_case(workload, self.options.seed)
-            shapes = [value.shape for _, value in inputs.in_file_order(case)]
-            return f"{name} {workload} {self.machine['threads']} {shapes}"
 
-        reports = {}
-        if self.options.reuse:
-            known = [workload for workload in workloads if key(workload) in self.saved]
-            reports = {workload: self.saved[key(workload)] | {"reused": True} for workload in known}
-        if missing := [workload for workload in workloads if workload not in reports]:
-            fresh = self.launch(PEERS[name], missing)
-            self.saved |= {key(w): entry for w, entry in fresh.items() if "seconds" in entry}
-            self.options.saved.write_text(json.dumps(self.saved))
-            reports |= fresh
+class GpuRun(Run):
+    def __init__(self, options, scratch):
+        super().__init__(options, scratch)
+        self.batches = [options.names]
+        self.machine = {"gpu": self.describe()}
+        self.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        # Each torch.compile would start a process for every core.
+        self.environment.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+
+    def describe(self):
+        if not self.options.tenon:
+            return self.options.device
+        command = [self.options.build / "bench/timer", "describe", self.options.device]
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        return done.stdout.strip() if done.returncode == 0 else sys.exit(1)
+
+    def launch(self, pairs):
+        """The report for each pair of a library and a workload, which has its own process."""
+        options, reports = self.options, {}
+        for start in range(0, len(pairs), options.at_once):
+            wave = pairs[start : start + options.at_once]
+            commands = (self.command(LIBRARIES[name], [workload]) for name, workload in wave)
+            reports.update(zip(wave, turns.take(commands, options.patience, options.kernels)))
         return reports
-
-    def rows(self, workloads):
-        options, family = self.options, FAMILY_OF[workloads[0]]
-        peers = {n: self.peer(n, workloads) for n in options.peers if family not in PEERS[n].skips}
-        ours = {
-            name: self.launch(TENON[name], workloads)
-            for name in options.tenon
-            if family not in TENON[name].skips
-        }
-        for workload in workloads:
-            (self.scratch / f"{workload}.safetensors").unlink(missing_ok=True)
-            yield report.Row(
-                workload,
-                family,
-                make_case(workload, options.seed),
-                peers={name: reports[workload] for name, reports in peers.items()},
-                ours={name: reports[workload] for name, reports in ours.items()},
-            )
 
 
 def main():
     options, rows = parse_arguments(), []
     with tempfile.TemporaryDirectory(prefix="tenon-bench-") as scratch:
-        run = Run(options, Path(scratch))
+        run = (CpuRun if options.device == "cpu" else GpuRun)(options, Path(scratch))
         print(report.heading(run.machine, options.seed), flush=True)
-        for workloads in batches(options.names):
+        for workloads in run.batches:
             for row in run.rows(workloads):
                 print(report.details(row), flush=True)
                 rows.append(row)

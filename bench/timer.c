@@ -1,5 +1,6 @@
-/* timer eager|compiled SECONDS FILE...: times workloads on the C API. It is worker.py's twin, with
- * the same input files, method, constants and output. */
+/* timer eager|compiled DEVICE SECONDS FILE...: times workloads on the C API. It is worker.py's
+ * twin, with the same input files, method, constants and output. `timer describe DEVICE` names a
+ * GPU. */
 #include "clock.h"
 #include "workloads.h"
 
@@ -10,11 +11,12 @@
 #include <string.h>
 
 enum { CHECKED_STEPS = 4, DIGEST_SIZE = 1021, MOST_WARM_UP_SAMPLES = 100, MOST_SAMPLES = 500 };
-enum { MOST_INPUTS = 16 };
-static const double SAMPLE_SECONDS = 1e-3;
+enum { MOST_INPUTS = 16, LEAST_QUEUED = 3 };
+static const double SAMPLE_SECONDS = 1e-3, QUEUE_SECONDS = 0.02;
 
 typedef struct {
     workload *run;
+    tn_device device;
     tn_function *function; /* a transform, or a compiled workload; NULL to call `run` directly */
     model model;
     tn_tensor *inputs[MOST_INPUTS];
@@ -53,8 +55,11 @@ static tn_tensor *run_eagerly(tn_tensor *const *inputs, void *context) {
     return tn_detach(loss);
 }
 
-static void prepare(job *j, const tn_dict *file, bool compiled) {
-    j->model = (model){tn_dict_under(file, "p."), setting(file, "layers"), setting(file, "heads")};
+static void prepare(job *j, tn_dict *file, bool compiled) {
+    for (int i = 0; j->device != TN_CPU && i < tn_dict_count(file); i++)
+        tn_dict_set(file, tn_dict_name(file, i), tn_to(tn_dict_values(file).values[i], j->device));
+    j->model = (model){tn_dict_under(file, "p."), setting(file, "layers"), setting(file, "heads"),
+                       setting(file, "bf16")};
     tn_tensors parameters = tn_dict_values(j->model.parameters);
     if (j->function) {
         j->input_count = transform_parameters(&j->model, j->inputs);
@@ -97,6 +102,8 @@ static double sample(job *j, long calls) {
         if (tn_scope_end())
             return NAN;
     }
+    if (j->device != TN_CPU && tn_synchronize(j->device))
+        return NAN;
     return (seconds_now() - start) / (double)calls;
 }
 
@@ -117,8 +124,10 @@ static int samples(job *j, long calls, double seconds, int least, int most, doub
 
 static double median_time(job *j, double seconds) {
     double times[MOST_SAMPLES];
-    samples(j, 1, seconds / 4, 1, MOST_WARM_UP_SAMPLES, times);
-    long calls = j->optimizer ? 1 : (long)fmax(1, SAMPLE_SECONDS / times[0]);
+    long least = j->device == TN_CPU ? 1 : LEAST_QUEUED;
+    double span = j->device != TN_CPU ? QUEUE_SECONDS : j->optimizer ? 0 : SAMPLE_SECONDS;
+    samples(j, least, seconds / 4, 1, MOST_WARM_UP_SAMPLES, times);
+    long calls = (long)fmax((double)least, span / times[0]);
     int count = samples(j, calls, seconds, 3, MOST_SAMPLES, times);
     return (times[(count - 1) / 2] + times[count / 2]) / 2;
 }
@@ -144,6 +153,13 @@ static void reset_resident_peak(void) {
     }
 }
 
+/* Reads the input up to and including `last`, or to its end. */
+static void wait_for(int last) {
+    fflush(stdout);
+    for (int c = 0; c != last && c != EOF;)
+        c = getchar();
+}
+
 static measurement measure(job *j, double seconds, double resident_before) {
     measurement m = {0};
     tn_tensor *losses[CHECKED_STEPS];
@@ -151,7 +167,7 @@ static measurement measure(job *j, double seconds, double resident_before) {
     if (j->optimizer) {
         for (int i = 0; i < CHECKED_STEPS; i++) {
             double start = seconds_now();
-            losses[i] = call(j);
+            losses[i] = tn_to(call(j), TN_CPU);
             if (i == 0)
                 m.first = seconds_now() - start;
         }
@@ -159,8 +175,12 @@ static measurement measure(job *j, double seconds, double resident_before) {
     } else {
         m.first = sample(j, 1);
     }
+    if (j->device != TN_CPU && !tn_synchronize(j->device)) {
+        puts("ready");
+        wait_for('\n');
+    }
     m.seconds = median_time(j, seconds);
-    m.peak = resident_bytes("VmHWM:") - resident_before;
+    m.peak = j->device == TN_CPU ? resident_bytes("VmHWM:") - resident_before : 0;
     if (!j->optimizer)
         m.result = all_results(j);
     return m;
@@ -190,7 +210,7 @@ static void print_measurement(measurement m) {
     printf("]");
 }
 
-static bool time_file(const char *path, bool compiled, double seconds) {
+static bool time_file(const char *path, bool compiled, tn_device device, double seconds) {
     tn_empty_cache();
     malloc_trim(0);
     double resident_before = resident_bytes("VmRSS:");
@@ -201,29 +221,42 @@ static bool time_file(const char *path, bool compiled, double seconds) {
                 file ? "a file names no workload" : tn_last_error()->message);
         return false;
     }
-    job j = {.run = find_workload(name), .function = find_transform(name)};
-    printf("{\"workload\": \"%s\", \"version\": \"Tenon %s\", ", name, tn_version());
-    if (!j.run && !j.function) {
-        printf("\"unavailable\": \"no tn_%s\"", name);
-    } else {
+    job j = {.run = find_workload(name), .device = device, .function = find_transform(name)};
+    measurement m = {0};
+    if (j.run || j.function) {
         prepare(&j, file, compiled);
-        print_measurement(measure(&j, seconds, resident_before));
+        m = measure(&j, seconds, resident_before);
     }
+    printf("{\"workload\": \"%s\", \"version\": \"Tenon %s\", ", name, tn_version());
+    if (m.result)
+        print_measurement(m);
+    else
+        printf("\"unavailable\": \"no tn_%s\"", name);
     printf("}\n");
     fflush(stdout);
     return true;
 }
 
 int main(int argc, char **argv) {
-    if (argc < 4) {
-        fprintf(stderr, "usage: timer eager|compiled SECONDS FILE...\n");
+    bool describe = argc == 3 && strcmp(argv[1], "describe") == 0;
+    if (argc < 5 && !describe) {
+        fprintf(stderr, "usage: timer eager|compiled DEVICE SECONDS FILE...\n");
         return 2;
     }
-    bool failed = false;
-    for (int i = 3; i < argc; i++) {
+    tn_device device;
+    if (tn_device_named(argv[2], &device) || tn_check_device(device)) {
+        fprintf(stderr, "%s\n", tn_last_error()->message);
+        return 1;
+    }
+    if (describe)
+        return puts(tn_device_description(device)) < 0;
+    bool failed = false, compiled = strcmp(argv[1], "compiled") == 0;
+    for (int i = 4; i < argc; i++) {
         tn_scope_begin();
-        failed |= !time_file(argv[i], strcmp(argv[1], "compiled") == 0, strtod(argv[2], NULL));
+        failed |= !time_file(argv[i], compiled, device, strtod(argv[3], NULL));
         failed |= tn_scope_end() != TN_OK;
     }
+    if (device != TN_CPU)
+        wait_for(EOF);
     return failed;
 }

@@ -1,7 +1,7 @@
-"""worker.py ADAPTER SECONDS SEED FILE...: times workloads in one library.
+"""worker.py ADAPTER DEVICE SECONDS SEED FILE...: times workloads in one library.
 
 It prints a line of JSON for each input file, which is named after its workload. timer.c does the
-same for the C API, by the same method.
+same for the C API, by the same method. On a GPU it takes turns with others: see turns.py.
 """
 
 import ctypes
@@ -19,12 +19,15 @@ import numpy as np
 
 import inputs
 from adapters import ADAPTERS, UnavailableError
+from gpu_adapters import GPU_ADAPTERS
 from workloads import FAMILY_OF, make_case
 
 CHECKED_STEPS = 4
 DIGEST_SIZE = 1021
 # A sample of a short op repeats it for this long, so that reading the clock does not count.
 SAMPLE_SECONDS = 1e-3
+# On a GPU a sample queues steps for this long, and at least this many, before it waits for them.
+QUEUE_SECONDS, LEAST_QUEUED = 0.02, 3
 # Long training on one batch would end in subnormal moments, which real training does not have.
 MOST_WARM_UP_SAMPLES, MOST_SAMPLES = 100, 500
 
@@ -94,17 +97,68 @@ def measure(lib, path, seconds, seed):
     }
 
 
-def main(adapter, seconds, seed, *files):
-    lib = ADAPTERS[adapter]()
+class Queue:
+    """Like timeit.Timer, for steps that a device runs behind the host."""
+
+    def __init__(self, lib, step, batch):
+        self.lib, self.step, self.batch = lib, step, batch
+
+    def timeit(self, calls):
+        start = time.perf_counter()
+        for _ in range(calls):
+            self.step(*self.batch)
+        self.lib.synchronize()
+        return time.perf_counter() - start
+
+
+def measure_on_gpu(lib, path, seconds, seed):
+    case = make_case(path.stem, seed, lib.device)
+    batch, parameters = inputs.read(path, case, lib.from_numpy)
+    step = lib.training_step(case.build(lib), parameters)
+    start = time.perf_counter()
+    losses = [lib.to_numpy(step(*batch))]
+    first = time.perf_counter() - start
+    losses += [lib.to_numpy(step(*batch)) for _ in range(CHECKED_STEPS - 1)]
+    lib.synchronize()
+    print("ready", flush=True)
+    with_kernels = sys.stdin.readline().strip() == "kernels"
+
+    queue = Queue(lib, step, batch)
+    fastest = min(samples(queue, LEAST_QUEUED, seconds / 4, 1, MOST_WARM_UP_SAMPLES))
+    calls = max(LEAST_QUEUED, int(QUEUE_SECONDS / fastest))
+    median = statistics.median(samples(queue, calls, seconds, 3, MOST_SAMPLES))
+    report = {"seconds": median, "first": first, "peak": lib.peak(), "digest": digest(losses)}
+    return report | ({"kernels": kernel_times(queue)} if with_kernels else {})
+
+
+def kernel_times(queue):
+    """Each CUDA kernel's name, runs and seconds in a step. PyTorch sees every library's."""
+    from torch import profiler
+
+    with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
+        queue.timeit(LEAST_QUEUED)
+    return [
+        (kernel.key, kernel.count / LEAST_QUEUED, kernel.device_time_total / LEAST_QUEUED / 1e6)
+        for kernel in profile.key_averages()
+        if kernel.device_type.name == "CUDA"
+    ]
+
+
+def main(adapter, device, seconds, seed, *files):
+    on_gpu = device != "cpu"
+    lib = GPU_ADAPTERS[adapter](device) if on_gpu else ADAPTERS[adapter]()
     for path in map(Path, files):
         try:
-            report = measure(lib, path, float(seconds), json.loads(seed))
+            method = measure_on_gpu if on_gpu else measure
+            report = method(lib, path, float(seconds), json.loads(seed))
         except UnavailableError as error:
             report = {"unavailable": str(error)}
         except Exception as error:
             traceback.print_exc(limit=-3)
             report = {"failed": f"{type(error).__name__}: {error}".splitlines()[0]}
         print(json.dumps({"workload": path.stem, "version": lib.version, **report}), flush=True)
+    if on_gpu:
+        sys.stdin.read()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 typedef struct {
     tn_dict *parameters;
     int layers, heads;
+    bool bf16; /* the weights stay in f32, and all but the loss is computed from bf16 copies */
 } model;
 
 /* A training workload gives its loss, and any other its result. */

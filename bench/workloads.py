@@ -66,15 +66,15 @@ def step(loss, inputs, parameters, flops, **settings):
     return Case(over(loss, **settings), inputs, parameters, flops, traffic, settings)
 
 
-def mlp(n):
-    batch, pixels, classes = n(64), n(784), n(10)
+def mlp(n, batch=64):
+    batch, pixels, classes = n(batch), n(784), n(10)
     p = stack(pixels, n(256), n(128), classes)
     flops = batch * (6 * weights(p) - 2 * p["0.weight"].count)
     return step(models.mlp_loss, [normal(batch, pixels), integers(batch, below=classes)], p, flops)
 
 
-def cnn(n):
-    batch, side, first, second, classes = n(64), n(28), n(32), n(64), n(10)
+def cnn(n, batch=64):
+    batch, side, first, second, classes = n(batch), n(28), n(32), n(64), n(10)
     head = stack(second * (side // 4) ** 2, n(128), classes)
     p = layer("conv0", first, 1, 3, 3) | layer("conv1", second, first, 3, 3) | head
     convolutions = 4 * side**2 * 9 * first + 6 * (side // 2) ** 2 * 9 * first * second
@@ -82,7 +82,7 @@ def cnn(n):
     return step(models.cnn_loss, inputs, p, batch * (convolutions + 6 * weights(head)))
 
 
-def gpt(layers, heads, head_size, vocabulary, batch, tokens, context):
+def gpt(layers, heads, head_size, vocabulary, batch, tokens, context, **settings):
     width = heads * head_size
 
     def norm(name):
@@ -96,20 +96,25 @@ def gpt(layers, heads, head_size, vocabulary, batch, tokens, context):
         p |= layer(f"{i}.up", 4 * width, width) | layer(f"{i}.down", width, 4 * width)
     inputs = [integers(batch, tokens, below=vocabulary), integers(batch * tokens, below=vocabulary)]
     flops = 6 * batch * tokens * width * (layers * (12 * width + tokens) + vocabulary)
-    return step(models.gpt_loss, inputs, p, flops, layers=layers, heads=heads)
+    return step(models.gpt_loss, inputs, p, flops, layers=layers, heads=heads, **settings)
 
 
-def chargpt(n):
+def chargpt(n, batch=12):
     tokens = n(64)
-    return gpt(n(4), n(4), n(32), n(65), n(12), tokens, context=tokens)
+    return gpt(n(4), n(4), n(32), n(65), n(batch), tokens, context=tokens)
 
 
 def gpt2(n):
     return gpt(n(12), n(12), n(64), n(50257), n(4), n(64), context=n(1024))
 
 
-def lstm(n):
-    steps, batch, features, hidden = n(32), n(32), n(16), n(64)
+def gpt2_in_bf16(n):
+    tokens = n(1024)
+    return gpt(n(12), n(12), n(64), n(50257), n(8), tokens, context=tokens, bf16=1)
+
+
+def lstm(n, batch=32):
+    steps, batch, features, hidden = n(32), n(batch), n(16), n(64)
     p = layer("input", 4 * hidden, features) | layer("state", 4 * hidden, hidden)
     p |= layer("output", 1, hidden)
     state = normal(batch, hidden, scale=0.1)
@@ -119,8 +124,8 @@ def lstm(n):
     )
 
 
-def pinn(n):
-    points, p = n(1024), stack(1, n(32), n(32), n(32), 1)
+def pinn(n, points=1024):
+    points, p = n(points), stack(1, n(32), n(32), n(32), 1)
     # A value and two derivatives go through each layer.
     return step(models.pinn_loss, [normal(points, 1)] * 2, p, 3 * 6 * points * weights(p))
 
@@ -289,13 +294,21 @@ FAMILIES = {
     },
 }
 FAMILY_OF = {name: family for family, cases in FAMILIES.items() for name in cases}
+GPU_STEPS = {
+    "mlp": partial(mlp, batch=1024),
+    "cnn": partial(cnn, batch=512),
+    "chargpt": partial(chargpt, batch=128),
+    "gpt2": gpt2_in_bf16,
+    "lstm": partial(lstm, batch=256),
+    "pinn": partial(pinn, points=16384),
+}
 
 
-def make_case(name, seed):
+def make_case(name, seed, device="cpu"):
     """The workload at its stated sizes, or with a seed at sizes redrawn from it."""
     draws = random.Random(f"{name} {seed}")
 
     def n(size):
         return size if seed is None else round(size * (0.6 + 0.8 * draws.random()))
 
-    return FAMILIES[FAMILY_OF[name]][name](n)
+    return (FAMILIES[FAMILY_OF[name]] if device == "cpu" else GPU_STEPS)[name](n)
