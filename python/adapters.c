@@ -3,18 +3,14 @@
 
 #include "graph/op.h"
 #include "graph/write.h"
-#include "ops/create.h"
 
-tn_tensor *tn_py_created(tn_tensor *t, tn_device device, bool requires_grad) {
-    if (device != TN_PY_NO_DEVICE)
-        t = tn_to(t, device);
+tn_tensor *tn_py_created(tn_tensor *t, bool requires_grad) {
+
     return requires_grad && tn_set_requires_grad(t, true) ? tn_failure() : t;
 }
 
-tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_device device,
-                      tn_order order) {
-    if (device == TN_META)
-        return tn_empty_on(device, shape, dtype, order);
+tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_order order) {
+
     tn_tensor *t = tn_full_number(shape, value, dtype);
     return order == TN_ROW_MAJOR ? t : tn_copy_in_order(t, order);
 }
@@ -23,58 +19,53 @@ tn_tensor *tn_py_full_like(tn_tensor *x, tn_number value, tn_dtype dtype, tn_dev
     dtype = tn_py_dtype_or(dtype, x->dtype);
     if (device == TN_PY_NO_DEVICE || device == tn_device_of(x))
         return tn_full_like_number(x, value, dtype);
-    return tn_py_full(tn_shape(x), value, dtype, device, TN_ROW_MAJOR);
+    return tn_py_full(tn_shape(x), value, dtype, TN_ROW_MAJOR);
 }
 
 static tn_dtype higher_kind(tn_dtype a, tn_dtype b) {
     return tn_py_kind_rank(b) > tn_py_kind_rank(a) ? b : a;
 }
 
-tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype,
-                        tn_device device) {
+tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype) {
     tn_dtype usual =
         higher_kind(higher_kind(TN_I64, start.dtype), higher_kind(stop.dtype, step.dtype));
     dtype = tn_py_dtype_or(dtype, usual);
-    device = device == TN_PY_NO_DEVICE ? TN_CPU : device;
+
     if (stop.dtype == TN_PY_NO_DTYPE)
-        return tn_arange_on(device, tn_int(0), start.number, step.number, dtype);
-    return tn_arange_on(device, start.number, stop.number, step.number, dtype);
+        return tn_arange_numbers(tn_int(0), start.number, step.number, dtype);
+    return tn_arange_numbers(start.number, stop.number, step.number, dtype);
 }
 
 tn_tensor *tn_py_linspace(tn_py_scalar start, tn_py_scalar stop, int64_t count, bool endpoint,
-                          tn_dtype dtype, tn_device device) {
+                          tn_dtype dtype) {
     tn_dtype usual = higher_kind(tn_get_default_dtype(), higher_kind(start.dtype, stop.dtype));
     dtype = tn_py_dtype_or(dtype, usual);
-    return TN_PY_UNLESS_META(
-        device, TN_SHAPE(count), dtype,
-        tn_linspace_numbers(start.number, stop.number, count, endpoint, dtype));
+    return tn_linspace_numbers(start.number, stop.number, count, endpoint, dtype);
 }
 
 /* (high), (high, size), (low, high) or (low, high, size). */
 tn_tensor *tn_py_randint(int64_t low, const tn_py_value *high, const tn_py_value *size,
-                         tn_dtype dtype, tn_device device, tn_generator *generator) {
+                         tn_dtype dtype, tn_generator *generator) {
     bool has_both = high && high->single;
     if (high && size && !has_both)
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "randint", "high must be one integer");
     tn_ints shape = size ? size->ints : high && !has_both ? high->ints : TN_NO_AXES;
-    return TN_PY_UNLESS_META(
-        device, shape, dtype,
-        tn_randint(shape, has_both ? low : 0, has_both ? high->buffer[0] : low, dtype, generator));
+    return tn_randint(shape, has_both ? low : 0, has_both ? high->buffer[0] : low, dtype,
+                      generator);
 }
 
-tn_tensor *tn_py_randperm(int64_t count, tn_dtype dtype, tn_device device,
-                          tn_generator *generator) {
+tn_tensor *tn_py_randperm(int64_t count, tn_dtype dtype, tn_generator *generator) {
     if (count > 0 && tn_status_of(tn_number_for("randperm", tn_int(count - 1), dtype)))
         return tn_failure();
-    return TN_PY_UNLESS_META(device, TN_SHAPE(count), dtype,
-                             tn_astype(tn_randperm(count, generator), dtype));
+    return tn_astype(tn_randperm(count, generator), dtype);
 }
 
 tn_tensor *tn_py_draw_like(tn_tensor *draw(tn_ints, tn_dtype, tn_generator *), tn_tensor *x,
                            tn_dtype dtype, tn_device device, tn_generator *generator) {
     dtype = tn_py_dtype_or(dtype, x->dtype);
-    device = device == TN_PY_NO_DEVICE ? tn_device_of(x) : device;
-    return TN_PY_UNLESS_META(device, tn_shape(x), dtype, draw(tn_shape(x), dtype, generator));
+    if (device == TN_PY_NO_DEVICE)
+        tn_use_device(tn_device_of(x));
+    return draw(tn_shape(x), dtype, generator);
 }
 
 tn_tensor *tn_py_one_hot(tn_tensor *labels, int64_t classes, tn_dtype dtype) {

@@ -15,21 +15,21 @@ static inline tn_dtype tn_py_dtype_or(tn_dtype dtype, tn_dtype fallback) {
 
 /* adapters.c. These run in the row's scope, perhaps without the GIL, and may return an argument. */
 
-/* A new tensor, moved to `device` if there is one, as a leaf. */
-tn_tensor *tn_py_created(tn_tensor *t, tn_device device, bool requires_grad);
-/* `values`, which are not worked out if no data is wanted. */
-#define TN_PY_UNLESS_META(device, shape, dtype, values) \
-    ((device) == TN_META ? tn_empty_on(TN_META, shape, dtype, TN_ROW_MAJOR) : (values))
-tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_device device,
-                      tn_order order);
+/* Has the row make its tensors on `device`, if there is one. */
+static inline tn_status tn_py_use(tn_device device) {
+    return device == TN_PY_NO_DEVICE ? TN_OK : tn_use_device(device);
+}
+
+/* A new tensor as a leaf. */
+tn_tensor *tn_py_created(tn_tensor *t, bool requires_grad);
+tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_order order);
 tn_tensor *tn_py_full_like(tn_tensor *x, tn_number value, tn_dtype dtype, tn_device device);
-tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype,
-                        tn_device device);
+tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype);
 tn_tensor *tn_py_linspace(tn_py_scalar start, tn_py_scalar stop, int64_t count, bool endpoint,
-                          tn_dtype dtype, tn_device device);
+                          tn_dtype dtype);
 tn_tensor *tn_py_randint(int64_t low, const tn_py_value *high, const tn_py_value *size,
-                         tn_dtype dtype, tn_device device, tn_generator *generator);
-tn_tensor *tn_py_randperm(int64_t count, tn_dtype dtype, tn_device device, tn_generator *generator);
+                         tn_dtype dtype, tn_generator *generator);
+tn_tensor *tn_py_randperm(int64_t count, tn_dtype dtype, tn_generator *generator);
 tn_tensor *tn_py_draw_like(tn_tensor *draw(tn_ints, tn_dtype, tn_generator *), tn_tensor *x,
                            tn_dtype dtype, tn_device device, tn_generator *generator);
 tn_tensor *tn_py_one_hot(tn_tensor *labels, int64_t classes, tn_dtype dtype);
@@ -72,6 +72,8 @@ PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, t
                            bool requires_grad);
 /* Consumes the reference to `tensor`, which may be NULL. */
 PyObject *tn_py_moved(PyObject *tensor, tn_device device);
+PyObject *tn_py_device_names(tn_devices devices);
+PyObject *tn_py_compute_devices(tn_tensor *x, const char *kind);
 PyObject *tn_py_to(tn_tensor *x, PyObject *first, PyObject *second, tn_dtype dtype,
                    tn_device device, bool copy);
 PyObject *tn_py_result_type(PyObject *operands);

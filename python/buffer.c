@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include "graph/op.h"
+#include "graph/place.h"
 #include "io/loan.h"
 
 _Static_assert(sizeof(long) == 8 && sizeof(Py_ssize_t) == 8, "the formats assume 64-bit Unix");
@@ -22,7 +23,7 @@ static int refuse(const char *reason) {
 /* A conjugated view is lent as a copy, and read-only, since a write to that would be lost. */
 static int lend(tn_loan *loan, tn_tensor *t) {
     tn_scope_begin();
-    if (!tn_check_readable("buffer", t)) {
+    if (!tn_check_readable("buffer", t) && !tn_reach_from_host("buffer", t)) {
         tn_tensor *plain = t->conj ? tn_copy(tn_detach(t)) : t;
         if (t->conj && !plain->error)
             plain->storage->read_only = true;

@@ -132,6 +132,25 @@ static int promote(tn_py_call *call) {
     return 0;
 }
 
+/* A list has no device of its own, so its tensor goes where the call's others are. */
+static int move_lists(tn_py_call *call) {
+    tn_device device = TN_CPU;
+    for (int i = 0; device == TN_CPU && i < call->binding->count; i++)
+        if (call->values[i].tensor && !tn_is_meta(call->values[i].tensor))
+            device = tn_device_of(call->values[i].tensor);
+    for (int i = 0; device != TN_CPU && i < call->binding->count; i++) {
+        tn_py_value *value = &call->values[i];
+        if (!value->tensor || !(PyList_Check(value->object) || PyTuple_Check(value->object)))
+            continue;
+        PyObject *moved = tn_py_result(tn_to(value->tensor, device));
+        if (!moved)
+            return -1;
+        Py_XSETREF(value->owner, moved);
+        value->tensor = tn_py_unwrap(moved);
+    }
+    return 0;
+}
+
 static PyObject *convert_and_run(tn_py_call *call) {
     const tn_py_binding *binding = call->binding;
     for (int i = 0; i < binding->count; i++)
@@ -139,7 +158,7 @@ static PyObject *convert_and_run(tn_py_call *call) {
             return NULL;
     if (binding->flags & TN_PY_PROMOTES && promote(call))
         return NULL;
-    return binding->invoke(call);
+    return move_lists(call) ? NULL : binding->invoke(call);
 }
 
 /* Packs the surplus arguments with the last positional one. */

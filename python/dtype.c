@@ -101,12 +101,7 @@ int tn_py_as_device(const char *op, PyObject *name, tn_device *device) {
     const char *text;
     if (!PyArg_Parse(name, "s", &text))
         return -1;
-    for (*device = TN_CPU; *device <= TN_META; ++*device)
-        if (strcmp(text, tn_device_name(*device)) == 0)
-            return 0;
-    TN_PY_FAIL(TN_ERROR_BACKEND_MISSING, op, "there is no device '%s'; there are 'cpu' and 'meta'",
-               text);
-    return -1;
+    return tn_find_device(op, text, device) ? (tn_py_raise(), -1) : 0;
 }
 
 int tn_py_init_dtypes(PyObject *module) {

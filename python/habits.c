@@ -11,7 +11,16 @@ PyObject *tn_py_moved(PyObject *tensor, tn_device device) {
 
 PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, tn_copy_policy copy,
                            bool requires_grad) {
-    PyObject *array = tn_py_moved(tn_py_asarray(object, dtype, copy), device);
+    bool is_tensor = tn_py_is_tensor(object);
+    if (device == TN_PY_NO_DEVICE && !is_tensor && tn_current_device() != TN_CPU)
+        device = tn_current_device();
+    PyObject *array = tn_py_asarray(object, dtype, copy);
+    if (array && copy == TN_COPY_NEVER && device != TN_PY_NO_DEVICE &&
+        device != tn_device_of(tn_py_unwrap(array)))
+        Py_SETREF(array,
+                  TN_PY_FAIL(TN_ERROR_BAD_ARGUMENT, "asarray",
+                             "moving to %s is a copy, but copy is False", tn_device_name(device)));
+    array = tn_py_moved(array, device);
     if (!array || !requires_grad || tn_requires_grad(tn_py_unwrap(array)))
         return array;
     /* A new leaf, so that the argument stays as it was, and in memory that only Tenon writes. */
@@ -19,8 +28,13 @@ PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, t
     tn_tensor *leaf = tn_detach(tn_py_unwrap(array));
     if (leaf->storage && leaf->storage->foreign && copy != TN_COPY_NEVER)
         leaf = tn_copy(leaf);
-    Py_SETREF(array, tn_py_result(tn_scope_end_with(tn_py_created(leaf, TN_PY_NO_DEVICE, true))));
+    Py_SETREF(array, tn_py_result(tn_scope_end_with(tn_py_created(leaf, true))));
     return array;
+}
+
+/* Reading from a GPU waits for all its work, so that other threads must be let run. */
+static int64_t reading_work(const tn_tensor *x, int64_t count) {
+    return tn_device_of(x) == TN_CPU ? count : TN_PY_LONG_WORK;
 }
 
 static int read_target(PyObject *target, tn_dtype *dtype, tn_device *device) {
@@ -44,11 +58,28 @@ PyObject *tn_py_to(tn_tensor *x, PyObject *first, PyObject *second, tn_dtype dty
                    tn_device device, bool copy) {
     if (read_target(first, &dtype, &device) || read_target(second, &dtype, &device))
         return NULL;
-    PyThreadState *paused = tn_py_pause(x->count);
+    PyThreadState *paused = tn_py_pause(reading_work(x, x->count));
     tn_scope_begin();
     tn_tensor *result = tn_scope_end_with(tn_py_convert(x, dtype, device, copy));
     tn_py_resume(paused);
     return tn_py_result(result);
+}
+
+PyObject *tn_py_device_names(tn_devices devices) {
+    PyObject *names = PyTuple_New(devices.count);
+    for (int i = 0; names && i < devices.count; i++) {
+        PyObject *name = PyUnicode_FromString(tn_device_name(devices.values[i]));
+        if (name)
+            PyTuple_SET_ITEM(names, i, name);
+        else
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+PyObject *tn_py_compute_devices(tn_tensor *x, const char *kind) {
+    tn_devices devices = tn_compute_devices(x, kind);
+    return devices.values ? tn_py_device_names(devices) : tn_py_raise();
 }
 
 PyObject *tn_py_result_type(PyObject *operands) {
@@ -70,7 +101,10 @@ PyObject *tn_py_broadcast_shapes(tn_ints a, tn_ints b) {
 
 PyObject *tn_py_item(tn_tensor *x) {
     tn_number number;
-    return tn_item_number(x, &number) ? tn_py_raise() : tn_py_number(number, x->dtype);
+    PyThreadState *paused = tn_py_pause(reading_work(x, 1));
+    tn_status status = tn_item_number(x, &number);
+    tn_py_resume(paused);
+    return status ? tn_py_raise() : tn_py_number(number, x->dtype);
 }
 
 PyObject *tn_py_item_as(tn_tensor *x, PyTypeObject *type) {
@@ -103,7 +137,7 @@ PyObject *tn_py_tobytes(tn_tensor *x) {
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
     if (!bytes)
         return NULL;
-    PyThreadState *paused = tn_py_pause(x->count);
+    PyThreadState *paused = tn_py_pause(reading_work(x, x->count));
     tn_status status = tn_to_data(x, PyBytes_AS_STRING(bytes), (size_t)size);
     tn_py_resume(paused);
     if (status)

@@ -52,8 +52,8 @@ TN_API tn_status tn_use_device(tn_device device);
 TN_API tn_device tn_current_device(void);
 
 /** The devices that can run a kind of op on `x`, the one that does by default first. The kinds are
- * those that a profile shows, such as "program", "matmul" and "sort". The list lasts until the
- * innermost scope ends, and is empty after an error. */
+ * those that a profile shows, such as "program", "matmul" and "sort". The list is empty for a meta
+ * tensor, and after an error. */
 TN_API tn_devices tn_compute_devices(tn_tensor *x, const char *kind);
 /** A view of `x` whose ops run on `device`, as do those on their results. An op is an error if
  * that device cannot reach its operands. TN_META stands for no preference. */

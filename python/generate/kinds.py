@@ -96,7 +96,7 @@ KINDS = {
     "DType": DTYPE,
     "FloatDType": replace(DTYPE, none="tn_get_default_dtype()", optional=True),
     "IntDType": replace(DTYPE, none="TN_I64", optional=True),
-    "Device": Kind("device", "tn_device", "integer", "str", "'cpu' or 'meta'", "TN_PY_NO_DEVICE"),
+    "Device": Kind("device", "tn_device", "integer", "str", "a device's name", "TN_PY_NO_DEVICE"),
     "Order": choice("C", "F"),
     "Quant": choice("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),
     "Reduction": choice("mean", "sum", "none"),

@@ -158,7 +158,8 @@ class Reader:
             self.add_parameters(row, home, parse("(*, generator: Generator | None = None)").args)
         if "creates" in row.marks:
             self.add_parameters(row, home, parse(f"(*, {CREATION})").args)
-            row.expression = f"tn_py_created({row.expression}, device, requires_grad)"
+            made = f"tn_py_use(device) ? tn_failure() : ({row.expression})"
+            row.expression = f"tn_py_created({made}, requires_grad)"
         return row
 
     def add_parameters(self, row: Row, home: str, args: ast.arguments) -> None:

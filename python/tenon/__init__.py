@@ -28,6 +28,7 @@ from ._array_api import result_type as result_type
 from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
+from ._device import device as device
 from ._files import load as load
 from ._files import save as save
 from ._profile import Profile as Profile

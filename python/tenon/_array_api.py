@@ -130,10 +130,10 @@ class Info:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
     def default_device(self) -> str:
-        return "cpu"
+        return tn.get_default_device()
 
     def devices(self) -> tuple[str, ...]:
-        return ("cpu",)
+        return tn.devices()
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, tn.dtype]:
         return {

@@ -97,8 +97,8 @@ def represent(x: Tensor) -> str:
         details.append(f"shape={x.shape}")
     if x.is_meta or x.is_empty() or x.dtype not in map(result_type, (True, 1, 1.0, 1j)):
         details.append(f"dtype={x.dtype.name}")
-    if x.is_meta:
-        details.append("device='meta'")
+    if x.device != "cpu":
+        details.append(f"device={x.device!r}")
     if x.requires_grad:
         details.append("requires_grad=True" if x.is_leaf else f"grad_fn={x.grad_fn!r}")
     return f"{start}{', '.join(details)})"
@@ -118,18 +118,19 @@ def rebuild(
     shape: tuple[int, ...],
     dtype: tn.dtype,
     requires_grad: bool,
+    device: str,
 ) -> Tensor:
     if data is None:
-        values = tn.empty(shape, dtype=dtype, device="meta")
+        values = tn.empty(shape, dtype=dtype, device=device)
     else:
-        values = _private.from_bytes(data, shape, dtype)
+        values = _private.from_bytes(data, shape, dtype).to(device)
     return Tensor.__new__(kind, values).requires_grad_(requires_grad)
 
 
 def reduce(x: Tensor) -> tuple[Any, ...]:
     """A pickle holds the values, and neither the layout, the history nor the gradient."""
     data = None if x.is_meta else x.tobytes()
-    arguments = type(x), data, x.shape, x.dtype, x.requires_grad
+    arguments = type(x), data, x.shape, x.dtype, x.requires_grad, x.device
     return rebuild, arguments, getattr(x, "__dict__", None) or None
 
 

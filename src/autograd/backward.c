@@ -34,7 +34,8 @@ tn_tensor *tn_seed_for(const char *op, tn_tensor *output, tn_tensor *given) {
 
 tn_tensor *tn_finish_derivative(tn_tensor *derivative, tn_tensor *like) {
     if (!derivative)
-        derivative = tn_to(tn_broadcast_zeros(tn_shape(like), like->dtype), tn_device_of(like));
+        derivative =
+            tn_to(tn_broadcast_to(tn_scalar_like(like, 0), tn_shape(like)), tn_device_of(like));
     return tn_overlaps_itself(derivative) ? tn_copy(derivative) : derivative;
 }
 
@@ -49,7 +50,7 @@ static tn_edge *edges_of(const char *op, const char *what, tn_tensors tensors, t
                                       : "does not require a gradient");
             return NULL;
         }
-        edges[i] = (tn_edge){current[i]->node, current[i]->output};
+        edges[i] = (tn_edge){.node = current[i]->node, .output = current[i]->output};
     }
     return edges;
 }

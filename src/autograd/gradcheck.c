@@ -19,11 +19,11 @@ static int64_t total_count(tn_tensors tensors) {
     return total;
 }
 
-/* The differentiable ones of `tensors`, end to end, as f64. */
+/* The differentiable ones of `tensors`, end to end, as f64 in main memory. */
 static tn_tensor *as_vector(tn_tensors tensors) {
-    tn_tensor *vector = tn_empty(TN_SHAPE(0), TN_F64);
+    tn_tensor *vector = tn_empty_on(TN_CPU, TN_SHAPE(0), TN_F64, TN_ROW_MAJOR);
     for (int i = 0; i < tensors.count; i++) {
-        tn_tensor *t = tensors.values[i];
+        tn_tensor *t = tn_to(tensors.values[i], TN_CPU);
         if (real_count(t))
             vector = tn_concat(
                 TN_TENSORS(
@@ -39,7 +39,10 @@ static tn_tensor *as_vector(tn_tensors tensors) {
 static tn_list *unit(tn_tensors like, int64_t place, double length) {
     tn_list *parts = tn_list_new(like.count, 0);
     for (int i = 0; parts && i < like.count; place -= real_count(like.values[i++])) {
-        tn_tensor *t = like.values[i], *part = tn_broadcast_zeros(tn_shape(t), t->dtype);
+        tn_tensor *t = like.values[i];
+        tn_scope_begin();
+        tn_use_device(tn_device_of(t));
+        tn_tensor *part = tn_broadcast_zeros(tn_shape(t), t->dtype);
         if (place >= 0 && place < real_count(t)) {
             part = tn_eye(1, real_count(t), place, tn_real_dtype(t->dtype));
             part = tn_multiply(part, tn_scalar_like(part, length));
@@ -48,7 +51,7 @@ static tn_list *unit(tn_tensors like, int64_t place, double length) {
                                   : part,
                               tn_shape(t));
         }
-        if (tn_list_set(parts, i, part))
+        if (tn_list_set(parts, i, tn_scope_end_with(part)))
             return NULL;
     }
     return parts;
@@ -143,7 +146,7 @@ static tn_status gradcheck(check *c) {
         return tn_last_error()->code;
     tn_tensors outputs = tn_list_outputs(results);
     int64_t rows = total_count(outputs), columns = total_count(c->variables);
-    tn_tensor *reverse = tn_empty(TN_SHAPE(rows, columns), TN_F64);
+    tn_tensor *reverse = tn_empty_on(TN_CPU, TN_SHAPE(rows, columns), TN_F64, TN_ROW_MAJOR);
     for (int64_t row = 0; row < rows; row++) {
         tn_scope_begin();
         tn_list *grads = tn_invoke_all(pullback, tn_list_outputs(unit(outputs, row, 1)));

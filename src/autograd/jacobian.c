@@ -73,8 +73,10 @@ static tn_list *map_basis(tn_function *f, tn_tensors like) {
     if (!basis || !batched)
         return NULL;
     for (int i = 0; i < like.count; start += like.values[i++]->count) {
-        tn_tensor *t = like.values[i],
-                  *units = tn_to(tn_eye(total, t->count, -start, t->dtype), tn_device_of(t));
+        tn_tensor *t = like.values[i];
+        tn_scope_begin();
+        tn_use_device(tn_device_of(t));
+        tn_tensor *units = tn_scope_end_with(tn_eye(total, t->count, -start, t->dtype));
         basis[i] = reshape_to_both(units, TN_SHAPE(total), tn_shape(t));
         batched[i] = true;
     }

@@ -1,6 +1,7 @@
 #include "autograd/leaf.h"
 
 #include "core/memory.h"
+#include "graph/place.h"
 #include "graph/trace.h"
 #include "ops/rules.h"
 
@@ -87,8 +88,8 @@ static tn_tensor *adopt(const tn_leaf *leaf, tn_tensor *grad) {
     if (ready)
         return grad;
     tn_tensor *own = tn_give(tn_tensor_meta(leaf->layout));
-    if (!own || (leaf->device != TN_META && tn_allocate_result(own)) ||
-        tn_copy_from(own, grad ? grad : tn_scalar_like(own, 0)))
+    tn_use_space(leaf->device);
+    if (!own || tn_allocate_result(own) || tn_copy_from(own, grad ? grad : tn_scalar_like(own, 0)))
         return tn_failure();
     return own;
 }

@@ -123,7 +123,8 @@ static tn_list *pull_back(tn_tensors seeds, void *context) {
 
 /* The dtype, shape and device of `t`, without its memory. */
 static tn_tensor *layout_of(tn_tensor *t) {
-    return t->storage ? tn_broadcast_zeros(tn_shape(t), t->dtype) : tn_result(tn_tensor_meta(t));
+    return t->storage ? tn_broadcast_to(tn_to(tn_scalar_like(t, 0), tn_device_of(t)), tn_shape(t))
+                      : tn_result(tn_tensor_meta(t));
 }
 
 static tn_function *make_pullback(const char *op, bool once, const tn_level *level,
@@ -143,7 +144,7 @@ static tn_function *make_pullback(const char *op, bool once, const tn_level *lev
         if (i >= outputs.count)
             graph->edges[i].node = tn_retain(leaves[i - outputs.count]);
         else if (t->level == level)
-            graph->edges[i] = (tn_edge){tn_retain(t->node), t->output};
+            graph->edges[i] = (tn_edge){.node = tn_retain(t->node), .output = t->output};
         if (tn_list_set(graph->layouts, i, layout_of(t)))
             return NULL;
     }

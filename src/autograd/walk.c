@@ -5,6 +5,7 @@
 #include "autograd/hook.h"
 #include "autograd/leaf.h"
 #include "core/memory.h"
+#include "graph/place.h"
 #include "graph/trace.h"
 #include "ops/rules.h"
 
@@ -182,6 +183,7 @@ static tn_status pull_back(walk *w, const visit *v, tn_tensor *const *seeds) {
         wanted[i] = input_slot(w, v, i) != NULL;
     tn_call call = tn_call_on(&node->call, values);
     tn_rule rule = {&call, values, values + count, seeds, wanted};
+    tn_use_space_of((tn_tensors){seeds, call.output_count});
     if (can_use_vjp_add(&rule, input_slot(w, v, 0)))
         return op->vjp_add(&rule, *input_slot(w, v, 0));
     op->vjp(&rule, grads);
@@ -192,6 +194,9 @@ static tn_status pull_back(walk *w, const visit *v, tn_tensor *const *seeds) {
         if (grad->error || grad->dtype != values[i]->dtype ||
             !tn_ints_equal(tn_shape_of(grad), tn_shape_of(values[i])))
             grad = tn_astype(tn_sum_to(grad, tn_shape_of(values[i])), values[i]->dtype);
+        tn_device space = node->edges[i].space;
+        if (grad->storage && grad->storage->device != space && space != TN_META)
+            grad = tn_to(grad, space);
         TN_TRY(accumulate(input_slot(w, v, i), grad));
     }
     return TN_OK;

@@ -1,26 +1,7 @@
-/* Tensors that start from the host's memory: fresh, copied or wrapped. */
+/* Tensors that start from the host's memory: copied or wrapped. */
 #include "core/storage.h"
 
 #include <string.h>
-
-tn_tensor *tn_empty_on(tn_device device, tn_ints shape, tn_dtype dtype, tn_order order) {
-    if (device != TN_CPU && device != TN_META)
-        return tn_error_tensor(TN_ERROR_BACKEND_MISSING, "empty", "there is no device %d",
-                               (int)device);
-    int64_t reversed[TN_MAX_RANK];
-    for (int i = 0; order == TN_COLUMN_MAJOR && i < shape.count && i < TN_MAX_RANK; i++)
-        reversed[i] = shape.count - 1 - i;
-    tn_tensor *t = tn_tensor_new("empty", shape, dtype, order == TN_COLUMN_MAJOR ? reversed : NULL);
-    if (t && tn_tensor_allocate(t, device)) {
-        tn_release(t);
-        t = NULL;
-    }
-    return tn_result(t);
-}
-
-tn_tensor *tn_empty(tn_ints shape, tn_dtype dtype) {
-    return tn_empty_on(TN_CPU, shape, dtype, TN_ROW_MAJOR);
-}
 
 tn_status tn_check_buffer(const char *op, const void *data, size_t bytes, tn_ints shape,
                           tn_dtype dtype) {

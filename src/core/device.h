@@ -4,6 +4,9 @@
 
 #include <tenon/device.h>
 
+/* tn_device_named, with errors that name `op`. */
+tn_status tn_find_device(const char *op, const char *name, tn_device *device);
+
 static inline bool tn_is_gpu(tn_device device) {
     return device >= TN_CUDA;
 }

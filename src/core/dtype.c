@@ -19,10 +19,6 @@ const char *tn_dtype_name(tn_dtype dtype) {
     return tn_isdtype(dtype, TN_KIND_ANY) ? names[dtype] : "unknown";
 }
 
-const char *tn_device_name(tn_device device) {
-    return device == TN_CPU ? "cpu" : device == TN_META ? "meta" : "unknown";
-}
-
 tn_status tn_check_dtype(const char *op, tn_dtype dtype, unsigned kinds) {
     if (tn_isdtype(dtype, kinds))
         return TN_OK;

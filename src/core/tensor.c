@@ -82,6 +82,7 @@ static tn_tensor *make_strided(const tn_tensor *like, tn_ints shape, const int64
             t->strides[i] = strides[i];
         t->offset = offset;
         t->conj = like->conj;
+        t->preference = like->preference;
     }
     return t;
 }

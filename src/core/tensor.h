@@ -71,7 +71,7 @@ static inline char *tn_address(const tn_tensor *t) {
 /* A meta tensor, dense with its axes in `order` from the slowest; NULL means row-major. */
 tn_tensor *tn_tensor_new(const char *op, tn_ints shape, tn_dtype dtype, const int64_t *order);
 
-/* Gives a dense meta tensor fresh storage. */
+/* Gives a dense meta tensor fresh storage in main memory, or none for TN_META. */
 tn_status tn_tensor_allocate(tn_tensor *t, tn_device device);
 
 /* tn_tensor_new and tn_tensor_allocate: a temporary for a back end or a reader. */

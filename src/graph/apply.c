@@ -1,6 +1,7 @@
 /* The one path that every op takes: find the deepest level among the inputs, apply its rule, and
  * go on below it. */
 #include "graph/node.h"
+#include "graph/place.h"
 #include "graph/run.h"
 
 #include <tenon/tenon.h>
@@ -32,6 +33,8 @@ static tn_status apply_batched(const tn_call *call, tn_level *level, tn_tensor *
     for (int i = 0; i < call->output_count; i++)
         outputs[i] = NULL;
     tn_call whole = tn_call_on(call, below);
+    if (!call->op->creates)
+        tn_use_space_of(whole.inputs);
     call->op->batch(&whole, batched, level->size, outputs);
     return enclose_all(level, outputs, call->output_count);
 }
@@ -53,6 +56,7 @@ static tn_status push_forward(const tn_call *call, const tn_level *level,
         TN_TRY(tn_status_of(primals[i]));
     }
     tn_call primal_call = tn_call_on(call, primals);
+    tn_use_space_of((tn_tensors){outputs, call->output_count});
     call->op->jvp(&(tn_rule){&primal_call, primals, primals + inputs, tangents, NULL},
                   tangents + inputs);
     for (int i = 0; i < call->output_count; i++) {
@@ -60,6 +64,8 @@ static tn_status push_forward(const tn_call *call, const tn_level *level,
         if (!tangent || !tn_is_differentiable(output))
             continue;
         tangent = tn_astype(tangent, output->dtype);
+        if (!tn_is_meta(tangent) && tn_device_of(tangent) != tn_device_of(output))
+            tangent = tn_to(tangent, tn_device_of(output));
         if (!tn_ints_equal(tn_shape(tangent), tn_shape(output)))
             tangent = tn_broadcast_to(tangent, tn_shape(output));
         TN_TRY(tn_status_of(tangent));
@@ -78,6 +84,7 @@ static tn_status apply_differentiated(const tn_call *call, tn_level *level, tn_t
     history = history && tn_records(level);
     if (call->op->expand && (history || tangent)) {
         TN_TRY(tn_infer(call, outputs));
+        tn_use_space_of(call->inputs);
         call->op->expand(call, outputs);
         return tn_check_tensors(call->name, (tn_tensors){outputs, call->output_count});
     }

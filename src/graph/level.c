@@ -111,7 +111,8 @@ tn_status tn_vmap_randomness(const char *op, tn_tensor **lane, int64_t *lanes) {
     }
     if (first == TN_MAX_RANK)
         return TN_OK;
-    tn_tensor *numbers = tn_empty((tn_ints){sizes + first, TN_MAX_RANK - first}, TN_I64);
+    tn_tensor *numbers =
+        tn_empty_on(TN_CPU, (tn_ints){sizes + first, TN_MAX_RANK - first}, TN_I64, TN_ROW_MAJOR);
     TN_TRY(tn_status_of(numbers));
     for (int64_t i = 0; i < numbers->count; i++)
         ((int64_t *)tn_address(numbers))[i] = i;

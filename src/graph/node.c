@@ -118,7 +118,7 @@ tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const
     for (int i = 0; i < input_count; i++) {
         const tn_tensor *input = call->inputs.values[i];
         if (input->level == level)
-            node->edges[i] = (tn_edge){tn_retain(input->node), input->output};
+            node->edges[i] = (tn_edge){tn_retain(input->node), input->output, tn_device_of(input)};
     }
     TN_TRY(choose_saved(node, call));
     if (node->saved && tn_this_thread.checkpoint)

@@ -11,6 +11,7 @@ typedef struct tn_node tn_node;
 typedef struct {
     tn_node *node; /* NULL where no gradient is needed */
     int output;
+    tn_device space; /* of the input, where its gradient belongs */
 } tn_edge;
 
 struct tn_node {

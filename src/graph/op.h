@@ -55,6 +55,9 @@ struct tn_op {
     /* Instead of running: `infer` makes the output with tn_tensor_view of input 0. */
     bool is_view;
 
+    /* Its results are made on the current device, wherever its inputs are. */
+    bool creates;
+
     /* The attrs are one pointer to a counted object, which a node keeps alive. */
     bool holds_handle;
 
@@ -105,8 +108,8 @@ static inline tn_call tn_call_on(const tn_call *call, tn_tensor *const *inputs) 
  * output is empty. For `run` functions alone. */
 tn_status tn_run(const tn_launch *launch);
 
-/* Gives a dense meta tensor the storage that launches will fill. While a trace is being recorded,
- * that has no data. */
+/* Gives a dense meta tensor the storage that launches will fill, on the current device: in a `run`
+ * function, that of its outputs. While a trace is being recorded, that has no data. */
 tn_status tn_allocate_result(tn_tensor *t);
 
 /* tn_tensor_new and tn_allocate_result: a row-major tensor for a `run` function's own use. */

@@ -1,10 +1,9 @@
 #include "graph/run.h"
 
-#include "backend/cpu/cpu.h"
 #include "core/storage.h"
 #include "graph/checkpoint.h"
 #include "graph/level.h"
-#include "graph/profile.h"
+#include "graph/place.h"
 #include "graph/trace.h"
 
 #include <tenon/tenon.h>
@@ -29,19 +28,20 @@ tn_status tn_run(const tn_launch *launch) {
         TN_TRY(tn_checkpoint_note(launch));
     if (tn_this_thread.trace)
         return tn_trace_launch(tn_this_thread.trace, launch);
+    bool at_home = true;
     for (int i = 0; i < launch->inputs.count + launch->outputs.count; i++) {
         const tn_tensor *t = i < launch->inputs.count
                                  ? launch->inputs.values[i]
                                  : launch->outputs.values[i - launch->inputs.count];
         if (!t->storage->data)
             return fail_without_data(launch->op, t);
+        at_home &= tn_is_at_home(t);
     }
-    int64_t start = tn_event_start();
-    tn_status status = tn_cpu_backend.primitives[launch->primitive](launch);
-    if (start)
-        tn_event_end(start, launch->op, launch->primitive, tn_shape_of(launch->outputs.values[0]),
-                     1);
-    return status;
+    if (at_home)
+        return tn_run_at_home(launch);
+    tn_device device;
+    TN_TRY(tn_launch_device(launch, &device));
+    return tn_run_on(device, launch);
 }
 
 static bool has_nan(tn_tensors tensors) {
@@ -75,7 +75,12 @@ tn_status tn_fill_outputs(const tn_call *call, tn_tensor *const *outputs) {
     tn_tensors list = {outputs, call->output_count};
     if (all_empty(list))
         return TN_OK;
-    return tn_this_thread.modes.detect_nan ? fill_and_detect_nan(call, list) : fill(call, list);
+    tn_device outer = tn_this_thread.modes.device;
+    tn_use_space(outputs[0]->storage->device);
+    tn_status status =
+        tn_this_thread.modes.detect_nan ? fill_and_detect_nan(call, list) : fill(call, list);
+    tn_use_space(outer);
+    return status;
 }
 
 static tn_status release_on_failure(tn_status status, tn_tensor *const *owned, int count) {
@@ -110,11 +115,17 @@ tn_status tn_infer(const tn_call *call, tn_tensor **outputs) {
     return tn_give_all(outputs, call->output_count);
 }
 
+static tn_status allocate_result(tn_tensor *t, tn_device space) {
+    if (!tn_this_thread.trace || t->count == 0 || space == TN_META)
+        return space == TN_CPU ? tn_tensor_allocate(t, space) : tn_allocate_on(t, space);
+    if (!(t->storage = tn_storage_bare((size_t)(t->count * tn_itemsize(t->dtype)), t->id)))
+        return TN_ERROR_OUT_OF_MEMORY;
+    t->storage->device = space;
+    return TN_OK;
+}
+
 tn_status tn_allocate_result(tn_tensor *t) {
-    if (!tn_this_thread.trace || t->count == 0)
-        return tn_tensor_allocate(t, TN_CPU);
-    t->storage = tn_storage_bare((size_t)(t->count * tn_itemsize(t->dtype)), t->id);
-    return t->storage ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
+    return allocate_result(t, tn_this_thread.modes.device);
 }
 
 tn_tensor *tn_temporary(const char *op, tn_ints shape, tn_dtype dtype) {
@@ -126,12 +137,20 @@ static tn_status compute(const tn_call *call, tn_tensor **outputs) {
     TN_TRY(infer(call, outputs));
     if (call->op->is_view || outputs[0]->storage)
         return TN_OK;
-    for (int i = 0; i < call->inputs.count; i++)
+    bool at_home = true;
+    for (int i = 0; i < call->inputs.count; i++) {
         if (!call->inputs.values[i]->storage)
             return TN_OK;
-    for (int i = 0; i < call->output_count; i++)
-        TN_TRY(tn_allocate_result(outputs[i]));
-    return tn_fill_outputs(call, outputs);
+        at_home &= tn_is_at_home(call->inputs.values[i]);
+    }
+    tn_place place = {.space = call->op->creates ? tn_this_thread.modes.device : TN_CPU};
+    if (!at_home && !call->op->creates)
+        TN_TRY(tn_find_place(call->name, call->inputs, (tn_tensors){NULL, 0}, &place));
+    for (int i = 0; i < call->output_count; i++) {
+        TN_TRY(allocate_result(outputs[i], place.space));
+        outputs[i]->preference = place.preference;
+    }
+    return place.space == TN_META ? TN_OK : tn_fill_outputs(call, outputs);
 }
 
 tn_status tn_compute(const tn_call *call, tn_tensor **outputs) {

@@ -2,6 +2,7 @@
 
 #include "core/storage.h"
 #include "graph/node.h"
+#include "graph/place.h"
 #include "graph/run.h"
 
 #include <pthread.h>
@@ -113,6 +114,8 @@ static tn_tensor *or_zeros(tn_tensor *tangent, const tn_tensor *like) {
 
 tn_status tn_write_tangent(tn_tensor *view, tn_tensor *tangent) {
     tn_tensor *base = tn_base_of(view);
+    if (tangent && !tn_is_meta(tangent) && !tn_is_meta(view))
+        tangent = tn_to(tangent, tn_device_of(view));
     if (view != base)
         tangent =
             tn_window_update(or_zeros(base->tangent, base), or_zeros(tangent, view), base, view);
@@ -229,6 +232,9 @@ static tn_status apply_then_write(const tn_call *call, tn_tensor **inputs,
     tn_tensor *results[TN_MAX_OUTPUTS];
     TN_TRY(tn_apply_all(call, results));
     for (int k = 0; k < call->output_count; k++) {
+        if (!tn_is_meta(results[k]) && !tn_is_meta(targets[k]))
+            TN_TRY(tn_find_place(call->name, (tn_tensors){results + k, 1},
+                                 (tn_tensors){targets + k, 1}, &(tn_place){0}));
         bool fits = tn_ints_equal(tn_shape(results[k]), tn_shape(targets[k]));
         TN_TRY(write_levels(call->name, targets[k],
                             fits ? results[k] : tn_broadcast_to(results[k], tn_shape(targets[k]))));
@@ -248,6 +254,14 @@ static bool would_overwrite(const tn_call *call, int input, tn_tensor *const *ta
 }
 
 static tn_status run_into(const tn_call *call, tn_tensor *const *targets) {
+    bool at_home = true;
+    for (int i = 0; i < call->inputs.count; i++)
+        at_home &= tn_is_at_home(call->inputs.values[i]);
+    for (int k = 0; k < call->output_count; k++)
+        at_home &= tn_is_at_home(targets[k]);
+    if (!at_home)
+        TN_TRY(tn_find_place(call->name, call->inputs, (tn_tensors){targets, call->output_count},
+                             &(tn_place){0}));
     tn_status status = tn_fill_outputs(call, targets);
     for (int k = 0; k < call->output_count; k++)
         tn_storage_touch(targets[k]->storage);

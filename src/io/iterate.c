@@ -1,5 +1,6 @@
 /* Visiting a tensor's elements one at a time. */
-#include "core/tensor.h"
+#include "graph/op.h"
+#include "graph/place.h"
 
 #include <math.h>
 #include <tenon/iterate.h>
@@ -43,13 +44,8 @@ tn_status tn_iterator_number(const tn_iterator *it, tn_number *value) {
         return tn_fail(TN_ERROR_INDEX_OUT_OF_RANGE, op,
                        "the iterator is at no element; read it only after tn_next gave true");
     tn_tensor *t = it->tensor;
-    const char *storage = tn_storage_data(t, NULL);
-    if (!storage)
-        return tn_last_error()->code;
-    *value = tn_load_number(storage + it->storage_index * tn_itemsize(t->dtype), t->dtype);
-    if (t->conj)
-        value->imag = -value->imag;
-    return TN_OK;
+    TN_TRY(tn_check_readable(op, t));
+    return tn_read_element(t, it->storage_index, value);
 }
 
 double tn_iterator_item(const tn_iterator *it) {

@@ -28,7 +28,7 @@ static tn_status write_png(const tn_file *file, void *context) {
     tn_tensor *image = context;
     tn_scope_begin();
     png_sink sink = {file, TN_OK};
-    const void *pixels = tn_data(tn_contiguous(image));
+    const void *pixels = tn_data(tn_contiguous(tn_to(image, TN_CPU)));
     if (pixels && !stbi_write_png_to_func(write_bytes, &sink, (int)image->shape[1],
                                           (int)image->shape[0], (int)channels_of(image), pixels, 0))
         tn_fail_no_memory();

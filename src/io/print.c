@@ -1,6 +1,7 @@
 /* Laying a tensor's elements out as text, in the three styles. */
 #include "core/memory.h"
-#include "core/tensor.h"
+#include "graph/op.h"
+#include "graph/place.h"
 #include "io/decimal.h"
 #include "io/format.h"
 
@@ -22,7 +23,7 @@ typedef struct {
 
     /* The tensor whose values are being written. */
     const tn_tensor *tensor;
-    const char *storage;
+
     bool elided;
     tn_aligned format;
 } printer;
@@ -72,16 +73,15 @@ static void break_line(printer *p, int newlines, int axis) {
 /* Returns whether there are values to read, which an empty tensor counts as having. */
 static bool open_values(printer *p, tn_tensor *t) {
     p->tensor = t;
-    if (t->count && !p->status && !(p->storage = tn_storage_data(t, NULL)))
-        p->status = tn_last_error()->code;
+    if (t->count && !p->status)
+        p->status = tn_check_readable("to_string", t);
     return !p->status;
 }
 
-static tn_number value_at(const printer *p, int64_t place) {
-    tn_dtype dtype = p->tensor->dtype;
-    tn_number value = tn_load_number(p->storage + place * tn_itemsize(dtype), dtype);
-    if (p->tensor->conj)
-        value.imag = -value.imag;
+static tn_number value_at(printer *p, int64_t place) {
+    tn_number value = {0};
+    if (!p->status)
+        p->status = tn_read_element(p->tensor, place, &value);
     return value;
 }
 

@@ -7,6 +7,7 @@
 /* Each primitive's parameters and operands are described in the header named beside it. */
 #define TN_PRIMITIVES(X)                        \
     X(PROGRAM, program)       /* program.h */   \
+    X(TRANSFER, transfer)     /* below */       \
     X(REDUCE, reduce)         /* reduce.h */    \
     X(ARG_REDUCE, arg_reduce) /* reduce.h */    \
     X(SCAN, scan)             /* reduce.h */    \
@@ -22,6 +23,9 @@
     X(NORM, norm)             /* norm.h */      \
     X(CONV, conv)             /* conv.h */      \
     X(POOL, pool)             /* conv.h */
+
+/* TRANSFER copies its one input to its one output, in another memory space. They have one dtype
+ * and one dense layout, and are not conjugated. */
 
 #define TN_PRIMITIVE_ID(ID, name) TN_PRIMITIVE_##ID,
 typedef enum { TN_PRIMITIVES(TN_PRIMITIVE_ID) TN_PRIMITIVE_COUNT } tn_primitive;

@@ -56,6 +56,7 @@ static tn_tensor *weights_of(const tn_call *call) {
     if (mask)
         scores = mask->dtype == TN_BOOL ? hidden_unless(mask, scores) : tn_add(scores, mask);
     if (params_of(call)->causal) {
+        tn_use_device(tn_device_of(query));
         tn_tensor *all = tn_ones(TN_SHAPE(tn_size(query, -2), tn_size(key, -2)), TN_BOOL);
         scores = hidden_unless(tn_tril(all, 0), scores);
     }
@@ -76,6 +77,7 @@ static tn_tensor *dropout_factors(const tn_call *call) {
     tn_tensor *key = call->inputs.values[TN_KEY],
               *draws = call->inputs.values[call->inputs.count - 1];
     tn_scope_begin();
+    tn_use_device(tn_device_of(key));
     tn_tensor *numbers = tn_astype(tn_arange(0, tn_size(key, -2), 1, TN_I64), TN_U32);
     tn_tensor *x = tn_add(draws, tn_multiply(numbers, tn_scalar(TN_KEY_STEP, TN_U32)));
 #define HASH_ROUND(shift, factor)                                                           \
@@ -287,6 +289,7 @@ static tn_tensor *attend(tn_tensor **in, const attention_attrs *attrs) {
     tn_dims leading;
     if (tn_check_tensors(name, (tn_tensors){in, count}) || find_leading(in, false, &leading))
         return tn_failure();
+    tn_use_device(tn_device_of(in[TN_QUERY]));
     if (attrs->params.dropout_p > 0)
         in[count++] =
             tn_randint(under(&leading, tn_size(in[TN_QUERY], -2), 1), 0, 1LL << 32, TN_U32, NULL);

@@ -24,16 +24,11 @@ static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
     return tn_run_copy(call->name, outputs[0], call->inputs.values[0]);
 }
 
-/* Both derivatives pass the seed on, and the path casts it. */
-static void pass_seed(const tn_rule *rule, tn_tensor **results) {
-    results[0] = rule->seeds[0];
-}
-
 static const tn_op copy_op = {.infer = infer,
                               .run = run,
                               .in_place = 1,
-                              .vjp = pass_seed,
-                              .jvp = pass_seed,
+                              .vjp = tn_pass_seed,
+                              .jvp = tn_pass_seed,
                               .batch = tn_batch_broadcast};
 
 static tn_tensor *copy(const char *name, tn_tensor *x, copy_attrs attrs) {
@@ -62,22 +57,13 @@ tn_tensor *tn_astype(tn_tensor *x, tn_dtype dtype) {
                              : copy("astype", x, (copy_attrs){dtype, SAME_ORDER});
 }
 
-tn_tensor *tn_to(tn_tensor *x, tn_device device) {
-    TN_REQUIRE("to", x);
-    if (tn_device_of(x) == device)
-        return tn_result(tn_retain(x));
-    if (device == TN_CPU && tn_check_readable("to", x))
-        return tn_failure();
-    /* An op's result is a meta tensor if any input is. */
-    tn_scope_begin();
-    tn_tensor *place = tn_empty_on(device, TN_NO_AXES, x->dtype, TN_ROW_MAJOR);
-    copy_attrs attrs = {x->dtype, SAME_ORDER};
-    return tn_scope_end_with(tn_apply(TN_CALL(&copy_op, "to", &attrs, x, place)));
-}
-
 tn_status tn_copy_from(tn_tensor *target, tn_tensor *source) {
     copy_attrs attrs = {tn_dtype_of(source), ROW_MAJOR};
-    return tn_apply_into(TN_CALL(&copy_op, "copy_from", &attrs, source), &target);
+    if (tn_device_of(source) == tn_device_of(target))
+        return tn_apply_into(TN_CALL(&copy_op, "copy_from", &attrs, source), &target);
+    tn_scope_begin();
+    tn_apply_into(TN_CALL(&copy_op, "copy_from", &attrs, tn_bring(source, target)), &target);
+    return tn_scope_end_status();
 }
 
 tn_status tn_set_value(tn_tensor *variable, tn_tensor *value) {

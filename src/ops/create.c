@@ -1,5 +1,4 @@
 /* New tensors with set values: constants, ranges, triangles and grids. */
-#include "ops/create.h"
 
 #include "kernel/emit.h"
 #include "ops/program.h"
@@ -30,7 +29,7 @@ static tn_status infer_full(const tn_call *call, tn_tensor **outputs) {
     return TN_OK;
 }
 
-static const tn_op full_op = {.infer = infer_full, .run = run_fill};
+static const tn_op full_op = {.infer = infer_full, .run = run_fill, .creates = true};
 
 static tn_tensor *full(const char *op, tn_ints shape, tn_number value, tn_dtype dtype) {
     if (tn_check_ints(op, shape))
@@ -99,10 +98,9 @@ static tn_register emit_number(tn_program *program, tn_number value) {
 }
 
 /* start + i * step, worked out in `wide`, which is i64 or f64. */
-static tn_tensor *progression(tn_device device, tn_number start, tn_number step, int64_t count,
-                              tn_dtype wide, tn_dtype dtype) {
-    if (device == TN_META)
-        return tn_empty_on(device, TN_SHAPE(count), dtype, TN_ROW_MAJOR);
+static tn_tensor *progression(tn_number start, tn_number step, int64_t count, tn_dtype wide,
+                              tn_dtype dtype) {
+
     tn_program code, *program = &code;
     tn_program_begin(program, wide);
     tn_register value = CAST(tn_emit_index(program), wide);
@@ -143,8 +141,7 @@ static tn_tensor *fail_too_long(void) {
     return tn_error_tensor(TN_ERROR_OVERFLOW, "arange", "the number of values overflows 64 bits");
 }
 
-static tn_tensor *integer_range(tn_device device, tn_number start, tn_number stop, tn_number step,
-                                tn_dtype dtype) {
+static tn_tensor *integer_range(tn_number start, tn_number stop, tn_number step, tn_dtype dtype) {
     __int128_t first = widened(start), stride = widened(step), span = widened(stop) - first;
     if (stride == 0)
         return fail_zero_step();
@@ -152,13 +149,12 @@ static tn_tensor *integer_range(tn_device device, tn_number start, tn_number sto
     if (count > INT64_MAX)
         return fail_too_long();
     if (count <= 0)
-        return tn_empty_on(device, TN_SHAPE(0), dtype, TN_ROW_MAJOR);
+        return tn_empty(TN_SHAPE(0), dtype);
     if (!tn_isdtype(dtype, TN_KIND_INTEGER))
-        return progression(device, start, step, (int64_t)count, TN_F64, dtype);
+        return progression(start, step, (int64_t)count, TN_F64, dtype);
     if (check_ends("arange", start, narrowed(first + (count - 1) * stride), dtype))
         return tn_failure();
-    return progression(device, tn_int(start.i), tn_int(step.i), (int64_t)count, TN_I64,
-                       dtype); /* wraps */
+    return progression(tn_int(start.i), tn_int(step.i), (int64_t)count, TN_I64, dtype); /* wraps */
 }
 
 /* (stop - start) / parts, even where the difference overflows. */
@@ -166,8 +162,7 @@ static double divided_span(double start, double stop, double parts) {
     return isinf(stop - start) ? stop / parts - start / parts : (stop - start) / parts;
 }
 
-static tn_tensor *float_range(tn_device device, double start, double stop, double step,
-                              tn_dtype dtype) {
+static tn_tensor *float_range(double start, double stop, double step, tn_dtype dtype) {
     if (!isfinite(start) || !isfinite(stop) || !isfinite(step))
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "arange",
                                "start %g, stop %g and step %g must be finite", start, stop, step);
@@ -180,11 +175,10 @@ static tn_tensor *float_range(tn_device device, double start, double stop, doubl
     if (runs && check_ends("arange", tn_float(trunc(start)),
                            tn_float(trunc(start + (count - 1) * step)), dtype))
         return tn_failure();
-    return progression(device, tn_float(start), tn_float(step), (int64_t)count, TN_F64, dtype);
+    return progression(tn_float(start), tn_float(step), (int64_t)count, TN_F64, dtype);
 }
 
-tn_tensor *tn_arange_on(tn_device device, tn_number start, tn_number stop, tn_number step,
-                        tn_dtype dtype) {
+tn_tensor *tn_arange_numbers(tn_number start, tn_number stop, tn_number step, tn_dtype dtype) {
     if (tn_check_dtype("arange", dtype, TN_KIND_NUMERIC))
         return tn_failure();
     if (start.kind == TN_NUMBER_COMPLEX || stop.kind == TN_NUMBER_COMPLEX ||
@@ -192,13 +186,9 @@ tn_tensor *tn_arange_on(tn_device device, tn_number start, tn_number stop, tn_nu
         return tn_error_tensor(TN_ERROR_UNEXPECTED_DTYPE, "arange",
                                "start, stop and step must be real; use linspace");
     if (is_integer(start) && is_integer(stop) && is_integer(step))
-        return integer_range(device, start, stop, step, dtype);
-    return float_range(device, tn_number_to_double(start), tn_number_to_double(stop),
+        return integer_range(start, stop, step, dtype);
+    return float_range(tn_number_to_double(start), tn_number_to_double(stop),
                        tn_number_to_double(step), dtype);
-}
-
-tn_tensor *tn_arange_numbers(tn_number start, tn_number stop, tn_number step, tn_dtype dtype) {
-    return tn_arange_on(TN_CPU, start, stop, step, dtype);
 }
 
 /* Each half is measured from its own end, which makes both ends exact. */
@@ -252,8 +242,8 @@ static tn_tensor *triangle(const char *op, tn_tensor *x, int64_t k,
         return tn_copy(x);
     int64_t rows = x->shape[x->rank - 2], columns = x->shape[x->rank - 1];
     tn_scope_begin();
-    tn_tensor *offsets =
-        tn_arange_on(tn_device_of(x), tn_int(1 - rows), tn_int(columns), tn_int(1), TN_I64);
+    tn_use_device(tn_device_of(x));
+    tn_tensor *offsets = tn_arange(1 - rows, columns, 1, TN_I64);
     tn_tensor *diagonals = keeps(offsets, tn_scalar(k, TN_I64));
     tn_tensor *mask = tn_flip(tn_sliding_window_view(diagonals, 0, columns, 1), TN_AXES(0));
     return tn_scope_end_with(tn_where(mask, x, tn_scalar_like(x, 0)));

@@ -70,7 +70,7 @@ static tn_status run_slopes(const tn_call *call, tn_tensor *const *outputs) {
     tn_dims shape;
     tn_dims_set(&shape, tn_shape_of(slopes));
     shape.sizes[shape.rank - 1] = 1;
-    tn_tensor *at_labels = tn_tensor_alloc(call->name, tn_dims_ints(&shape), slopes->dtype, NULL);
+    tn_tensor *at_labels = tn_temporary(call->name, tn_dims_ints(&shape), slopes->dtype);
     if (!at_labels)
         return tn_last_error()->code;
     tn_program program;

@@ -113,7 +113,8 @@ static tn_tensor *scatter(const char *op, tn_combine combine, tn_tensor *x, int 
     tn_tensor *result =
         tn_apply_scatter(op, &lookup, combine, TN_TENSORS(table, indices, values).values);
     if (table != x && !result->error) {
-        tn_tensor *inside = tn_broadcast_to(tn_scalar(1, TN_BOOL), tn_shape(table));
+        tn_use_device(tn_device_of(x));
+        tn_tensor *inside = tn_broadcast_to(tn_ones(TN_NO_AXES, TN_BOOL), tn_shape(table));
         result = tn_where(extended(inside, x), extended(result, x), x);
     }
     return tn_scope_end_with(result);
@@ -143,6 +144,7 @@ tn_tensor *tn_one_hot(tn_tensor *labels, int64_t classes, tn_dtype dtype) {
     if (tn_check_shape(op, tn_dims_ints(&shape), dtype, &count))
         return tn_failure();
     tn_scope_begin();
+    tn_use_device(tn_device_of(labels));
     tn_tensor *zeros = tn_broadcast_zeros(tn_dims_ints(&shape), dtype);
     return tn_scope_end_with(
         scatter(op, TN_COMBINE_SET, zeros, -1, tn_unsqueeze(labels, -1), tn_scalar(1, dtype)));

@@ -105,7 +105,7 @@ static tn_tensor *reserve(void *context) {
     const request *wanted = context;
     tn_tensor *skipped = state_from(0, (uint64_t)wanted->draws),
               *live = state_of(wanted->generator);
-    tn_tensor *state = tn_empty(TN_SHAPE(2), TN_U64);
+    tn_tensor *state = tn_empty_on(TN_CPU, TN_SHAPE(2), TN_U64, TN_ROW_MAJOR);
     tn_program body, *program = &body;
     tn_program_begin(program, TN_U64);
     tn_register now = tn_emit_load(program, 0, TN_U64);

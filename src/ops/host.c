@@ -1,8 +1,10 @@
 /* The host's access to a tensor's values. */
 #include "backend/cpu/cpu.h"
+#include "backend/gpu/primitives.h"
 #include "core/storage.h"
 #include "graph/level.h"
 #include "graph/op.h"
+#include "graph/place.h"
 #include "graph/write.h"
 
 #include <math.h>
@@ -14,9 +16,7 @@ tn_status tn_item_number(tn_tensor *t, tn_number *value) {
     if (t->count != 1)
         return tn_fail(TN_ERROR_NOT_A_SCALAR, "item", "shape %s does not have exactly one element",
                        TN_SHAPE_TEXT(t));
-    *value = tn_load_number(tn_address(t), t->dtype);
-    value->imag = t->conj ? -value->imag : value->imag;
-    return TN_OK;
+    return tn_read_element(t, t->offset, value);
 }
 
 double tn_item(tn_tensor *t) {
@@ -45,11 +45,23 @@ static tn_tensor *destination(const tn_tensor *t, void *data) {
     return tn_tensor_alloc("to_data", tn_shape_of(t), t->dtype, NULL);
 }
 
+static tn_status download(tn_tensor *t, void *data, size_t bytes) {
+    tn_gpu *gpu = tn_gpu_open(t->storage->device);
+    tn_tensor *dense = gpu ? tn_gpu_dense(gpu, t, t->dtype, NULL) : NULL;
+    tn_status status = dense ? tn_gpu_transfer(TN_CPU, data, gpu->device, tn_address(dense), bytes)
+                             : tn_last_error()->code;
+    tn_release(dense);
+    return status;
+}
+
 tn_status tn_to_data(tn_tensor *t, void *data, size_t bytes) {
     TN_TRY(tn_check_readable("to_data", t));
     TN_TRY(tn_check_buffer("to_data", data, bytes, tn_shape_of(t), t->dtype));
     if (bytes == 0)
         return TN_OK;
+    if (tn_is_gpu(t->storage->device))
+        return download(t, data, bytes);
+    TN_TRY(tn_reach_from_host("to_data", t));
     bool ready = tn_is_contiguous(t, TN_ROW_MAJOR) && !t->conj;
     tn_tensor *dense = ready ? tn_retain(t) : destination(t, data);
     if (!dense)
@@ -62,7 +74,7 @@ tn_status tn_to_data(tn_tensor *t, void *data, size_t bytes) {
 }
 
 static char *storage_data(const char *op, tn_tensor *t, size_t *bytes) {
-    if (tn_check_readable(op, t))
+    if (tn_check_readable(op, t) || tn_reach_from_host(op, t))
         return NULL;
     if (bytes)
         *bytes = t->storage->bytes;
@@ -70,7 +82,7 @@ static char *storage_data(const char *op, tn_tensor *t, size_t *bytes) {
 }
 
 static char *elements(const char *op, tn_tensor *t) {
-    if (tn_check_readable(op, t))
+    if (tn_check_readable(op, t) || tn_reach_from_host(op, t))
         return NULL;
     if (tn_is_contiguous(t, TN_ROW_MAJOR) && !t->conj)
         return t->count ? tn_address(t) : t->storage->data;

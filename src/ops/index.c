@@ -161,7 +161,8 @@ static tn_status plan_lookup(const char *op, tn_tensor *view, const selection *s
     bool alone = s->advanced_count == 1;
     for (const advanced_item *from = s->advanced; from < s->advanced + s->advanced_count; from++) {
         if (from->item->kind == TN_ITEM_BOOL)
-            add_index(plan, from, 0, tn_broadcast_zeros(TN_SHAPE(from->item->start != 0), TN_I64));
+            add_index(plan, from, 0,
+                      tn_broadcast_to(tn_scalar(0, TN_I64), TN_SHAPE(from->item->start != 0)));
         else if (is_mask(from->item))
             add_mask(op, plan, from, alone);
         else
@@ -215,6 +216,8 @@ static void blend(const char *op, tn_tensor *view, const advanced_item *from, tn
     while (shape.rank < tn_rank(view) - from->view_axis)
         shape.sizes[shape.rank++] = 1;
     tn_tensor *mask = tn_reshape(from->item->tensor, tn_dims_ints(&shape));
+    if (tn_device_of(mask) == TN_CPU)
+        mask = tn_bring(mask, view);
     tn_program code, *program = &code;
     tn_program_begin(program, value->dtype);
     tn_register marked = tn_emit_load(program, 0, TN_BOOL);

@@ -1,7 +1,6 @@
 /* Gather and scatter as ops. Each is the other's derivative. */
 #include "ops/lookup.h"
 
-#include "ops/create.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
@@ -169,9 +168,8 @@ static tn_tensor *last_writes(const tn_rule *rule, tn_ints selection) {
             writes.sizes[axis] = table.sizes[table.rank - lookup->along[axis].table] = 1;
         count *= writes.sizes[axis];
     }
-    tn_device device = lookup->index_count ? tn_device_of(rule->inputs[1]) : TN_CPU;
-    tn_tensor *numbers = tn_reshape(
-        tn_arange_on(device, tn_int(0), tn_int(count), tn_int(1), TN_I64), tn_dims_ints(&writes));
+
+    tn_tensor *numbers = tn_reshape(tn_arange(0, count, 1, TN_I64), tn_dims_ints(&writes));
     tn_tensor *blank = tn_broadcast_zeros(tn_dims_ints(&table), TN_I64);
     return tn_equal(gather_from(rule, scatter_to(rule, TN_COMBINE_SET, blank, numbers)), numbers);
 }
@@ -279,7 +277,8 @@ static tn_status check_if_empty(const char *name, const tn_lookup *lookup,
         empty |= tn_is_empty(operands[i]);
     for (int i = 0; empty && !tn_is_meta(operands[0]) && i < lookup->index_count; i++) {
         int64_t size = tn_size_from_end(tn_shape(operands[0]), lookup->indexed[i].table);
-        tn_tensor *pair[] = {tn_broadcast_zeros(TN_SHAPE(size), TN_BOOL), operands[1 + i]};
+        tn_tensor *pair[] = {tn_broadcast_to(tn_scalar(0, TN_BOOL), TN_SHAPE(size)),
+                             operands[1 + i]};
         tn_lookup single;
         TN_TRY(tn_lookup_slices(name, &single, 1, 1, tn_rank(pair[1]), 0));
         single.indexed[0].named = lookup->indexed[i].named;
@@ -289,7 +288,22 @@ static tn_status check_if_empty(const char *name, const tn_lookup *lookup,
     return TN_OK;
 }
 
+/* Indices in main memory go with a table anywhere. Gives `operands`, or `room` with their copies.
+ */
+static tn_tensor *const *with_indices_near(const tn_lookup *lookup, tn_tensor *const *operands,
+                                           tn_tensor *values, tn_tensor **room) {
+    if (tn_device_of(operands[0]) == TN_CPU)
+        return operands;
+    rearranged(lookup, operands, operands[0], values, room);
+    for (int i = 1; i <= lookup->index_count; i++)
+        if (tn_device_of(room[i]) == TN_CPU)
+            room[i] = tn_bring(room[i], room[0]);
+    return room;
+}
+
 tn_tensor *tn_apply_gather(const char *name, const tn_lookup *lookup, tn_tensor *const *operands) {
+    tn_tensor *near[TN_MAX_LOOKUP_OPERANDS];
+    operands = with_indices_near(lookup, operands, NULL, near);
     tn_call call = call_of(&gather_op, name, lookup, operands);
     return check_if_empty(name, lookup, operands) ? tn_failure() : tn_apply(&call);
 }
@@ -301,11 +315,11 @@ tn_tensor *tn_apply_scatter(const char *name, const tn_lookup *lookup, tn_combin
     tn_lookup combining = *lookup;
     combining.combine = (uint8_t)combine;
     tn_tensor *table = operands[0], *values = operands[1 + lookup->index_count],
-              *widened[TN_MAX_LOOKUP_OPERANDS];
+              *widened[TN_MAX_LOOKUP_OPERANDS], *near[TN_MAX_LOOKUP_OPERANDS];
+    operands = with_indices_near(lookup, operands, values, near);
     tn_dtype dtype = tn_dtype_of(table), wide = tn_compute_dtype(dtype);
     bool widens = combine != TN_COMBINE_SET && wide != dtype && dtype == tn_dtype_of(values);
-    if (widens && tn_is_meta(values)) /* the table may be broadcast zeros, which have data */
-        table = tn_to(table, TN_META);
+
     if (widens)
         operands =
             rearranged(lookup, operands, tn_astype(table, wide), tn_astype(values, wide), widened);
@@ -318,6 +332,8 @@ tn_status tn_apply_scatter_into(const char *name, const tn_lookup *lookup, tn_co
     TN_TRY(check_if_empty(name, lookup, operands));
     tn_lookup combining = *lookup;
     combining.combine = (uint8_t)combine;
+    tn_tensor *near[TN_MAX_LOOKUP_OPERANDS];
+    operands = with_indices_near(lookup, operands, operands[1 + lookup->index_count], near);
     tn_call call = call_of(&scatter_op, name, &combining, operands);
     return tn_apply_into(&call, operands);
 }

@@ -118,6 +118,7 @@ static tn_tensor *extend_axis(tn_tensor *x, int axis, margins width, tn_pad_mode
         return tn_error_tensor(TN_ERROR_EMPTY_INPUT, "pad",
                                "axis %d is empty, so only a constant can pad it", axis);
     tn_scope_begin();
+    tn_use_device(tn_device_of(x));
     tn_tensor *before = margin(x, axis, -width.before, 0, mode);
     tn_tensor *after = margin(x, axis, size, size + width.after, mode);
     return tn_scope_end_with(tn_concat(TN_TENSORS(before, x, after), axis));

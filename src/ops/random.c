@@ -122,13 +122,16 @@ static tn_status run_draw(const tn_call *call, tn_tensor *const *outputs) {
     return tn_scope_end_status();
 }
 
-static const tn_op draw_op = {.infer = infer_draw, .run = run_draw, .batch = tn_batch_broadcast};
+static const tn_op draw_op = {
+    .infer = infer_draw, .run = run_draw, .creates = true, .batch = tn_batch_broadcast};
 
-/* A refused call leaves the generator where it was. */
+/* A refused call, or one on the meta device, leaves the generator where it was. */
 static tn_tensor *draw(const char *op, tn_ints shape, distribution law, tn_generator *generator) {
     int64_t count;
     if (tn_check_shape(op, shape, law.dtype, &count))
         return tn_failure();
+    if (tn_current_device() == TN_META)
+        return tn_empty(shape, law.dtype);
     draw_attrs attrs;
     attrs.law = law;
     attrs.rank = shape.count;
@@ -140,11 +143,11 @@ static tn_tensor *draw(const char *op, tn_ints shape, distribution law, tn_gener
     return tn_scope_end_with(tn_apply(&(tn_call){&draw_op, op, {&state, 1}, &attrs, bytes, 1}));
 }
 
-/* A draw in the shape of `like`; on the meta device if that is, where nothing is drawn. */
+/* A draw on the device of `like`. Needs a scope. */
 static tn_tensor *draw_like(const char *op, tn_tensor *like, tn_ints shape, distribution law,
                             tn_generator *generator) {
-    return tn_is_meta(like) ? tn_empty_on(TN_META, shape, law.dtype, TN_ROW_MAJOR)
-                            : draw(op, shape, law, generator);
+    tn_use_device(tn_device_of(like));
+    return draw(op, shape, law, generator);
 }
 
 static bool is_finite_in(double value, tn_dtype dtype) {

@@ -103,7 +103,8 @@ tn_tensor *tn_repeat_each(tn_tensor *x, tn_tensor *repeats, int axis) {
                                "repeats of shape %s do not fit axis %d of shape %s",
                                TN_SHAPE_TEXT(repeats), axis, TN_SHAPE_TEXT(x));
     tn_scope_begin();
-    tn_tensor *counts = tn_contiguous(tn_broadcast_to(tn_astype(repeats, TN_I64), entries));
+    tn_tensor *counts =
+        tn_contiguous(tn_broadcast_to(tn_to(tn_astype(repeats, TN_I64), TN_CPU), entries));
     return tn_scope_end_with(tn_take(x, repeated_indices(counts), axis));
 }
 

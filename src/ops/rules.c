@@ -4,7 +4,9 @@
 
 tn_tensor *tn_broadcast_zeros(tn_ints shape, tn_dtype dtype) {
     tn_scope_begin();
-    return tn_scope_end_with(tn_broadcast_to(tn_scalar(0, dtype), shape));
+    tn_tensor *zero =
+        tn_current_device() == TN_CPU ? tn_scalar(0, dtype) : tn_zeros(TN_NO_AXES, dtype);
+    return tn_scope_end_with(tn_broadcast_to(zero, shape));
 }
 
 tn_tensor *tn_add_terms(tn_tensor *a, tn_tensor *b) {
@@ -31,6 +33,10 @@ tn_tensor *tn_sum_to(tn_tensor *x, tn_ints shape) {
 
 static tn_tensor **inputs_array(const tn_call *call) {
     return tn_scope_alloc((size_t)call->inputs.count, sizeof(tn_tensor *));
+}
+
+void tn_pass_seed(const tn_rule *rule, tn_tensor **results) {
+    results[0] = rule->seeds[0];
 }
 
 void tn_jvp_linear(const tn_rule *rule, tn_tensor **tangents) {

@@ -40,4 +40,10 @@ tn_tensor *tn_sum_to(tn_tensor *x, tn_ints shape);
 /* a + b, where NULL is zero. */
 tn_tensor *tn_add_terms(tn_tensor *a, tn_tensor *b);
 
+/* Either derivative of an op that only copies. The path casts and moves the seed. */
+void tn_pass_seed(const tn_rule *rule, tn_tensor **results);
+
+/* `x` where an op can use it beside `to`: itself, lent, if it need not move. */
+tn_tensor *tn_bring(tn_tensor *x, const tn_tensor *to);
+
 #endif

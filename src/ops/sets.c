@@ -30,6 +30,7 @@ static tn_tensor *starts_run(tn_tensor *x) {
 enum { VALUES, INDICES, INVERSE, COUNTS, RESULT_COUNT };
 
 static void find_unique(tn_tensor *x, tn_tensor **const *wanted, tn_tensor **results) {
+    tn_use_device(tn_device_of(x));
     tn_tensor *all = flat(x);
     bool needs_order = wanted[INDICES] || wanted[INVERSE] || is_complex(x);
     tn_tensor *order = needs_order ? sorting_order(all) : NULL;
@@ -144,11 +145,12 @@ tn_tensor *tn_bincount(tn_tensor *x, tn_tensor *weights, int64_t minlength) {
     if (check_bincount(x, weights, minlength))
         return tn_failure();
     tn_scope_begin();
+    tn_use_device(tn_device_of(x));
     int64_t bins = minlength;
     if (x->count > 0 && count_bins(x, &bins))
         return tn_scope_end_with(tn_failure());
     if (!weights)
-        weights = tn_broadcast_to(tn_scalar(1, TN_I64), tn_shape_of(x));
+        weights = tn_broadcast_to(tn_ones(TN_NO_AXES, TN_I64), tn_shape_of(x));
     /* A bin is summed in order, so it needs 64 bits to keep its accuracy. */
     tn_dtype dtype = tn_sum_dtype(tn_dtype_of(weights));
     tn_dtype wide = is_complex(weights)                ? TN_C128

@@ -19,6 +19,10 @@ tn_status tn_cpu_copy(tn_tensor *target, tn_tensor *source) {
     return run_program(&program, (tn_tensors){&source, 1}, target);
 }
 
+tn_status tn_cpu_transfer(const tn_launch *launch) {
+    return tn_cpu_copy(launch->outputs.values[0], launch->inputs.values[0]);
+}
+
 tn_status tn_cpu_zero(tn_tensor *target) {
     tn_program program;
     tn_program_begin(&program, target->dtype);
