@@ -45,7 +45,7 @@ demo:
 	@scripts/install-packages $(LIBRARY_PACKAGES) $(if $(DATA),,dataset-fashion-mnist)
 	@$(MAKE) --no-print-directory all
 	@mkdir -p build/demo
-	$(BUILD)/examples/fashion_mnist "$(DATA_FOLDER)" build/demo
+	$(BUILD)/examples/fashion_mnist $(ARGS) "$(DATA_FOLDER)" build/demo
 
 test: everything
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)

@@ -1,12 +1,15 @@
 /* Trains a convolutional network on Fashion-MNIST, saves it, reloads it, and draws what it sees.
  *
- *     fashion_mnist [data folder [output folder]]
+ *     fashion_mnist [--device NAME] [--steps COUNT] [data folder [output folder]]
+ *
+ * With --steps it only prints the losses of that many steps.
  */
 #include "display.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <tenon/tenon.h>
@@ -25,8 +28,8 @@ static tn_tensor *read_idx(const char *folder, const char *part, const char *kin
 
 static void read_part(const char *folder, const char *part, tn_tensor **images,
                       tn_tensor **labels) {
-    *images = read_idx(folder, part, "images-idx3");
-    *labels = tn_astype(read_idx(folder, part, "labels-idx1"), TN_I64);
+    *images = tn_to(read_idx(folder, part, "images-idx3"), tn_current_device());
+    *labels = tn_to(tn_astype(read_idx(folder, part, "labels-idx1"), TN_I64), tn_current_device());
     long long count = tn_size(*images, 0), label_count = tn_size(*labels, 0);
     if (count == 0 || count != label_count)
         tn_fail(TN_ERROR_FILE_FORMAT, "data", "%s/%s-*: there are %lld images and %lld labels",
@@ -64,7 +67,7 @@ static tn_tensor *learn(tn_tensor *const *batch, void *context) {
     return loss;
 }
 
-static void train(tn_module *net, tn_tensor *images, tn_tensor *labels) {
+static void train(tn_module *net, tn_tensor *images, tn_tensor *labels, long steps) {
     learner self = {net, tn_adamw(tn_parameters(net), NULL)};
     tn_function *step = tn_compile(tn_function_of(learn, &self));
     tn_loader *loader = tn_loader_new(TN_TENSORS(images, labels),
@@ -75,8 +78,12 @@ static void train(tn_module *net, tn_tensor *images, tn_tensor *labels) {
         while (!tn_pending_error() && tn_loader_next(loader, batch)) {
             tn_optimizer_set_lr(self.optimizer, first_rate * (1 - progress_share(&shown)));
             tn_tensor *loss = tn_claim(tn_invoke(step, (tn_tensors){batch, 2}));
-            progress_step(&shown, tn_item(loss), tn_size(batch[0], 0));
+            double value = tn_item(loss);
             tn_release(loss);
+            if (!steps)
+                progress_step(&shown, value, tn_size(batch[0], 0));
+            else if (printf("%.6f\n", value) < 0 || --steps == 0)
+                return;
         }
 }
 
@@ -94,7 +101,7 @@ static tn_tensor *predict(tn_module *net, tn_tensor *images) {
     return classes;
 }
 
-static void run(const char *data, const char *output) {
+static void run(const char *data, const char *output, long steps) {
     mkdir(output, 0777);
     if (access(output, W_OK) != 0) /* better to know before the training than after */
         tn_fail(TN_ERROR_IO, "output folder", "%s: %s", output, strerror(errno));
@@ -107,8 +114,8 @@ static void run(const char *data, const char *output) {
 
     tn_manual_seed(1);
     tn_module *net = new_network();
-    train(net, images, labels);
-    if (tn_save(weights, tn_state_dict(net)))
+    train(net, images, labels, steps);
+    if (steps || tn_save(weights, tn_state_dict(net)))
         return;
     printf("saved the weights to %s\n", weights);
 
@@ -117,15 +124,38 @@ static void run(const char *data, const char *output) {
     tn_eval(reloaded);
     tn_tensor *predicted = predict(reloaded, test_images);
     double accuracy = tn_item(tn_mean(tn_equal(predicted, truth), TN_ALL_AXES, false));
+    tn_use_device(TN_CPU);
     if (tn_save_png(picture, draw_predictions(test_images, predicted, truth)))
         return;
     printf("reloaded them, and drew some predictions in %s\n", picture);
     printf("test accuracy: %.4f\n", accuracy);
 }
 
+/* Takes the options off the front of the arguments. */
+static char **read_options(char **arguments, long *steps) {
+    for (; *arguments && strncmp(*arguments, "--", 2) == 0; arguments += 2) {
+        tn_device device;
+        char *end = NULL;
+        if (arguments[1] && strcmp(*arguments, "--device") == 0) {
+            if (tn_device_named(arguments[1], &device) || tn_use_device(device))
+                return NULL;
+        } else if (!arguments[1] || strcmp(*arguments, "--steps") != 0 ||
+                   (*steps = strtol(arguments[1], &end, 10)) < 1 || *end) {
+            tn_fail(TN_ERROR_BAD_ARGUMENT, "usage",
+                    "[--device NAME] [--steps COUNT] [data folder [output folder]]");
+            return NULL;
+        }
+    }
+    return arguments;
+}
+
 int main(int argc, char **argv) {
     tn_scope_begin();
-    run(argc > 1 ? argv[1] : "/usr/share/datasets/fashion-mnist", argc > 2 ? argv[2] : ".");
+    long steps = 0;
+    char **folders = read_options(argv + (argc > 0), &steps);
+    if (folders)
+        run(folders[0] ? folders[0] : "/usr/share/datasets/fashion-mnist",
+            folders[0] && folders[1] ? folders[1] : ".", steps);
     if (tn_scope_end() == TN_OK)
         return 0;
     fprintf(stderr, "fashion_mnist: %s\n", tn_last_error()->message);

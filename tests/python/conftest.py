@@ -4,12 +4,41 @@ import warnings
 
 import pytest
 
+import tenon as tn
+
 pytest.register_assert_rewrite("op_table")
+
+from op_table.dtypes import Under  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption("--require", metavar="MODULE", help="fail if a test is skipped for lack of it")
+    parser.addoption("--device", default="cpu", help="run the tests marked any_device there")
     parser.addoption("--op-seed", type=int, default=0, help="draw other cases for the op table")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "any_device: it runs on the device that --device names")
+    config.addinivalue_line("markers", "main_memory: it does not, though its module does")
+    Under.device = tn.device(config.getoption("device"))
+    tn.check_device(Under.device)
+
+
+def pytest_collection_modifyitems(items):
+    if Under.device != "cpu":
+        items[:] = [
+            item
+            for item in items
+            if item.get_closest_marker("any_device") and not item.get_closest_marker("main_memory")
+        ]
+
+
+@pytest.fixture(autouse=True)
+def device():
+    """The device under test, where new tensors are made. No test may leave an error on it."""
+    with Under.device:
+        yield Under.device
+    tn.synchronize(Under.device)
 
 
 def pytest_sessionfinish(session):

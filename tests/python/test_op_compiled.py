@@ -8,6 +8,8 @@ from op_table import each_op
 from op_table.dtypes import INEXACT, name_of, to_numpy
 from op_table.row import SUMMED, assert_near
 
+pytestmark = pytest.mark.any_device
+
 DTYPES = ("bool", "uint8", "int64", "float16", "float32", "complex128")
 WIDER = {tn.float32: tn.float64, tn.complex64: tn.complex128}
 EXTENTS = ["single", "empty", "small", "small", "vectors", "threads"]

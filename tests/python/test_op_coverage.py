@@ -40,6 +40,8 @@ NOT_OPS = """
     enable_grad no_grad set_grad_enabled is_grad_enabled backward requires_grad_ detach_tangent
     grad value_and_grad vjp jvp vmap jacrev jacfwd hessian hvp compile
     grad_and_value functional_call
+    devices check_device device_description synchronize get_default_device set_default_device
+    compute_devices prefer cuda pin_memory
     load save save_png to_string from_dlpack item tolist tobytes numpy cpu to_device
     is_empty is_scalar check_scalar is_conj is_read_only is_contiguous is_floating_point is_complex
     storage iterate shares_storage numel dim stride transpose retain_grad register_hook

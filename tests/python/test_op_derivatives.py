@@ -13,6 +13,8 @@ from op_table import each_op
 from op_table.dtypes import EPSILON, name_of, real_part, to_numpy, to_tensor, wide
 from op_table.smooth import STEP, WIDE_DTYPES, Smooth, is_differentiable, tensors
 
+pytestmark = pytest.mark.any_device
+
 each_differentiable_op = each_op(is_differentiable)
 
 

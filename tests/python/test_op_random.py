@@ -8,6 +8,8 @@ import tenon.nn.functional as F
 from op_table import random
 from op_table.dtypes import to_numpy
 
+pytestmark = pytest.mark.any_device
+
 each_distribution = pytest.mark.parametrize("row", random.ROWS, ids=repr)
 
 

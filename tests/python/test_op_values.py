@@ -8,6 +8,8 @@ from op_table import each_op
 from op_table.dtypes import ANY, BITS, INEXACT, name_of, to_numpy
 from op_table.row import EXACT, assert_near
 
+pytestmark = pytest.mark.any_device
+
 # As many small cases as there are layouts, with the edges and the vector tails between them.
 SMALL_EXTENTS = ["single", "empty", "empty", *["small"] * 4, *["vectors"] * 3]
 # One dtype of each kind and size. The others share their loops.

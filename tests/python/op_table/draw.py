@@ -39,7 +39,7 @@ class Operand:
     def holding(self, values):
         return replace(self, values=np.asarray(values))
 
-    def tensor(self, device="cpu"):
+    def tensor(self, device=None):
         """A view with this layout. The storage around its elements holds NaN or ones."""
         sizes = [min(n, 1) if step == 0 else n for n, step in zip(self.shape, self.steps)]
         window = [slice(1, None, s) if s > 1 else slice(None, None, s or 1) for s in self.steps]
@@ -49,9 +49,7 @@ class Operand:
         values = self.values[tuple(map(slice, sizes))]
         block[tuple(window)] = np.conj(values) if self.conjugated else values
 
-        view = to_tensor(block.transpose(self.order), self.dtype)
-        if device != "cpu":
-            view = view.to(device)
+        view = to_tensor(block.transpose(self.order), self.dtype, device)
         view = tn.permute_dims(view, tuple(np.argsort(self.order).tolist()))[tuple(window)]
         view = tn.broadcast_to(view, self.shape) if 0 in self.steps else view
         return tn.conj(view) if self.conjugated else view

@@ -27,6 +27,12 @@ SMALLEST = {"float16": 2.0**-24, "bfloat16": 2.0**-133, "float32": 2.0**-149, "f
 NAMES = {getattr(tn, name): name for name in ANY}
 
 
+class Under:
+    """What is under test."""
+
+    device = "cpu"  # set by --device
+
+
 def name_of(tensor):
     return NAMES[tensor.dtype]
 
@@ -49,12 +55,12 @@ def rounded(values, dtype):
     return rounded(np.round(values / step) * step, "float32")
 
 
-def to_tensor(values, dtype):
-    if dtype == "bfloat16":
-        return tn.astype(to_tensor(values, "float32"), tn.bfloat16)
-    return tn.asarray(np.array(values, dtype, order="C"), copy=True)
+def to_tensor(values, dtype, device=None):
+    held = np.array(values, "float32" if dtype == "bfloat16" else dtype, order="C")
+    tensor = tn.astype(tn.asarray(held, device="cpu"), getattr(tn, dtype))
+    return tensor.to(device or Under.device)
 
 
 def to_numpy(tensor):
-    dtype, tensor = name_of(tensor), tensor.detach()
+    dtype, tensor = name_of(tensor), tensor.detach().cpu()
     return np.array(tn.astype(tensor, tn.float32) if dtype == "bfloat16" else tensor, wide(dtype))

@@ -13,7 +13,17 @@ import tenon as tn
 import tenon.nn.functional as F
 
 from .draw import LAYOUTS, Draw, Operand
-from .dtypes import COMPLEX, EPSILON, INEXACT, SMALLEST, name_of, real_part, rounded, to_numpy
+from .dtypes import (
+    COMPLEX,
+    EPSILON,
+    INEXACT,
+    SMALLEST,
+    Under,
+    name_of,
+    real_part,
+    rounded,
+    to_numpy,
+)
 
 # How near a floating-point result must be.
 EXACT = "equal"
@@ -110,7 +120,7 @@ class Case:
 
         return substitute(self.arguments, fill)
 
-    def tensors(self, device="cpu"):
+    def tensors(self, device=None):
         return [operand.tensor(device) for operand in self.operands]
 
     def values(self):
@@ -118,8 +128,10 @@ class Case:
 
     def run(self, *tensors, function=None):
         positional, named = self.filled(tensors, lambda name: getattr(tn, name))
-        result = (function or self.op.function())(*positional, **named)
-        result = tn.asarray(result) if isinstance(result, bool) else result
+        # An op follows its operands, whatever the default device is.
+        with tn.device("cpu" if tensors else Under.device):
+            result = (function or self.op.function())(*positional, **named)
+        result = tn.asarray(result, device=Under.device) if isinstance(result, bool) else result
         return as_tuple(positional[0] if self.op.writes else result)
 
     def run_pure(self, *tensors):
@@ -158,7 +170,7 @@ class Case:
     def check(self, results, expected):
         assert len(results) == len(expected)
         for result, values in zip(results, expected):
-            assert name_of(result) == self.result_dtype(values)
+            assert (name_of(result), result.device) == (self.result_dtype(values), Under.device)
             assert_near(result, values, self.op.error, *self.terms_and_drift(values.size or 1))
 
     def terms_and_drift(self, results):
