@@ -136,11 +136,12 @@ static int promote(tn_py_call *call) {
 static int move_lists(tn_py_call *call) {
     tn_device device = TN_CPU;
     for (int i = 0; device == TN_CPU && i < call->binding->count; i++)
-        if (call->values[i].tensor && !tn_is_meta(call->values[i].tensor))
-            device = tn_device_of(call->values[i].tensor);
-    for (int i = 0; device != TN_CPU && i < call->binding->count; i++) {
+        if (tn_py_is_tensor(call->values[i].object))
+            device = tn_device_of(tn_py_unwrap(call->values[i].object));
+    for (int i = 0; device > TN_META && i < call->binding->count; i++) {
         tn_py_value *value = &call->values[i];
-        if (!value->tensor || !(PyList_Check(value->object) || PyTuple_Check(value->object)))
+        if (!value->owner || !tn_py_is_tensor(value->owner) ||
+            !(PyList_Check(value->object) || PyTuple_Check(value->object)))
             continue;
         PyObject *moved = tn_py_result(tn_to(value->tensor, device));
         if (!moved)
