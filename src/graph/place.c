@@ -8,7 +8,11 @@
 #include <string.h>
 
 bool tn_is_host_value(const tn_tensor *t) {
-    bool single = t->storage && tn_is_at_home(t) && t->count > 0;
+    if (!t->storage || !tn_is_at_home(t))
+        return false;
+    if (t->count == 0)
+        return t->storage->bytes == (size_t)tn_itemsize(t->dtype);
+    bool single = true;
     for (int i = 0; single && i < t->rank; i++)
         single = t->shape[i] == 1 || t->strides[i] == 0;
     return single;

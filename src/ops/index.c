@@ -233,6 +233,7 @@ tn_status tn_index_put_(tn_tensor *x, tn_index_items at, tn_tensor *values) {
     TN_TRY(tn_check_tensors(op, TN_TENSORS(values)));
     TN_TRY(tn_check_same_dtype(op, x->dtype, values->dtype));
     tn_scope_begin();
+    values = tn_bring(values, x);
     tn_tensor *view = basic_view(op, x, &s.map);
     lookup_plan plan;
     if (s.advanced_count == 0) {

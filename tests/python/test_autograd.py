@@ -11,6 +11,8 @@ import tenon as tn
 import tenon.nn.functional as F
 from tenon import autograd
 
+pytestmark = pytest.mark.any_device
+
 
 def leaf(*values):
     return tn.asarray(values, dtype=tn.float64, requires_grad=True)

@@ -8,6 +8,8 @@ import pytest
 
 import tenon
 
+pytestmark = pytest.mark.any_device
+
 FLOATS = ["float16", "float32", "float64", "complex64", "complex128"]
 SPECIAL = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-4, 1e3, 1e6, 1e8, 1e16, 0.999999999]
 

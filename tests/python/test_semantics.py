@@ -25,6 +25,8 @@ from op_table.dtypes import (
 )  # fmt: skip
 from op_table.row import EXACT, ROUNDED, assert_near
 
+pytestmark = pytest.mark.any_device
+
 NAN, INF = np.nan, np.inf
 ROW = {op.name: op for op in OPS}
 

@@ -11,6 +11,8 @@ from op_table import each_op, pointwise
 from op_table.dtypes import to_numpy, to_tensor
 from op_table.smooth import Smooth, is_differentiable, tensors
 
+pytestmark = pytest.mark.any_device
+
 
 def leaf(values):
     return to_tensor(values, "float64").requires_grad_()

@@ -9,6 +9,8 @@ import pytest
 import tenon as tn
 from tenon import nn
 
+pytestmark = pytest.mark.any_device
+
 X = tn.asarray([1.0, 2.0])
 M = tn.asarray([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])
 Layer = collections.namedtuple("Layer", "weight bias")
