@@ -231,7 +231,7 @@ tn_status tn_compile_stats(tn_function *f, tn_compile_info *info) {
     if (c->info.plans) {
         info->launches_recorded = c->plans[0]->launches_recorded;
         info->launches = c->plans[0]->schedule.trace.command_count;
-        info->work_bytes = (size_t)c->plans[0]->schedule.work_bytes;
+        info->work_bytes = (size_t)tn_work_bytes(&c->plans[0]->schedule);
     }
     release();
     return TN_OK;

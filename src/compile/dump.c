@@ -8,7 +8,7 @@
 #include <tenon/compile.h>
 
 static void write_buffer(FILE *stream, const tn_trace *trace, int index) {
-    static const char *const prefixes[] = {"t", "const", "out", "in", "state"};
+    static const char *const prefixes[] = {"t", "const", "kept", "out", "in", "state"};
     const tn_buffer *buffer = &trace->buffers[index];
     fprintf(stream, "%s%d", buffer->group ? "local" : prefixes[buffer->kind],
             buffer->kind == TN_BUFFER_INPUT ? buffer->input : index);
@@ -62,7 +62,8 @@ static void write_program(FILE *stream, const tn_program *program) {
 
 static void write_command(FILE *stream, const tn_trace *trace, const tn_command *command) {
     bool is_program = command->primitive == TN_PRIMITIVE_PROGRAM;
-    fprintf(stream, "  %s: %s%s\n", tn_primitive_name(command->primitive), command->op,
+    fprintf(stream, "  %s: %s%s%s%s\n", tn_primitive_name(command->primitive), command->op,
+            command->device ? ", on " : "", command->device ? tn_device_name(command->device) : "",
             command->undoable ? ", undone if an index is bad" : "");
     for (int k = 0; k < tn_operand_count(command); k++) {
         if (k < command->input_count)
@@ -92,7 +93,7 @@ static void write_text(FILE *stream, const void *context) {
     const tn_compiled_plan *plan = context;
     const tn_trace *trace = &plan->schedule.trace;
     fprintf(stream, "%d launches, from %d recorded, in %" PRId64 " bytes of work space\n",
-            trace->command_count, plan->launches_recorded, plan->schedule.work_bytes);
+            trace->command_count, plan->launches_recorded, tn_work_bytes(&plan->schedule));
     for (int i = 0; i < trace->command_count; i++) {
         int group = trace->commands[i].group;
         bool starts = i == 0 || group != trace->commands[i - 1].group;

@@ -1,9 +1,12 @@
 /* Running a schedule. A command becomes a launch again, on tensors that live on the stack. */
+#include "compile/execute.h"
+
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/threads.h"
-#include "compile/passes.h"
+
 #include "compile/split.h"
 #include "core/memory.h"
+#include "graph/place.h"
 #include "graph/profile.h"
 
 /* A lookup has a table, an index for each axis, values and an output. */
@@ -96,8 +99,21 @@ static tn_status run_at(const tn_command *command, const site *s, const tn_row_g
     return status;
 }
 
-tn_status tn_run_command(const tn_command *command, char *const *buffers) {
-    return run_at(command, &(site){.buffers = buffers}, NULL);
+/* A GPU goes by a storage's id to tell lasting state, which a bad index must keep it from. */
+static const tn_launch *make_placed_launch(frame *f, const tn_trace *trace,
+                                           const tn_command *command, char *const *buffers) {
+    make_launch(f, command, &(site){.buffers = buffers});
+    for (int k = 0; k < tn_operand_count(command); k++) {
+        const tn_buffer *buffer = &trace->buffers[command->operands[k].buffer];
+        f->storages[k].device = buffer->space;
+        f->storages[k].id = tn_is_lasting(buffer) && !command->unguarded ? 0 : UINT64_MAX;
+    }
+    return &f->launch;
+}
+
+tn_status tn_run_command(const tn_trace *trace, const tn_command *command, char *const *buffers) {
+    frame f;
+    return tn_run_on(command->device, make_placed_launch(&f, trace, command, buffers));
 }
 
 typedef struct {
@@ -137,17 +153,18 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int part) {
     tn_keep_to_one_thread(false);
 }
 
-static void place_temporaries(const tn_schedule *schedule, char **buffers, char *memory) {
-    for (int i = 0; i < schedule->trace.buffer_count; i++)
-        if (schedule->trace.buffers[i].kind == TN_BUFFER_TEMPORARY)
-            buffers[i] = memory + schedule->trace.buffers[i].place;
+void tn_place_temporaries(const tn_trace *trace, char **buffers, tn_device space, char *memory) {
+    for (int i = 0; i < trace->buffer_count; i++)
+        if (trace->buffers[i].kind == TN_BUFFER_TEMPORARY && trace->buffers[i].space == space)
+            buffers[i] = memory + trace->buffers[i].place;
 }
 
 /* Copies of what undoable commands overwrote, the latest first. */
-typedef struct backup {
-    struct backup *earlier;
-    tn_tensor *place, *values; /* of the scope's */
-    pthread_mutex_t *lock;
+typedef struct tn_backup {
+    struct tn_backup *earlier;
+    const tn_command *command;
+    const tn_operand *place;
+    tn_tensor *values; /* of the scope's */
 } backup;
 
 static void acquire(pthread_mutex_t *lock) {
@@ -160,71 +177,104 @@ static void release(pthread_mutex_t *lock) {
         pthread_mutex_unlock(lock);
 }
 
-static tn_status back_up(const tn_trace *trace, const tn_command *command, char *const *buffers,
-                         backup **latest) {
+static tn_status copy_backup(const tn_schedule_run *run, const backup *saved, bool back) {
+    tn_command only = {.input_count = 1, .operands = (tn_operand *)saved->place, .unguarded = true};
+    frame f;
+    make_placed_launch(&f, &run->schedule->trace, &only, run->buffers);
+    tn_tensor *ends[2] = {f.tensors, saved->values};
+    tn_program program;
+    tn_program_copy(&program, saved->place->dtype, saved->place->dtype);
+    return tn_run_on(saved->command->device, &(tn_launch){TN_PRIMITIVE_PROGRAM,
+                                                          "copy",
+                                                          &program,
+                                                          tn_program_size(&program),
+                                                          {ends + back, 1},
+                                                          {ends + !back, 1}});
+}
+
+static tn_status back_up(tn_schedule_run *run, const tn_command *command) {
+    const tn_trace *trace = &run->schedule->trace;
     for (int k = 0; k < command->output_count; k++) {
         const tn_operand *output = &tn_outputs_of(command)[k];
         if (!tn_is_lasting(&trace->buffers[output->buffer]))
             continue;
-        tn_ints shape = {output->shape, output->rank};
         backup *saved = tn_scope_alloc(1, sizeof *saved);
         if (!saved)
             return TN_ERROR_OUT_OF_MEMORY;
-        *saved = (backup){*latest,
-                          tn_wrap(address_of(&(site){.buffers = buffers}, output), shape,
-                                  output->dtype, TN_WRAP(.strides = output->strides)),
-                          tn_empty(shape, output->dtype), command->lock};
-        TN_TRY(tn_check_tensors(command->op, TN_TENSORS(saved->place, saved->values)));
-        TN_TRY(tn_cpu_copy(saved->values, saved->place));
-        *latest = saved;
+        *saved = (backup){
+            run->saved, command, output,
+            tn_empty_on(command->device, tn_operand_shape(output), output->dtype, TN_ROW_MAJOR)};
+        TN_TRY(tn_status_of(saved->values));
+        TN_TRY(copy_backup(run, saved, false));
+        run->saved = saved;
     }
     return TN_OK;
 }
 
-static tn_status run_commands(const tn_schedule *schedule, char *const *buffers, char *memory,
-                              backup **latest) {
-    const tn_trace *trace = &schedule->trace;
-    for (int i = 0; i < trace->command_count; i++) {
-        const tn_command *command = &trace->commands[i];
-        if (command->group) {
-            group_run run = {schedule, &schedule->groups[command->group - 1], buffers,
-                             memory + schedule->shared_bytes, false};
-            tn_parallel(run.group->parts, run.group->blocks, run_blocks, &run);
-            TN_TRY(run.failed ? tn_fail_no_memory() : TN_OK);
-            i += run.group->count - 1;
-            continue;
-        }
-        acquire(command->lock);
-        tn_status status = command->undoable ? back_up(trace, command, buffers, latest) : TN_OK;
-        status = status ? status : tn_run_command(command, buffers);
-        release(command->lock);
-        TN_TRY(status);
-    }
-    return TN_OK;
+static tn_status run_group(const tn_schedule_run *run, const tn_row_group *group) {
+    group_run blocks = {run->schedule, group, run->buffers,
+                        run->memory + run->schedule->shared_bytes, false};
+    tn_parallel(group->parts, group->blocks, run_blocks, &blocks);
+    return blocks.failed ? tn_fail_no_memory() : TN_OK;
 }
 
-tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers) {
-    char *memory = tn_block_alloc((size_t)schedule->work_bytes);
-    if (!memory)
-        return TN_ERROR_OUT_OF_MEMORY;
-    place_temporaries(schedule, buffers, memory);
-    backup *saved = NULL;
-    tn_status status = run_commands(schedule, buffers, memory, &saved);
-    for (; status && saved; saved = saved->earlier) {
-        acquire(saved->lock);
-        tn_cpu_copy(saved->place, saved->values);
-        release(saved->lock);
-    }
-    tn_block_free(memory);
+static tn_status run_alone(tn_schedule_run *run, const tn_command *command) {
+    acquire(command->lock);
+    tn_status status = command->undoable ? back_up(run, command) : TN_OK;
+    if (status == TN_OK)
+        status = command->away ? tn_run_command(&run->schedule->trace, command, run->buffers)
+                               : run_at(command, &(site){.buffers = run->buffers}, NULL);
+    release(command->lock);
     return status;
 }
 
-void tn_mark_lasting_writes(tn_trace *trace) {
-    bool check_follows = false;
+tn_status tn_run_steps(tn_schedule_run *run, int first, int end) {
+    const tn_schedule *schedule = run->schedule;
+    for (int i = first; i < end; i = tn_step_end(schedule, i)) {
+        const tn_command *command = &schedule->trace.commands[i];
+        TN_TRY(command->group ? run_group(run, &schedule->groups[command->group - 1])
+                              : run_alone(run, command));
+    }
+    return TN_OK;
+}
+
+tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers, tn_storage *const *results) {
+    tn_schedule_run run = {.schedule = schedule,
+                           .results = results,
+                           .buffers = buffers,
+                           .memory = tn_block_alloc((size_t)schedule->work_bytes)};
+    if (!run.memory)
+        return TN_ERROR_OUT_OF_MEMORY;
+    tn_place_temporaries(&schedule->trace, buffers, TN_CPU, run.memory);
+    tn_status status = schedule->queueing ? tn_queue_steps(&run)
+                                          : tn_run_steps(&run, 0, schedule->trace.command_count);
+    for (const backup *saved = run.saved; status && saved; saved = saved->earlier) {
+        acquire(saved->command->lock);
+        copy_backup(&run, saved, true);
+        release(saved->command->lock);
+    }
+    tn_block_free(run.memory);
+    return status;
+}
+
+/* Whether the host waits for a GPU, and so may learn of a bad index that it met. */
+static bool waits(const tn_trace *trace, const tn_command *command) {
+    return command->device == TN_CPU ? command->away
+                                     : command->primitive == TN_PRIMITIVE_TRANSFER &&
+                                           !tn_is_gpu(tn_space_of(trace, tn_outputs_of(command)));
+}
+
+void tn_mark_commands(tn_trace *trace) {
+    bool check_follows = false, wait_follows = false, report_follows = false;
     for (int i = trace->command_count - 1; i >= 0; i--) {
         tn_command *command = &trace->commands[i];
-        command->undoable = check_follows && tn_writes_lasting(trace, command);
-        check_follows |= tn_checks_indices(command);
+        bool on_host = command->device == TN_CPU;
+        command->away = !tn_runs_at_home(trace, command);
+        command->undoable = (check_follows || (on_host ? wait_follows : report_follows)) &&
+                            tn_writes_lasting(trace, command);
+        check_follows |= on_host && tn_checks_indices(command);
+        report_follows |= wait_follows && tn_checks_indices(command);
+        wait_follows |= waits(trace, command);
         for (int k = 0; k < tn_operand_count(command); k++) {
             const tn_storage *storage = trace->buffers[command->operands[k].buffer].storage;
             command->lock = storage && storage->lock ? storage->lock : command->lock;
@@ -245,7 +295,8 @@ tn_status tn_prepare_commands(tn_schedule *schedule) {
     for (int i = 0; i < trace->command_count; i++) {
         tn_command *command = &trace->commands[i];
         const tn_row_group *group = command->group ? &schedule->groups[command->group - 1] : NULL;
-        for (int longer = 0; longer <= (group && group->rows % group->blocks); longer++) {
+        for (int longer = 0; !command->away && longer <= (group && group->rows % group->blocks);
+             longer++) {
             site s = {.buffers = buffers};
             if (group)
                 s = (site){buffers,

@@ -86,10 +86,11 @@ static bool read_axes(const tn_command *command, tn_form *form) {
 
 bool tn_form_of(const tn_command *command, tn_form *form) {
     if (command->primitive != TN_PRIMITIVE_PROGRAM || tn_is_removed(command) ||
-        ((const tn_program *)command->params)->update)
+        (((const tn_program *)command->params)->update && command->device == TN_CPU))
         return false;
     memcpy(&form->program, command->params, command->params_size);
     form->op = command->op;
+    form->device = command->device;
     form->rows = tn_program_uses_rows(&form->program);
     form->input_count = command->input_count;
     form->output_count = command->output_count;
@@ -120,6 +121,7 @@ tn_operand tn_form_operand(const tn_form *form, const tn_access *access) {
 
 void tn_form_begin(tn_form *form, const tn_form *like) {
     form->op = like->op;
+    form->device = like->device;
     form->rows = like->rows;
     form->rank = like->rank;
     memcpy(form->shape, like->shape, sizeof form->shape);
@@ -255,7 +257,7 @@ static void copy_program(tn_program *copy, const tn_program *program) {
 
 tn_status tn_form_store(tn_trace *trace, const tn_form *form, tn_command *command) {
     tn_command made;
-    TN_TRY(tn_command_new(trace, &made, TN_PRIMITIVE_PROGRAM, form->op, NULL,
+    TN_TRY(tn_command_new(trace, &made, form->device, TN_PRIMITIVE_PROGRAM, form->op, NULL,
                           tn_program_size(&form->program), form->input_count, form->output_count));
     copy_program((tn_program *)made.params, &form->program);
     for (int i = 0; i < access_count(form); i++) {

@@ -21,6 +21,7 @@ typedef struct {
 
 typedef struct {
     const char *op;
+    tn_device device;
     bool rows; /* the last axis is the program's row, and is never merged or split */
     int rank;
     int64_t shape[TN_FORM_RANK];
@@ -30,8 +31,8 @@ typedef struct {
     tn_program program; /* its outputs are `stored` */
 } tn_form;
 
-/* False for a command that is no program, is an update with a loop of its own, or has too many axes
- * or no elements. */
+/* False for a command that is no program, is an update with a CPU loop of its own, or has too many
+ * axes or no elements. */
 bool tn_form_of(const tn_command *command, tn_form *form);
 
 /* One of a form's accesses as an operand, which borrows from both. */

@@ -34,8 +34,8 @@ static tn_status reduce_in_program(tn_trace *trace, tn_command *command) {
         strides[i] = i < last ? output.strides[i] : 0;
     }
     TN_TRY(tn_trace_layout(trace, &output, (tn_ints){shape, input.rank}, strides));
-    TN_TRY(tn_command_new(trace, command, TN_PRIMITIVE_PROGRAM, command->op, program,
-                          tn_program_size(program), 1, 1));
+    TN_TRY(tn_command_new(trace, command, command->device, TN_PRIMITIVE_PROGRAM, command->op,
+                          program, tn_program_size(program), 1, 1));
     command->operands[0] = input;
     command->operands[1] = output;
     return TN_OK;
@@ -108,7 +108,8 @@ static tn_status fuse_with_earlier(tn_trace *trace, tn_uses *uses, int *place, b
          i--) {
         tn_command *earlier = &trace->commands[i];
         tn_form joined;
-        bool near = earlier->primitive == TN_PRIMITIVE_PROGRAM && share_buffer(earlier, later);
+        bool near = earlier->primitive == TN_PRIMITIVE_PROGRAM &&
+                    earlier->device == later->device && share_buffer(earlier, later);
         tries += near;
         if (near && (can_rise || can_sink(trace, i, *place)) &&
             join(trace, uses, earlier, later, &joined)) {

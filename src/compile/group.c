@@ -48,6 +48,7 @@ typedef struct {
 typedef struct {
     tn_schedule *schedule;
     tn_trace *trace;
+    tn_device device;
     int threads, round;
     int64_t block_bytes; /* what one command should touch in one block */
     buffer_state *buffers;
@@ -218,7 +219,13 @@ static tn_status push(grouper *g, const tn_command *command) {
     return TN_OK;
 }
 
-/* Takes commands off the stack, up to the next finished group, and gives each a role. */
+static bool has_candidate(const grouper *g) {
+    const tn_command *next = g->pending_count ? &g->pending[g->pending_count - 1] : NULL;
+    return next && !next->group && next->device == g->device;
+}
+
+/* Takes commands off the stack, up to a finished group or another device's, and gives each a role.
+ */
 static tn_status gather_candidates(grouper *g) {
     TN_TRY(tn_reserve(&g->buffers, &g->buffer_capacity, (size_t)g->trace->buffer_count,
                       sizeof(buffer_state)));
@@ -229,8 +236,8 @@ static tn_status gather_candidates(grouper *g) {
     g->rows = 0;
     g->needs = (block_needs){0, INT64_MAX};
     g->check_after = false;
-    for (int waited = 0;
-         waited < PATIENCE && g->pending_count && !g->pending[g->pending_count - 1].group;) {
+    g->device = g->pending[g->pending_count - 1].device;
+    for (int waited = 0; waited < PATIENCE && has_candidate(g);) {
         TN_TRY(tn_reserve(&g->candidates, &g->candidate_capacity, (size_t)g->candidate_count + 1,
                           sizeof(candidate)));
         candidate *c = &g->candidates[g->candidate_count];
@@ -251,8 +258,11 @@ static tn_row_group choose_blocks(const grouper *g) {
     int64_t each = (g->needs.bytes / g->block_bytes + parts) / parts;
     each = each < most_blocks / parts ? each : most_blocks / parts;
     each = each < 1 ? 1 : each < INT32_MAX / parts ? each : INT32_MAX / parts;
-    return (tn_row_group){
-        .count = g->member_count, .rows = g->rows, .blocks = (int)each * parts, .parts = parts};
+    return (tn_row_group){.count = g->member_count,
+                          .rows = g->rows,
+                          .block_rows = (g->rows + each * parts - 1) / (each * parts),
+                          .blocks = (int)each * parts,
+                          .parts = parts};
 }
 
 /* Has each block of a member write a sum of its own, and pushes the command that adds those. */
@@ -264,13 +274,13 @@ static tn_status add_partial_sums(grouper *g, tn_command *member, int blocks) {
         shape[i + 1] = output->shape[i];
         order[i + 1]++;
     }
-    TN_TRY(tn_new_temporary(g->trace, &partials, (tn_ints){shape, output->rank + 1}, output->dtype,
-                            order));
+    TN_TRY(tn_new_temporary(g->trace, &partials, member->device, (tn_ints){shape, output->rank + 1},
+                            output->dtype, order));
     tn_reduce_params params = {
         .axes = 1, .divisor = 1, .kind = TN_REDUCE_SUM, .dtype = output->dtype};
     tn_command total;
-    TN_TRY(tn_command_new(g->trace, &total, TN_PRIMITIVE_REDUCE, "sum_blocks", &params,
-                          sizeof params, 1, 1));
+    TN_TRY(tn_command_new(g->trace, &total, member->device, TN_PRIMITIVE_REDUCE, "sum_blocks",
+                          &params, sizeof params, 1, 1));
     total.operands[0] = partials;
     total.operands[1] = *output;
     *output = (tn_operand){.buffer = partials.buffer,

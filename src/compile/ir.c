@@ -11,6 +11,13 @@ bool tn_writes_lasting(const tn_trace *trace, const tn_command *command) {
     return false;
 }
 
+bool tn_runs_at_home(const tn_trace *trace, const tn_command *command) {
+    for (int k = 0; k < tn_operand_count(command); k++)
+        if (tn_space_of(trace, &command->operands[k]) != TN_CPU)
+            return false;
+    return true;
+}
+
 int64_t tn_elements(const tn_operand *operand) {
     int64_t count = 1;
     for (int i = 0; i < operand->rank; i++)
@@ -120,15 +127,24 @@ void tn_compact(tn_trace *trace) {
     trace->command_count = kept;
 }
 
-tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_primitive primitive,
-                         const char *op, const void *params, size_t params_size, int inputs,
-                         int outputs) {
+tn_command *tn_take_commands(tn_trace *trace) {
+    tn_command *old = tn_scope_alloc((size_t)trace->command_count, sizeof *old);
+    for (int i = 0; old && i < trace->command_count; i++)
+        old[i] = trace->commands[i];
+    trace->command_count = old ? 0 : trace->command_count;
+    return old;
+}
+
+tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_device device,
+                         tn_primitive primitive, const char *op, const void *params,
+                         size_t params_size, int inputs, int outputs) {
     void *own_params = tn_arena_alloc(&trace->arena, params_size, params);
     tn_operand *operands =
         tn_arena_alloc(&trace->arena, (size_t)(inputs + outputs) * sizeof *operands, NULL);
     if (!own_params || !operands)
         return TN_ERROR_OUT_OF_MEMORY;
     *command = (tn_command){.primitive = primitive,
+                            .device = device,
                             .op = op,
                             .params = own_params,
                             .params_size = params_size,
@@ -138,24 +154,29 @@ tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_primitive prim
     return TN_OK;
 }
 
-tn_status tn_copy_command(tn_trace *trace, tn_command *command, const tn_operand *from,
-                          const tn_operand *to) {
+tn_status tn_copy_command(tn_trace *trace, tn_command *command, tn_device device,
+                          const tn_operand *from, const tn_operand *to) {
     tn_program program;
     tn_program_copy(&program, from->dtype, to->dtype);
-    TN_TRY(tn_command_new(trace, command, TN_PRIMITIVE_PROGRAM, "copy", &program,
+    TN_TRY(tn_command_new(trace, command, device, TN_PRIMITIVE_PROGRAM, "copy", &program,
                           tn_program_size(&program), 1, 1));
     command->operands[0] = *from;
     command->operands[1] = *to;
     return TN_OK;
 }
 
-tn_status tn_new_temporary(tn_trace *trace, tn_operand *operand, tn_ints shape, tn_dtype dtype,
-                           const int64_t *order) {
+tn_status tn_bytes_of(tn_trace *trace, tn_operand *operand, int buffer, size_t bytes) {
+    *operand = (tn_operand){.buffer = buffer, .dtype = TN_U8};
+    return tn_trace_layout(trace, operand, TN_SHAPE((int64_t)bytes), (int64_t[]){1});
+}
+
+tn_status tn_new_temporary(tn_trace *trace, tn_operand *operand, tn_device space, tn_ints shape,
+                           tn_dtype dtype, const int64_t *order) {
     int64_t strides[TN_MAX_RANK];
     tn_dense_strides(shape, order, strides);
     *operand = (tn_operand){.dtype = dtype};
     TN_TRY(tn_trace_layout(trace, operand, shape, strides));
     operand->buffer =
-        tn_trace_add_buffer(trace, TN_BUFFER_TEMPORARY, (size_t)tn_footprint(operand));
+        tn_trace_add_buffer(trace, TN_BUFFER_TEMPORARY, space, (size_t)tn_footprint(operand));
     return operand->buffer < 0 ? TN_ERROR_OUT_OF_MEMORY : TN_OK;
 }

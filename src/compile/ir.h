@@ -34,7 +34,14 @@ static inline bool tn_is_lasting(const tn_buffer *buffer) {
     return buffer->kind >= TN_BUFFER_INPUT;
 }
 
+static inline tn_device tn_space_of(const tn_trace *trace, const tn_operand *operand) {
+    return trace->buffers[operand->buffer].space;
+}
+
 bool tn_writes_lasting(const tn_trace *trace, const tn_command *command);
+
+/* Whether a command needs only the CPU and main memory. */
+bool tn_runs_at_home(const tn_trace *trace, const tn_command *command);
 
 int64_t tn_elements(const tn_operand *operand);
 
@@ -68,17 +75,24 @@ tn_uses *tn_count_uses(const tn_trace *trace);
 /* Closes the gaps that removed commands left. */
 void tn_compact(tn_trace *trace);
 
+/* Empties the list of commands, for a pass that appends them anew. It gives the old ones, in an
+ * array of the innermost scope. NULL after raising. */
+tn_command *tn_take_commands(tn_trace *trace);
+
 /* A new command with room for its operands and a copy of its parameters. */
-tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_primitive primitive,
-                         const char *op, const void *params, size_t params_size, int inputs,
-                         int outputs);
+tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_device device,
+                         tn_primitive primitive, const char *op, const void *params,
+                         size_t params_size, int inputs, int outputs);
 
 /* A new command that copies one operand into another of its dtype. */
-tn_status tn_copy_command(tn_trace *trace, tn_command *command, const tn_operand *from,
-                          const tn_operand *to);
+tn_status tn_copy_command(tn_trace *trace, tn_command *command, tn_device device,
+                          const tn_operand *from, const tn_operand *to);
+
+/* An operand that is the first bytes of a buffer. */
+tn_status tn_bytes_of(tn_trace *trace, tn_operand *operand, int buffer, size_t bytes);
 
 /* An operand that is the whole of a new temporary, with its axes in `order` or row-major. */
-tn_status tn_new_temporary(tn_trace *trace, tn_operand *operand, tn_ints shape, tn_dtype dtype,
-                           const int64_t *order);
+tn_status tn_new_temporary(tn_trace *trace, tn_operand *operand, tn_device space, tn_ints shape,
+                           tn_dtype dtype, const int64_t *order);
 
 #endif

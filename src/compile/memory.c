@@ -1,8 +1,10 @@
 /* The memory plan. All temporaries lie in one block: first those that the threads share, and then
- * each thread's own for the group that is running. */
+ * each thread's own for the group that is running. Each other memory space has a block too. */
 #include "compile/passes.h"
 
 #include "core/memory.h"
+
+enum { GPU_ALIGNMENT = 256 };
 
 /* Whether a program's output may take the place of one of its inputs, which it reads last. */
 static bool can_reuse(const tn_trace *trace, const tn_uses *uses, int index,
@@ -12,7 +14,8 @@ static bool can_reuse(const tn_trace *trace, const tn_uses *uses, int index,
     if (from->kind != TN_BUFFER_TEMPORARY || uses[input->buffer].last != index ||
         uses[input->buffer].last_write == index || tn_is_lasting(to) ||
         uses[output->buffer].first != index || from->bytes != to->bytes ||
-        !tn_covers(trace, output) || from->group != command->group || to->group != command->group)
+        from->space != to->space || !tn_covers(trace, output) || from->group != command->group ||
+        to->group != command->group)
         return false;
     for (int k = 0; k < command->input_count; k++)
         if (command->operands[k].buffer == input->buffer &&
@@ -103,15 +106,17 @@ static int64_t room_for(const tn_schedule *schedule, const tn_buffer *buffer) {
     int64_t bytes = (int64_t)buffer->bytes;
     if (buffer->group) {
         const tn_row_group *group = &schedule->groups[buffer->group - 1];
-        bytes = bytes / group->rows * ((group->rows + group->blocks - 1) / group->blocks);
+        bytes = bytes / group->rows * group->block_rows;
     }
-    return (bytes / TN_ALIGNMENT + 1) * TN_ALIGNMENT;
+    int64_t alignment = buffer->space == TN_CPU ? TN_ALIGNMENT : GPU_ALIGNMENT;
+    return (bytes / alignment + 1) * alignment;
 }
 
 typedef struct {
     tn_schedule *schedule;
     const tn_uses *uses;
     bool *held;
+    tn_device space; /* that is being laid out */
 } planner;
 
 /* Takes, or gives back, the temporaries of `owner` that commands `first` to `last` use first, or
@@ -123,7 +128,8 @@ static tn_status visit(planner *p, heap *h, int owner, int first, int last, bool
             int index = trace->commands[i].operands[k].buffer;
             tn_buffer *buffer = &trace->buffers[index];
             if (buffer->kind != TN_BUFFER_TEMPORARY || buffer->group != owner ||
-                p->held[index] == taking || (!taking && p->uses[index].last > last))
+                buffer->space != p->space || p->held[index] == taking ||
+                (!taking && p->uses[index].last > last))
                 continue;
             p->held[index] = taking;
             if (taking)
@@ -134,13 +140,20 @@ static tn_status visit(planner *p, heap *h, int owner, int first, int last, bool
     return TN_OK;
 }
 
-/* Lays out the temporaries of a group, or the shared ones. To those a group is one moment. */
+/* Whether two neighbours are one moment to the temporaries that no group has for itself. */
+static bool run_together(const tn_command *a, const tn_command *b) {
+    return (a->group && a->group == b->group) || (a->wave && a->wave == b->wave);
+}
+
+/* Lays out the temporaries of a group, or the shared ones. */
 static tn_status lay_out(planner *p, int owner, int first, int end, int64_t *bytes) {
     heap h = {0};
     tn_status status = TN_OK;
     for (int last; !status && first < end; first = last + 1) {
-        int group = p->schedule->trace.commands[first].group;
-        last = group == owner ? first : first + p->schedule->groups[group - 1].count - 1;
+        const tn_command *commands = p->schedule->trace.commands;
+        for (last = first;
+             !owner && last + 1 < end && run_together(&commands[last], &commands[last + 1]);)
+            last++;
         visit(p, &h, owner, first, last, true);
         status = visit(p, &h, owner, first, last, false);
     }
@@ -149,10 +162,28 @@ static tn_status lay_out(planner *p, int owner, int first, int end, int64_t *byt
     return status;
 }
 
+static tn_status lay_out_other_spaces(planner *p) {
+    tn_schedule *schedule = p->schedule;
+    const tn_trace *trace = &schedule->trace;
+    bool used[TN_DEVICE_LIMIT] = {false};
+    for (int i = 0; i < trace->buffer_count; i++)
+        used[trace->buffers[i].space] = true;
+    for (p->space = TN_CPU + 1; p->space < TN_DEVICE_LIMIT; p->space++) {
+        if (!used[p->space])
+            continue;
+        TN_TRY(tn_reserve(&schedule->works, &schedule->work_capacity,
+                          (size_t)schedule->work_count + 1, sizeof(tn_work)));
+        tn_work *work = &schedule->works[schedule->work_count++];
+        *work = (tn_work){.space = p->space};
+        TN_TRY(lay_out(p, 0, 0, trace->command_count, &work->bytes));
+    }
+    return TN_OK;
+}
+
 tn_status tn_plan_memory(tn_schedule *schedule) {
     tn_trace *trace = &schedule->trace;
     TN_TRY(write_in_place(trace));
-    planner p = {schedule, tn_count_uses(trace), NULL};
+    planner p = {schedule, tn_count_uses(trace), NULL, TN_CPU};
     if (!p.uses || !(p.held = tn_scope_alloc((size_t)trace->buffer_count, sizeof(bool))))
         return TN_ERROR_OUT_OF_MEMORY;
     TN_TRY(lay_out(&p, 0, 0, trace->command_count, &schedule->shared_bytes));
@@ -163,5 +194,5 @@ tn_status tn_plan_memory(tn_schedule *schedule) {
         int64_t needed = schedule->shared_bytes + group->parts * group->part_bytes;
         schedule->work_bytes = needed > schedule->work_bytes ? needed : schedule->work_bytes;
     }
-    return TN_OK;
+    return lay_out_other_spaces(&p);
 }

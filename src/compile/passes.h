@@ -6,11 +6,24 @@
 
 /* Consecutive commands that run block by block: each thread takes some rows through all of them. */
 typedef struct {
-    int first, count; /* commands */
-    int64_t rows;
+    int first, count;         /* commands */
+    int64_t rows, block_rows; /* in all, and in the longest block */
     int blocks, parts;
     int64_t part_bytes; /* of the temporaries that each thread has for itself */
 } tn_row_group;
+
+/* The block that holds the temporaries of a space other than main memory. */
+typedef struct {
+    tn_device space;
+    int64_t bytes;
+} tn_work;
+
+/* The values in main memory that a GPU's commands read, gathered so that they travel together. */
+typedef struct {
+    size_t bytes;    /* 0 if there are none */
+    int here, there; /* buffers. The first holds the values, and after them those last sent */
+
+} tn_staging;
 
 /* A trace that is ready to run. */
 typedef struct {
@@ -19,7 +32,18 @@ typedef struct {
     int group_count;
     size_t group_capacity;
     int64_t shared_bytes, work_bytes; /* of the temporaries of all threads; and with their own */
+    tn_work *works;
+    int work_count;
+    size_t work_capacity;
+    tn_device gpu; /* the first that a command runs on, or TN_CPU */
+    tn_staging staging;
+    struct tn_queueing *queueing; /* if there are `works`: see queue.c */
 } tn_schedule;
+
+void tn_schedule_free(tn_schedule *schedule);
+
+/* Of the temporaries, in all spaces. */
+int64_t tn_work_bytes(const tn_schedule *schedule);
 
 /* Gives a buffer that is wholly overwritten a new name for the value that it had before. */
 tn_status tn_rename_overwritten(tn_trace *trace);
@@ -40,9 +64,15 @@ tn_status tn_merge_sums(tn_trace *trace);
 /* Joins programs, and reductions along rows, that run over the same elements. */
 tn_status tn_fuse(tn_trace *trace);
 
-/* Marks the writes to lasting state that a failing index check must undo, and those under a lock.
- */
-void tn_mark_lasting_writes(tn_trace *trace);
+/* Moves the host's work and the uploads ahead of the GPU's, and stages the values that it reads. */
+tn_status tn_hoist_host_work(tn_schedule *schedule);
+
+/* Adds the commands by which a GPU takes back what it wrote before it met a bad index. */
+tn_status tn_undo_on_gpus(tn_trace *trace);
+
+/* Marks the writes to lasting state that the host must undo after an error, the commands under a
+ * lock, and those that are away. */
+void tn_mark_commands(tn_trace *trace);
 
 /* Reorders the commands into groups. */
 tn_status tn_form_groups(tn_schedule *schedule);
@@ -50,13 +80,10 @@ tn_status tn_form_groups(tn_schedule *schedule);
 /* Gives each temporary a place, sharing memory between those whose lives do not meet. */
 tn_status tn_plan_memory(tn_schedule *schedule);
 
-/* Has the back end do ahead of time what it can for each command. */
+/* Has the CPU do ahead of time what it can for each of its commands. */
 tn_status tn_prepare_commands(tn_schedule *schedule);
 
-/* Runs one command on whole buffers, given the address of each. */
-tn_status tn_run_command(const tn_command *command, char *const *buffers);
-
-/* Runs everything. `buffers` has the address of each but the temporaries, which this fills in. */
-tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers);
+/* Finds the commands that can be one CUDA graph, and what each of them has to wait for. */
+tn_status tn_prepare_queueing(tn_schedule *schedule);
 
 #endif

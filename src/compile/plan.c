@@ -2,11 +2,27 @@
 #include "compile/plan.h"
 
 #include "backend/cpu/threads.h"
+
+#include "compile/execute.h"
 #include "core/memory.h"
 #include "core/storage.h"
 #include "graph/write.h"
 
 #include <string.h>
+
+void tn_schedule_free(tn_schedule *schedule) {
+    tn_queueing_free(schedule->queueing);
+    tn_trace_free(&schedule->trace);
+    tn_free(schedule->groups);
+    tn_free(schedule->works);
+}
+
+int64_t tn_work_bytes(const tn_schedule *schedule) {
+    int64_t bytes = schedule->work_bytes;
+    for (int i = 0; i < schedule->work_count; i++)
+        bytes += schedule->works[i].bytes;
+    return bytes;
+}
 
 static void finalize_plan(void *object) {
     tn_compiled_plan *plan = object;
@@ -16,8 +32,7 @@ static void finalize_plan(void *object) {
         tn_release(plan->effects[i].after.tensor);
     tn_free(plan->results);
     tn_free(plan->effects);
-    tn_trace_free(&plan->schedule.trace);
-    tn_free(plan->schedule.groups);
+    tn_schedule_free(&plan->schedule);
     tn_free(plan->signature.values);
     tn_table_free(&plan->captured);
 }
@@ -77,8 +92,8 @@ static tn_status sign_input(tn_signature *signature, const tn_compiled_plan *pla
     int twin = first; /* the first input that is this very tensor */
     while (inputs.values[twin] != t)
         twin++;
-    int flags =
-        t->conj | t->storage->read_only << 1 | !t->node << 2 | !t->anchor << 3 | !t->tangent << 4;
+    int flags = t->conj | t->storage->read_only << 1 | !t->node << 2 | !t->anchor << 3 |
+                !t->tangent << 4 | t->preference << 8 | (int)t->storage->device << 16;
     TN_TRY(append(signature, TN_INTS(t->rank, t->dtype, flags, captured, first, twin,
                                      byte_offset(t) - (captured < 0 ? byte_offset(other) : 0),
                                      captured < 0 ? 0 : (intptr_t)t->anchor)));
@@ -91,8 +106,8 @@ static tn_status sign_input(tn_signature *signature, const tn_compiled_plan *pla
 tn_status tn_append_signature(tn_signature *signature, const tn_compiled_plan *plan,
                               tn_tensors inputs) {
     const tn_modes *modes = &tn_this_thread.modes;
-    tn_status status =
-        append(signature, TN_INTS(modes->no_grad, tn_get_default_dtype(), tn_get_num_threads()));
+    tn_status status = append(signature, TN_INTS(modes->no_grad, modes->device,
+                                                 tn_get_default_dtype(), tn_get_num_threads()));
     tn_table seen = {0};
     for (int i = 0; !status && i < inputs.count; i++)
         status = sign_input(signature, plan, inputs, i, &seen);
@@ -122,7 +137,8 @@ bool tn_has_hidden_alias(const tn_compiled_plan *plan, tn_tensors inputs) {
             const tn_storage *b = k != i && (trace->buffers[i].written || trace->buffers[k].written)
                                       ? lasting_storage(&trace->buffers[k], inputs)
                                       : NULL;
-            if (b && (uintptr_t)a->data < (uintptr_t)b->data + b->bytes &&
+            if (b && (a->device == b->device || (!tn_is_gpu(a->device) && !tn_is_gpu(b->device))) &&
+                (uintptr_t)a->data < (uintptr_t)b->data + b->bytes &&
                 (uintptr_t)b->data < (uintptr_t)a->data + a->bytes)
                 return true;
         }
@@ -135,7 +151,7 @@ typedef struct {
     const tn_trace *trace;
     tn_tensors inputs;
     char **addresses;
-    tn_tensor **outputs; /* by buffer: a tensor of the scope's that holds an output's storage */
+    tn_storage **outputs; /* by buffer */
 } binding;
 
 /* How far an input is from where it was recorded, in bytes. */
@@ -145,16 +161,26 @@ static int64_t shift_of(const binding *b, const tn_buffer *buffer) {
                : 0;
 }
 
+/* A tensor of the scope's holds it. The run gives it its data if it is not in main memory. */
+static tn_storage *new_output(const tn_buffer *buffer) {
+    tn_tensor *t = tn_empty_on(buffer->space == TN_CPU ? TN_CPU : TN_META,
+                               TN_SHAPE((int64_t)buffer->bytes), TN_U8, TN_ROW_MAJOR);
+    if (!t->error && !t->storage)
+        t->storage = tn_storage_bare(buffer->bytes, t->id);
+    return t->error ? NULL : t->storage;
+}
+
 static tn_status bind(binding *b) {
     size_t count = (size_t)b->trace->buffer_count;
     if (!(b->addresses = tn_scope_alloc(count, sizeof(char *))) ||
-        !(b->outputs = tn_scope_alloc(count, sizeof(tn_tensor *))))
+        !(b->outputs = tn_scope_alloc(count, sizeof(tn_storage *))))
         return TN_ERROR_OUT_OF_MEMORY;
     for (size_t i = 0; i < count; i++) {
         const tn_buffer *buffer = &b->trace->buffers[i];
         if (buffer->kind == TN_BUFFER_OUTPUT) {
-            TN_TRY(tn_status_of(b->outputs[i] = tn_empty(TN_SHAPE((int64_t)buffer->bytes), TN_U8)));
-            b->addresses[i] = b->outputs[i]->storage->data;
+            if (!(b->outputs[i] = new_output(buffer)))
+                return tn_last_error()->code;
+            b->addresses[i] = b->outputs[i]->data;
         } else if (buffer->kind != TN_BUFFER_TEMPORARY) {
             const tn_storage *storage =
                 buffer->storage ? buffer->storage : lasting_storage(buffer, b->inputs);
@@ -166,9 +192,9 @@ static tn_status bind(binding *b) {
 
 static tn_tensor *make_view(const binding *b, const tn_operand *view) {
     const tn_buffer *buffer = &b->trace->buffers[view->buffer];
-    tn_tensor whole = {.dtype = view->dtype, .conj = view->conj};
-    whole.storage = b->outputs[view->buffer] ? b->outputs[view->buffer]->storage
-                                             : lasting_storage(buffer, b->inputs);
+    tn_tensor whole = {.dtype = view->dtype, .conj = view->conj, .preference = view->preference};
+    whole.storage =
+        b->outputs[view->buffer] ? b->outputs[view->buffer] : lasting_storage(buffer, b->inputs);
     return tn_result(tn_tensor_view(&whole, (tn_ints){view->shape, view->rank}, view->strides,
                                     view->offset + shift_of(b, buffer) / tn_itemsize(view->dtype)));
 }
@@ -225,7 +251,7 @@ tn_list *tn_replay(const tn_compiled_plan *plan, tn_tensors inputs) {
     if (!results || bind(&b))
         return NULL;
 
-    if (tn_run_schedule(&plan->schedule, b.addresses) || apply_effects(plan, &b))
+    if (tn_run_schedule(&plan->schedule, b.addresses, b.outputs) || apply_effects(plan, &b))
         return NULL;
     for (int i = 0; i < plan->result_count; i++)
         if (tn_list_set(results, i, give_result(&b, &plan->results[i], i, results)))

@@ -13,10 +13,10 @@ static bool sums_first_axis(const tn_command *command, int input) {
            ((const tn_matmul_params *)command->params)->transposed[input] == (input == 0);
 }
 
-/* The kernel reads the second factor in place if its rows, across the summed axis, are adjacent.
- * Otherwise it copies it for each product, and for each block of a group. */
+/* The CPU's kernel reads the second factor in place if its rows, across the summed axis, are
+ * adjacent. Otherwise it copies it for each product, and for each block of a group. */
 static bool needs_layout(const tn_command *command, const tn_uses *uses) {
-    if (command->primitive != TN_PRIMITIVE_MATMUL)
+    if (command->primitive != TN_PRIMITIVE_MATMUL || command->device != TN_CPU)
         return false;
     const tn_operand *b = &command->operands[1];
     int across = sums_first_axis(command, 1);
@@ -54,20 +54,17 @@ static tn_status flatten_batch(tn_trace *trace, const tn_command *command) {
 tn_status tn_lay_out_factors(tn_trace *trace) {
     const tn_uses *uses = tn_count_uses(trace);
     int count = trace->command_count;
-    tn_command *old = uses ? tn_scope_alloc((size_t)count, sizeof *old) : NULL;
+    tn_command *old = uses ? tn_take_commands(trace) : NULL;
     if (!old)
         return TN_ERROR_OUT_OF_MEMORY;
-    for (int i = 0; i < count; i++)
-        old[i] = trace->commands[i];
-    trace->command_count = 0;
     for (int i = 0; i < count; i++) {
         TN_TRY(flatten_batch(trace, &old[i]));
         if (needs_layout(&old[i], uses)) {
             tn_operand *b = &old[i].operands[1], laid_out;
             tn_command copy;
-            TN_TRY(tn_new_temporary(trace, &laid_out, (tn_ints){b->shape, 2}, b->dtype,
+            TN_TRY(tn_new_temporary(trace, &laid_out, TN_CPU, (tn_ints){b->shape, 2}, b->dtype,
                                     sums_first_axis(&old[i], 1) ? NULL : (int64_t[]){1, 0}));
-            TN_TRY(tn_copy_command(trace, &copy, b, &laid_out));
+            TN_TRY(tn_copy_command(trace, &copy, TN_CPU, b, &laid_out));
             TN_TRY(tn_trace_append(trace, &copy));
             *b = laid_out;
         }
@@ -139,7 +136,8 @@ static bool is_term(const merger *m, int index) {
 }
 
 static bool alike(const tn_command *a, const tn_command *b) {
-    bool same = a->primitive == b->primitive && tn_same_layout(tn_outputs_of(a), tn_outputs_of(b));
+    bool same = a->primitive == b->primitive && a->device == b->device &&
+                tn_same_layout(tn_outputs_of(a), tn_outputs_of(b));
     for (int k = 0; same && k < a->input_count; k++)
         same = a->operands[k].dtype == b->operands[k].dtype &&
                sums_first_axis(a, k) == sums_first_axis(b, k);
@@ -207,8 +205,8 @@ static void move_into_stack(merger *m, const tn_command *term, int input, const 
     const tn_operand *x = &term->operands[input];
     slab s = slab_of(term, input);
     if (m->trace->buffers[x->buffer].kind == TN_BUFFER_TEMPORARY && !m->homes[x->buffer].buffer &&
-        !m->uses[x->buffer].as_complex && tn_covers(m->trace, x) && s.row_stride == s.columns &&
-        s.column_stride == 1)
+        tn_space_of(m->trace, x) == term->device && !m->uses[x->buffer].as_complex &&
+        tn_covers(m->trace, x) && s.row_stride == s.columns && s.column_stride == 1)
         m->homes[x->buffer] = (home){place->buffer + 1, place->offset * tn_itemsize(x->dtype)};
 }
 
@@ -222,8 +220,8 @@ static tn_status stack_input(merger *m, sum *root, int input) {
         shape[summed] += slab_of(&m->trace->commands[i], input).rows;
     if (is_stacked(m, root, input, stack))
         return tn_trace_layout(m->trace, stack, (tn_ints){shape, 2}, stack->strides);
-    TN_TRY(tn_new_temporary(m->trace, stack, (tn_ints){shape, 2}, latest->operands[input].dtype,
-                            (int64_t[]){summed, !summed}));
+    TN_TRY(tn_new_temporary(m->trace, stack, latest->device, (tn_ints){shape, 2},
+                            latest->operands[input].dtype, (int64_t[]){summed, !summed}));
     tn_operand place = *stack;
     for (int i = root->last; i >= 0; i = m->sums[i].next) {
         move_into_stack(m, &m->trace->commands[i], input, &place);
@@ -242,7 +240,7 @@ static tn_status fill_stack(merger *m, const sum *root, int input) {
         place.shape = x.shape;
         if (x.buffer != place.buffer || !tn_same_layout(&x, &place)) {
             tn_command copy;
-            TN_TRY(tn_copy_command(m->trace, &copy, &x, &place));
+            TN_TRY(tn_copy_command(m->trace, &copy, m->trace->commands[i].device, &x, &place));
             TN_TRY(tn_trace_append(m->trace, &copy));
         }
         place.offset += x.shape[summed] * place.strides[summed];
@@ -254,8 +252,8 @@ static tn_status fill_stack(merger *m, const sum *root, int input) {
 static tn_status merge(merger *m, int index) {
     const sum *root = &m->sums[index];
     tn_command latest = m->trace->commands[root->last], merged;
-    TN_TRY(tn_command_new(m->trace, &merged, latest.primitive, latest.op, latest.params,
-                          latest.params_size, latest.input_count, 1));
+    TN_TRY(tn_command_new(m->trace, &merged, latest.device, latest.primitive, latest.op,
+                          latest.params, latest.params_size, latest.input_count, 1));
     for (int k = 0; k < latest.input_count; k++) {
         TN_TRY(fill_stack(m, root, k));
         merged.operands[k] = root->stacks[k];

@@ -6,6 +6,8 @@
  * runs this once, as it stands for this call alone. */
 #include "compile/plan.h"
 
+#include "backend/gpu/gpu.h"
+#include "compile/execute.h"
 #include "core/memory.h"
 #include "core/storage.h"
 #include "graph/write.h"
@@ -226,19 +228,20 @@ static void restore_leaves(tn_trace *trace, bool all) {
 
 /* Gives a buffer that the host filled, and that is written or given away, a copy to start from. */
 static tn_status start_from_copy(tn_trace *trace, int index, tn_buffer_kind kind) {
-    int original = tn_trace_add_buffer(trace, TN_BUFFER_CONSTANT, trace->buffers[index].bytes);
+    int original = tn_trace_add_buffer(trace, TN_BUFFER_CONSTANT, trace->buffers[index].space,
+                                       trace->buffers[index].bytes);
     if (original < 0)
         return TN_ERROR_OUT_OF_MEMORY;
     tn_buffer *buffer = &trace->buffers[index];
     trace->buffers[original].storage = buffer->storage;
     buffer->storage = NULL;
     buffer->kind = kind;
-    tn_operand to = {.buffer = index, .dtype = TN_U8}, from;
-    TN_TRY(tn_trace_layout(trace, &to, TN_SHAPE((int64_t)buffer->bytes), (int64_t[]){1}));
+    tn_operand to, from;
+    TN_TRY(tn_bytes_of(trace, &to, index, buffer->bytes));
     from = to;
     from.buffer = original;
     tn_command copy;
-    TN_TRY(tn_copy_command(trace, &copy, &from, &to));
+    TN_TRY(tn_copy_command(trace, &copy, tn_device_for(buffer->space), &from, &to));
     return buffer->bytes ? tn_trace_append(trace, &copy) : TN_OK;
 }
 
@@ -248,6 +251,10 @@ static tn_status keep_escaped(tn_buffer *buffer) {
     buffer->kind = TN_BUFFER_CAPTURED;
     if (storage->data)
         return TN_OK;
+    if (storage->device != TN_CPU) {
+        TN_TRY(tn_gpu_allocate(storage, storage->device));
+        return tn_clear_storage(storage);
+    }
     if (!(storage->data = storage->context = tn_block_alloc(storage->bytes)))
         return TN_ERROR_OUT_OF_MEMORY;
     storage->release = tn_block_free;
@@ -309,6 +316,7 @@ static tn_status settle_buffers(recorder *r) {
         tn_storage_release(buffer->storage);
         *buffer = (tn_buffer){.bytes = buffer->bytes,
                               .kind = TN_BUFFER_INPUT,
+                              .space = buffer->space,
                               .written = buffer->written,
                               .input = i,
                               .place = input->offset * tn_itemsize(input->dtype)};
@@ -334,10 +342,13 @@ static tn_status optimize(tn_schedule *schedule, bool keep_order) {
         passes[i](&schedule->trace);
         TN_TRY(tn_scope_end_status());
     }
-    tn_mark_lasting_writes(&schedule->trace);
+    TN_TRY(keep_order ? TN_OK : tn_hoist_host_work(schedule));
+    TN_TRY(tn_undo_on_gpus(&schedule->trace));
+    tn_mark_commands(&schedule->trace);
     TN_TRY(keep_order ? TN_OK : tn_form_groups(schedule));
     TN_TRY(tn_plan_memory(schedule));
-    return keep_order ? TN_OK : tn_prepare_commands(schedule);
+    TN_TRY(keep_order ? TN_OK : tn_prepare_commands(schedule));
+    return tn_prepare_queueing(schedule);
 }
 
 /* After a failed call only the tensors that escaped are computed, and nothing older is changed. */

@@ -1,4 +1,5 @@
 /* Removing work: what is dead, repeated, constant, or a read of a known value. */
+#include "compile/execute.h"
 #include "compile/form.h"
 #include "compile/passes.h"
 #include "core/storage.h"
@@ -32,8 +33,9 @@ tn_status tn_rename_overwritten(tn_trace *trace) {
                               command->primitive != TN_PRIMITIVE_SCATTER &&
                               tn_covers(trace, operand);
             if (overwrites && is_own(&trace->buffers[buffer]) && uses[buffer].first < i &&
-                (names[buffer] = tn_trace_add_buffer(trace, TN_BUFFER_TEMPORARY,
-                                                     trace->buffers[buffer].bytes)) < 0)
+                (names[buffer] =
+                     tn_trace_add_buffer(trace, TN_BUFFER_TEMPORARY, trace->buffers[buffer].space,
+                                         trace->buffers[buffer].bytes)) < 0)
                 return TN_ERROR_OUT_OF_MEMORY;
         }
     }
@@ -82,7 +84,8 @@ static bool find_value(const simplifier *s, const tn_operand *input, double *val
         *value = f->value;
         return true;
     }
-    if (s->trace->buffers[input->buffer].kind != TN_BUFFER_CONSTANT || tn_footprint(input) != size)
+    if (s->trace->buffers[input->buffer].kind != TN_BUFFER_CONSTANT ||
+        tn_space_of(s->trace, input) != TN_CPU || tn_footprint(input) != size)
         return false;
     tn_number number =
         tn_load_number(s->addresses[input->buffer] + input->offset * size, input->dtype);
@@ -171,8 +174,9 @@ static bool is_constant(const simplifier *s, const tn_command *command) {
         return false;
     for (int k = 0; k < tn_operand_count(command); k++) {
         const tn_buffer *buffer = &s->trace->buffers[command->operands[k].buffer];
-        if (k < command->input_count ? buffer->kind != TN_BUFFER_CONSTANT
-                                     : buffer->bytes > FOLDED_BYTES)
+        if (k < command->input_count
+                ? buffer->kind != TN_BUFFER_CONSTANT
+                : buffer->bytes > FOLDED_BYTES && command->primitive != TN_PRIMITIVE_TRANSFER)
             return false;
     }
     return true;
@@ -182,12 +186,12 @@ static tn_status fold(simplifier *s, tn_command *command) {
     for (int k = 0; k < command->output_count; k++) {
         int index = tn_outputs_of(command)[k].buffer;
         tn_buffer *buffer = &s->trace->buffers[index];
-        if (!(buffer->storage = tn_storage_new(buffer->bytes, 0)))
-            return TN_ERROR_OUT_OF_MEMORY;
+        if (!(buffer->storage = tn_storage_in(buffer->space, buffer->bytes)))
+            return tn_last_error()->code;
         buffer->kind = TN_BUFFER_CONSTANT;
         s->addresses[index] = buffer->storage->data;
     }
-    TN_TRY(tn_run_command(command, s->addresses));
+    TN_TRY(tn_run_command(s->trace, command, s->addresses));
     tn_remove(command);
     return TN_OK;
 }
@@ -212,13 +216,14 @@ static uint64_t hash_of(const tn_command *command) {
 
 static bool repeats(const simplifier *s, const tn_command *command, int earlier) {
     const tn_command *old = &s->trace->commands[earlier];
-    if (old->primitive != command->primitive || old->input_count != command->input_count ||
-        old->output_count != command->output_count || old->params_size != command->params_size ||
+    if (old->primitive != command->primitive || old->device != command->device ||
+        old->input_count != command->input_count || old->output_count != command->output_count ||
+        old->params_size != command->params_size ||
         memcmp(old->params, command->params, old->params_size) != 0)
         return false;
     for (int k = 0; k < tn_operand_count(command); k++) {
         const tn_operand *a = &old->operands[k], *b = &command->operands[k];
-        if (!tn_same_layout(a, b) ||
+        if (!tn_same_layout(a, b) || tn_space_of(s->trace, a) != tn_space_of(s->trace, b) ||
             (k < command->input_count &&
              (a->buffer != b->buffer || s->buffers[a->buffer].last_write > earlier)))
             return false;

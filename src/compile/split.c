@@ -150,7 +150,9 @@ static bool is_worthwhile(const tn_command *command, const tn_split *split) {
 }
 
 int tn_find_splits(const tn_command *command, tn_split splits[TN_MAX_SPLITS]) {
-    int count = command->undoable || command->lock ? 0 : all_splits(command, splits), kept = 0;
+    int count =
+            command->undoable || command->lock || command->away ? 0 : all_splits(command, splits),
+        kept = 0;
     for (int i = 0; i < count; i++)
         if (is_worthwhile(command, &splits[i]))
             splits[kept++] = splits[i];

@@ -2,6 +2,7 @@
 
 #include "core/memory.h"
 #include "core/storage.h"
+#include "graph/place.h"
 
 #include <string.h>
 
@@ -39,11 +40,11 @@ tn_status tn_trace_append(tn_trace *trace, const tn_command *command) {
     return TN_OK;
 }
 
-int tn_trace_add_buffer(tn_trace *trace, tn_buffer_kind kind, size_t bytes) {
+int tn_trace_add_buffer(tn_trace *trace, tn_buffer_kind kind, tn_device space, size_t bytes) {
     if (tn_reserve(&trace->buffers, &trace->buffer_capacity, (size_t)trace->buffer_count + 1,
                    sizeof(tn_buffer)))
         return -1;
-    trace->buffers[trace->buffer_count] = (tn_buffer){.kind = kind, .bytes = bytes};
+    trace->buffers[trace->buffer_count] = (tn_buffer){.kind = kind, .space = space, .bytes = bytes};
     return trace->buffer_count++;
 }
 
@@ -56,7 +57,7 @@ static int buffer_of(tn_trace *trace, tn_storage *storage) {
     tn_buffer_kind kind = !own            ? TN_BUFFER_CAPTURED
                           : storage->data ? TN_BUFFER_CONSTANT
                                           : TN_BUFFER_TEMPORARY;
-    index = tn_trace_add_buffer(trace, kind, storage->bytes);
+    index = tn_trace_add_buffer(trace, kind, storage->device, storage->bytes);
     if (index < 0)
         return -1;
     trace->buffers[index].storage = tn_storage_retain(storage);
@@ -96,6 +97,7 @@ tn_status tn_trace_operand(tn_trace *trace, const char *op, const tn_tensor *t,
     *operand = (tn_operand){.buffer = buffer_of(trace, t->storage),
                             .dtype = t->dtype,
                             .conj = t->conj,
+                            .preference = t->preference,
                             .offset = t->offset};
     return operand->buffer < 0 ? TN_ERROR_OUT_OF_MEMORY
                                : tn_trace_layout(trace, operand, tn_shape_of(t), t->strides);
@@ -108,6 +110,7 @@ tn_status tn_trace_launch(tn_trace *trace, const tn_launch *launch) {
                           .params_size = launch->params_size,
                           .input_count = inputs,
                           .output_count = launch->outputs.count};
+    TN_TRY(tn_launch_device(launch, &command.device));
     command.params = tn_arena_alloc(&trace->arena, launch->params_size, launch->params);
     command.operands = tn_arena_alloc(&trace->arena, (size_t)count * sizeof(tn_operand), NULL);
     if (!command.params || !command.operands)

@@ -14,6 +14,7 @@
 typedef enum {
     TN_BUFFER_TEMPORARY, /* lives within one run */
     TN_BUFFER_CONSTANT,  /* never changes; `storage` has its data */
+    TN_BUFFER_KEPT,      /* `storage`, which the plan has for itself from run to run */
     TN_BUFFER_OUTPUT,    /* made afresh by each run, for its results */
     TN_BUFFER_INPUT,     /* the storage of an input, which differs from run to run */
     TN_BUFFER_CAPTURED   /* `storage` itself, with whatever it holds then */
@@ -23,6 +24,7 @@ typedef struct {
     tn_storage *storage; /* a reference, or NULL */
     size_t bytes;
     tn_buffer_kind kind;
+    tn_device space;
     bool written;
     bool named; /* reached through a tensor that is older than the trace */
     int input;  /* TN_BUFFER_INPUT: which */
@@ -37,6 +39,7 @@ typedef struct {
     int buffer;
     tn_dtype dtype;
     bool conj;
+    uint8_t preference; /* of a result */
     int rank;
     int split; /* in a group: the axis that is cut into blocks, or -1 */
     int64_t offset;
@@ -46,14 +49,19 @@ typedef struct {
 
 typedef struct {
     tn_primitive primitive;
+    tn_device device;
     const char *op;
     const void *params;
     size_t params_size;
     int input_count, output_count; /* both 0 once it has been removed */
     tn_operand *operands;          /* the inputs and then the outputs */
     int group;                     /* from 1; 0 if it runs alone */
-    pthread_mutex_t *lock;         /* of a storage that it uses */
-    bool undoable;     /* it writes lasting state before an index check, which may yet fail */
+    int wave;   /* from 1: it may run at the same time as its neighbours that have the same */
+    int kernel; /* from 1: the joint kernel that it is part of */
+    pthread_mutex_t *lock; /* of a storage that it uses */
+    bool away;             /* it needs more than the CPU and main memory */
+    bool unguarded;        /* it writes lasting state even after a GPU has met a bad index */
+    bool undoable;         /* it writes lasting state before an index check, which may yet fail */
     void *prepared[2]; /* by the back end: for the short blocks of its group, and the long ones */
 } tn_command;
 
@@ -91,7 +99,7 @@ void tn_trace_free(tn_trace *trace);
 
 /* Appends a command or a buffer; the latter gives its number, or -1 after raising. */
 tn_status tn_trace_append(tn_trace *trace, const tn_command *command);
-int tn_trace_add_buffer(tn_trace *trace, tn_buffer_kind kind, size_t bytes);
+int tn_trace_add_buffer(tn_trace *trace, tn_buffer_kind kind, tn_device space, size_t bytes);
 
 /* Makes `operand` a layout in the trace's memory, with no split. */
 tn_status tn_trace_layout(tn_trace *trace, tn_operand *operand, tn_ints shape,

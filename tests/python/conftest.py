@@ -6,7 +6,7 @@ import pytest
 
 import tenon as tn
 
-pytest.register_assert_rewrite("op_table")
+pytest.register_assert_rewrite("op_table", "compile_support")
 
 from op_table.dtypes import Under  # noqa: E402
 

@@ -36,22 +36,23 @@ typedef struct {
     CUgraphNode nodes[2];
 } tn_cuda_update_result;
 
-#define TN_CUDA_CONSTANTS(X)                                    \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                              \
-    X(CUDA_ERROR_NOT_FOUND, 500)                                \
-    X(CUDA_ERROR_NO_DEVICE, 100)                                \
-    X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)             \
-    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)       \
-    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)             \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)         \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)         \
-    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)       \
-    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
-    X(CU_MEMHOSTALLOC_PORTABLE, 1)                              \
-    X(CU_MEM_ATTACH_GLOBAL, 1)                                  \
-    X(CU_EVENT_DISABLE_TIMING, 2)                               \
-    X(CU_STREAM_NON_BLOCKING, 1)                                \
-    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                        \
+#define TN_CUDA_CONSTANTS(X)                                     \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                               \
+    X(CUDA_ERROR_NOT_FOUND, 500)                                 \
+    X(CUDA_ERROR_NO_DEVICE, 100)                                 \
+    X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)              \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)        \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)          \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1)                               \
+    X(CU_MEM_ATTACH_GLOBAL, 1)                                   \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                \
+    X(CU_STREAM_NON_BLOCKING, 1)                                 \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                         \
     X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)
 
 /* Each is asked for at the version of its PFN_name_vNNNN type, since later ones take other

@@ -178,6 +178,7 @@ static void describe(tn_gpu *gpu, int device) {
     gpu->units = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     gpu->max_threads = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
     gpu->shared_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
+    gpu->most_shared = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     gpu->has_f64 = true;
     tn_cu.cuDeviceGetName(state->description, sizeof state->description, device);
     tn_cu.cuDeviceTotalMem(&state->memory_bytes, device);

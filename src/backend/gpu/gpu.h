@@ -18,6 +18,7 @@ typedef struct tn_gpu {
     int units;        /* multiprocessors or compute units */
     int max_threads;  /* in a group */
     int shared_bytes; /* that a group may declare */
+    int most_shared;  /* that it may have, with `dynamic_shared` on CUDA */
     bool has_f64;
     bool is_cpu; /* it runs a group's threads in turn, so small groups are as good as large ones */
     char *fault; /* the address of its tn_gpu_fault */
@@ -29,6 +30,9 @@ tn_gpu *tn_gpu_open(tn_device space);
 
 /* Gives `storage`, which is bare, its bytes in the memory space `space`, from the cache. */
 tn_status tn_gpu_allocate(tn_storage *storage, tn_device space);
+/* The same with the block at `address`, if that is in the cache and of the right size. It never
+ * raises. */
+bool tn_gpu_reclaim(tn_storage *storage, tn_device space, const char *address);
 
 /* Work space. It may be freed as soon as the last kernel that uses it is queued. NULL after
  * raising.

@@ -88,25 +88,41 @@ static block *new_block(tn_gpu_heap *heap, size_t bytes, size_t capacity) {
     return status ? NULL : fail_no_room(heap, bytes);
 }
 
+static block *hand_out(block *b, size_t bytes) {
+    tn_memory_info *info = &b->heap->info;
+    info->live_bytes += b->bytes = bytes;
+    if (info->live_bytes > info->peak_bytes)
+        info->peak_bytes = info->live_bytes;
+    return b;
+}
+
+/* The latest cached block of that size, or the one at `address` if that is given. NULL if none. */
+static block *take_cached(tn_gpu_heap *heap, size_t bytes, const char *address) {
+    size_t capacity;
+    tn_link *ring = &heap->classes[tn_size_class(bytes, &capacity)];
+    for (tn_link *link = ring->older; link != ring; link = link->older) {
+        block *b = (block *)((char *)link - offsetof(block, by_size));
+        if (address && b->address != address)
+            continue;
+        uncache(b);
+        heap->info.cache_hits++;
+        return hand_out(b, bytes);
+    }
+    return NULL;
+}
+
 static block *take_block(tn_gpu_heap *heap, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2)
         return fail_no_room(heap, bytes);
+    block *b = take_cached(heap, bytes, NULL);
+    if (b)
+        return b;
     size_t capacity;
-    tn_link *ring = &heap->classes[tn_size_class(bytes, &capacity)];
-    block *b;
-    if (ring->older != ring) {
-        b = (block *)((char *)ring->older - offsetof(block, by_size));
-        uncache(b);
-        heap->info.cache_hits++;
-    } else if ((b = new_block(heap, bytes, capacity))) {
-        heap->info.cache_misses++;
-    } else {
+    tn_size_class(bytes, &capacity);
+    if (!(b = new_block(heap, bytes, capacity)))
         return NULL;
-    }
-    heap->info.live_bytes += b->bytes = bytes;
-    if (heap->info.live_bytes > heap->info.peak_bytes)
-        heap->info.peak_bytes = heap->info.live_bytes;
-    return b;
+    heap->info.cache_misses++;
+    return hand_out(b, bytes);
 }
 
 static void put_block(block *b) {
@@ -144,18 +160,31 @@ static void release_storage(void *context) {
     }
 }
 
+static void attach(tn_storage *storage, block *b) {
+    if (!b)
+        return;
+    storage->data = b->address;
+    storage->device = b->heap->space;
+    storage->release = release_storage;
+    storage->context = b;
+}
+
 tn_status tn_gpu_allocate(tn_storage *storage, tn_device space) {
     tn_gpu *gpu = tn_gpu_open(space);
     if (!gpu || tn_gpu_enter(gpu))
         return tn_last_error()->code;
     block *b = take_block(heap_of(gpu, space), storage->bytes);
-    if (b) {
-        storage->data = b->address;
-        storage->device = space;
-        storage->release = release_storage;
-        storage->context = b;
-    }
+    attach(storage, b);
     return tn_gpu_leave(gpu, b ? TN_OK : tn_last_error()->code);
+}
+
+bool tn_gpu_reclaim(tn_storage *storage, tn_device space, const char *address) {
+    tn_gpu *gpu = address ? tn_gpu_if_open(tn_device_for(space)) : NULL;
+    if (!gpu || !tn_gpu_try_enter(gpu))
+        return false;
+    attach(storage, take_cached(heap_of(gpu, space), storage->bytes, address));
+    tn_gpu_leave(gpu, TN_OK);
+    return storage->data != NULL;
 }
 
 char *tn_gpu_alloc(tn_gpu *gpu, size_t bytes) {

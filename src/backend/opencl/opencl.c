@@ -180,7 +180,7 @@ static void describe(tn_gpu *gpu, tn_opencl *cl) {
     tn_gpu_state *state = gpu->state;
     gpu->units = (int)number_of(cl->id, CL_DEVICE_MAX_COMPUTE_UNITS);
     gpu->max_threads = (int)number_of(cl->id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
-    gpu->shared_bytes = (int)number_of(cl->id, CL_DEVICE_LOCAL_MEM_SIZE);
+    gpu->shared_bytes = gpu->most_shared = (int)number_of(cl->id, CL_DEVICE_LOCAL_MEM_SIZE);
     gpu->has_f64 = number_of(cl->id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
     gpu->is_cpu = number_of(cl->id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU;
     state->memory_bytes = number_of(cl->id, CL_DEVICE_GLOBAL_MEM_SIZE);
