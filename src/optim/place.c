@@ -1,5 +1,6 @@
 /* Makes an optimizer's state where its parameters are, and has it follow them when they move. */
 #include "core/memory.h"
+#include "graph/place.h"
 #include "graph/trace.h"
 #include "optim/optimizer.h"
 
@@ -27,7 +28,7 @@ static tn_tensor *fill_now(tn_tensor *t, tn_tensor *values) {
 
 /* Likewise, for a meta tensor that is to become state on `device`. */
 static tn_tensor *make_lasting(tn_tensor *t, tn_device device, tn_tensor *values) {
-    if (t && tn_tensor_allocate(t, device)) {
+    if (t && tn_allocate_on(t, device)) {
         tn_release(t);
         return NULL;
     }
