@@ -99,14 +99,25 @@ static tn_status run_at(const tn_command *command, const site *s, const tn_row_g
     return status;
 }
 
-/* A GPU goes by a storage's id to tell lasting state, which a bad index must keep it from. */
+/* A GPU goes by a storage's id to tell lasting state, which a bad index must keep it from. It may
+ * copy storages to the host, so each spans its operand, and the very same elements have one. */
 static const tn_launch *make_placed_launch(frame *f, const tn_trace *trace,
                                            const tn_command *command, char *const *buffers) {
     make_launch(f, command, &(site){.buffers = buffers});
     for (int k = 0; k < tn_operand_count(command); k++) {
-        const tn_buffer *buffer = &trace->buffers[command->operands[k].buffer];
+        const tn_operand *operand = &command->operands[k];
+        const tn_buffer *buffer = &trace->buffers[operand->buffer];
+        int64_t begin, end, size = tn_itemsize(operand->dtype);
+        tn_byte_range(operand, 0, &begin, &end);
+        f->tensors[k].offset = operand->offset - begin / size;
+        f->storages[k].data -= f->tensors[k].offset * size;
+        f->storages[k].bytes = (size_t)(end - begin);
         f->storages[k].device = buffer->space;
         f->storages[k].id = tn_is_lasting(buffer) && !command->unguarded ? 0 : UINT64_MAX;
+        for (int i = 0; i < k; i++)
+            if (command->operands[i].buffer == operand->buffer &&
+                tn_same_layout(&command->operands[i], operand))
+                f->tensors[k].storage = f->tensors[i].storage;
     }
     return &f->launch;
 }

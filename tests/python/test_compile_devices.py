@@ -105,8 +105,8 @@ def test_work_passes_between_the_host_and_the_device(device):
 
 
 def test_a_constant_travels_once(device):
-    values = np.arange(4.0, dtype=np.float32)
-    compiled = tn.compile(lambda x: x + tn.exp(tn.asarray(values, copy=True)))
+    values = [0.0, 1.0, 2.0, 3.0]
+    compiled = tn.compile(lambda x: x + tn.exp(tn.asarray(values)))
     for _ in range(2):
         assert_close(compiled(tn.ones((4,))), 1 + np.exp(values))
     assert compiled.stats().launches == 1
