@@ -4,6 +4,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/threads.h"
 
+#include "backend/gpu/primitives.h"
 #include "compile/split.h"
 #include "core/memory.h"
 #include "graph/place.h"
@@ -270,9 +271,11 @@ tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers, tn_storag
 
 /* Whether the host waits for a GPU, and so may learn of a bad index that it met. */
 static bool waits(const tn_trace *trace, const tn_command *command) {
-    return command->device == TN_CPU ? command->away
-                                     : command->primitive == TN_PRIMITIVE_TRANSFER &&
-                                           !tn_is_gpu(tn_space_of(trace, tn_outputs_of(command)));
+    if (command->device == TN_CPU)
+        return command->away;
+    return command->primitive == TN_PRIMITIVE_TRANSFER
+               ? !tn_is_gpu(tn_space_of(trace, tn_outputs_of(command)))
+               : !tn_gpu_has(command->primitive);
 }
 
 void tn_mark_commands(tn_trace *trace) {
@@ -284,8 +287,8 @@ void tn_mark_commands(tn_trace *trace) {
         command->undoable = (check_follows || (on_host ? wait_follows : report_follows)) &&
                             tn_writes_lasting(trace, command);
         check_follows |= on_host && tn_checks_indices(command);
-        report_follows |= wait_follows && tn_checks_indices(command);
         wait_follows |= waits(trace, command);
+        report_follows |= wait_follows && tn_checks_indices(command);
         for (int k = 0; k < tn_operand_count(command); k++) {
             const tn_storage *storage = trace->buffers[command->operands[k].buffer].storage;
             command->lock = storage && storage->lock ? storage->lock : command->lock;
