@@ -338,6 +338,11 @@ tn_status tn_cuda_follow(tn_gpu *gpu, tn_gpu *other) {
     return tn_cuda_order(other, tn_cuda_of(other)->queue, tn_cuda_of(gpu)->queue);
 }
 
+static void empty_library_caches(tn_gpu *gpu) {
+    tn_cublas_empty(gpu);
+    tn_cudnn_empty_convolutions(gpu);
+}
+
 const tn_gpu_driver tn_cuda_driver = {
     .start = start,
     .open = open_device,
@@ -355,5 +360,8 @@ const tn_gpu_driver tn_cuda_driver = {
     .mark = mark,
     .nanoseconds_between = nanoseconds_between,
     .drop_mark = drop_mark,
+    .matmul = tn_cublas_matmul,
+    .conv = tn_cudnn_conv,
+    .empty_library_caches = empty_library_caches,
     .graphs = &tn_cuda_graphs,
 };

@@ -32,7 +32,8 @@ typedef struct {
     bool in_step;
 
     struct tn_cublas *cublas;
-    struct tn_cudnn *cudnn;
+    struct cudnnContext *cudnn;
+    tn_lru convolutions;
 } tn_cuda;
 
 static inline tn_cuda *tn_cuda_of(const tn_gpu *gpu) {
@@ -54,6 +55,10 @@ bool tn_nvrtc_start(tn_text *missing);
 void tn_nvrtc_describe(int capability, char *text, size_t size);
 tn_status tn_nvrtc_compile(tn_gpu *gpu, const char *name, const char *source,
                            tn_gpu_binary *binary);
+
+tn_gpu_library tn_cublas_matmul, tn_cudnn_conv;
+void tn_cublas_empty(tn_gpu *gpu);
+void tn_cudnn_empty_convolutions(tn_gpu *gpu);
 
 extern const tn_graph_driver tn_cuda_graphs;
 

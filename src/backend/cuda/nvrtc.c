@@ -14,9 +14,7 @@ static int major, minor;
 bool tn_nvrtc_start(tn_text *missing) {
     void *library = tn_cuda_open_library("libnvrtc");
     bool found = library != NULL;
-#define FIND(result, name, parameters) found = found && tn_find_function(library, #name, &api.name);
-    TN_NVRTC_FUNCTIONS(FIND)
-#undef FIND
+    TN_NVRTC_FUNCTIONS(TN_FIND_IN_API)
     if (!found) {
         *missing = (tn_text){"the library libnvrtc.so.13 or .12 is missing, or is newer than the "
                              "driver; install CUDA's toolkit, or pip's nvidia-cuda-nvrtc"};

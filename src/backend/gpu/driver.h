@@ -85,5 +85,8 @@ bool tn_find_function(void *library, const char *name, void *slot);
 /* Readers of the tables in which the makers' constants and functions are declared. */
 #define TN_AS_ENUMERATOR(name, value) name = (value),
 #define TN_AS_POINTER(result, name, parameters) result(*name) parameters;
+/* Fills in the caller's `api` from its `library`, for as long as its `found` holds. */
+#define TN_FIND_IN_API(result, name, parameters) \
+    found = found && tn_find_function(library, #name, &api.name);
 
 #endif

@@ -1,5 +1,5 @@
-/* The part of OpenCL 1.2 that Tenon calls, declared here so that building needs no headers.
- * tests/c/test_gpu_headers.c checks it against Khronos's. */
+/* The part of OpenCL 1.2 and CLBlast that Tenon calls, declared here so that building needs no
+ * headers. tests/c/test_gpu_headers.c checks it against the makers' own. */
 #ifndef TN_BACKEND_OPENCL_API_H
 #define TN_BACKEND_OPENCL_API_H
 
@@ -86,5 +86,31 @@ typedef struct _cl_event *cl_event;
     X(int, clSetEventCallback, (cl_event, int, void (*)(cl_event, int, void *), void *))          \
     X(int, clGetEventProfilingInfo, (cl_event, uint32_t, size_t, void *, size_t *))               \
     X(int, clReleaseEvent, (cl_event))
+
+#ifndef CL_VERSION_1_0 /* Khronos's header gives these unions no tags */
+typedef struct {
+    _Alignas(8) float s[2];
+} cl_float2;
+typedef struct {
+    _Alignas(16) double s[2];
+} cl_double2;
+#endif
+
+#define TN_CLBLAST_CONSTANTS(X)   \
+    X(CLBlastLayoutRowMajor, 101) \
+    X(CLBlastTransposeNo, 111)    \
+    X(CLBlastTransposeYes, 112)
+
+/* A batch of matrices: its buffer, offset, row step and batch step. */
+#define TN_CLBLAST_MATRIX cl_mem, size_t, size_t, size_t
+#define TN_CLBLAST_GEMM(number)                                                       \
+    (unsigned, unsigned, unsigned, size_t, size_t, size_t, number, TN_CLBLAST_MATRIX, \
+     TN_CLBLAST_MATRIX, number, TN_CLBLAST_MATRIX, size_t, cl_command_queue *, cl_event *)
+
+#define TN_CLBLAST_FUNCTIONS(X)                                    \
+    X(int, CLBlastSgemmStridedBatched, TN_CLBLAST_GEMM(float))     \
+    X(int, CLBlastDgemmStridedBatched, TN_CLBLAST_GEMM(double))    \
+    X(int, CLBlastCgemmStridedBatched, TN_CLBLAST_GEMM(cl_float2)) \
+    X(int, CLBlastZgemmStridedBatched, TN_CLBLAST_GEMM(cl_double2))
 
 #endif

@@ -39,9 +39,7 @@ static bool load_library(void) {
     void *library = tn_open_library("libOpenCL.so.1");
     library = library ? library : tn_open_library("OpenCL.framework/OpenCL");
     bool found = library != NULL;
-#define FIND(result, name, parameters) found = found && tn_find_function(library, #name, &api.name);
-    TN_OPENCL_FUNCTIONS(FIND)
-#undef FIND
+    TN_OPENCL_FUNCTIONS(TN_FIND_IN_API)
     return found;
 }
 
@@ -342,4 +340,5 @@ const tn_gpu_driver tn_opencl_driver = {
     .mark = mark,
     .nanoseconds_between = nanoseconds_between,
     .drop_mark = drop_mark,
+    .matmul = tn_clblast_matmul,
 };

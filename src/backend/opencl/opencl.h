@@ -23,4 +23,6 @@ typedef struct {
 /* The buffer that an address is in, and its offset there in bytes. */
 cl_mem tn_opencl_locate(const tn_gpu *gpu, const char *address, int64_t *offset);
 
+tn_gpu_library tn_clblast_matmul;
+
 #endif
