@@ -8,6 +8,7 @@
 /* What None becomes. */
 #define TN_PY_NO_AXIS INT_MIN
 #define TN_PY_NO_DEVICE ((tn_device)INT_MAX)
+#define TN_PY_OR_CPU(device) ((device) == TN_PY_NO_DEVICE ? TN_CPU : (device))
 
 static inline tn_dtype tn_py_dtype_or(tn_dtype dtype, tn_dtype fallback) {
     return dtype == TN_PY_NO_DTYPE ? fallback : dtype;
@@ -86,7 +87,7 @@ PyObject *tn_py_as_index(tn_tensor *x);
 PyObject *tn_py_tolist(tn_tensor *x);
 PyObject *tn_py_tobytes(tn_tensor *x);
 PyObject *tn_py_from_bytes(PyObject *bytes, tn_ints shape, tn_dtype dtype);
-PyObject *tn_py_memory_stats(void);
+PyObject *tn_py_memory_stats(tn_device space);
 /* Calls a function of tenon/_habits.py with the arguments that Py_BuildValue's `format` gives. */
 PyObject *tn_py_habit(const char *name, const char *format, ...);
 

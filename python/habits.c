@@ -179,8 +179,8 @@ PyObject *tn_py_tolist(tn_tensor *x) {
     return values;
 }
 
-PyObject *tn_py_memory_stats(void) {
-    tn_memory_info info = tn_memory_stats();
+PyObject *tn_py_memory_stats(tn_device space) {
+    tn_memory_info info = tn_device_memory_stats(space);
 #define FIELD(name) #name, (unsigned long long)info.name
     return Py_BuildValue("{sKsKsKsKsKsK}", FIELD(live_bytes), FIELD(peak_bytes),
                          FIELD(cached_bytes), FIELD(cache_limit), FIELD(cache_hits),

@@ -9,8 +9,8 @@
 TN_API tn_memory_info tn_device_memory_stats(tn_device space);
 /** Sets the peak of a memory space to what is in use now. */
 TN_API tn_status tn_reset_device_peak_memory(tn_device space);
-/** Bounds the freed memory of a space that is kept for reuse. At the start that is half of a GPU's
- * memory, and 1 GiB each of pinned and managed memory. tn_empty_cache gives it all back. */
+/** Bounds the freed memory of a space that is kept for reuse. At the start that is half of a card's
+ * memory, and at most 1 GiB of any other space. tn_empty_cache gives it all back. */
 TN_API tn_status tn_set_device_cache_limit(tn_device space, size_t bytes);
 
 /** Lets f32 products and convolutions on CUDA round their inputs to TF32, which has 10 bits of

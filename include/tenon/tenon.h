@@ -16,6 +16,7 @@
 #include <tenon/error.h>
 #include <tenon/func.h>
 #include <tenon/functional.h>
+#include <tenon/gpu.h>
 #include <tenon/index.h>
 #include <tenon/io.h>
 #include <tenon/iterate.h>

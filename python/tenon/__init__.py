@@ -9,7 +9,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from . import _tenon
+from . import _libraries, _tenon
 from . import autograd as autograd
 from . import data as data
 from . import func as func
@@ -51,3 +51,5 @@ from .func import vmap as vmap
 
 __version__ = _tenon.version()
 newaxis = None
+
+_libraries.add_pip_folders()

@@ -33,14 +33,7 @@ static bool make_room(tn_profile *profile) {
     return events != NULL;
 }
 
-void tn_event_end(int64_t start, const char *op, tn_primitive primitive, tn_ints shape,
-                  int beside) {
-    static atomic_int thread_count;
-    static _Thread_local int thread;
-    thread = thread ? thread : ++thread_count;
-    tn_event event = {op, primitive, thread, beside, shape.count, {0}, start, tn_clock() - start};
-    for (int i = 0; i < shape.count && i < TN_EVENT_RANK; i++)
-        event.shape[i] = shape.values[i];
+static void add_event(tn_event event) {
     pthread_mutex_lock(&lock);
     tn_profile *profile = tn_running_profile;
     if (profile && make_room(profile))
@@ -50,8 +43,25 @@ void tn_event_end(int64_t start, const char *op, tn_primitive primitive, tn_ints
     pthread_mutex_unlock(&lock);
 }
 
+static void add_gpu_span(const tn_span *span) {
+    add_event((tn_event){*span, 0, 1});
+}
+
+void tn_event_end(int64_t start, const char *op, tn_primitive primitive, tn_ints shape,
+                  int beside) {
+    static atomic_int thread_count;
+    static _Thread_local int thread;
+    thread = thread ? thread : ++thread_count;
+    tn_span span = tn_span_of(op, tn_primitive_name(primitive), TN_CPU, shape);
+    span.start = start;
+    span.time = tn_clock() - start;
+    add_event((tn_event){span, thread, beside});
+}
+
 tn_status tn_profile_end(tn_profile *profile) {
     TN_TRY(tn_check_pointer("profile_end", "profile", profile));
+    if (tn_running_profile == profile)
+        tn_gpu_observe(NULL);
     pthread_mutex_lock(&lock);
     if (tn_running_profile == profile)
         tn_running_profile = NULL;
@@ -70,8 +80,10 @@ tn_profile *tn_profile_begin(void) {
     if (!profile)
         return NULL;
     profile->start = tn_clock();
-    if (atomic_compare_exchange_strong(&tn_running_profile, &none, profile))
+    if (atomic_compare_exchange_strong(&tn_running_profile, &none, profile)) {
+        tn_gpu_observe(add_gpu_span);
         return tn_give(profile);
+    }
     tn_release(profile);
     tn_fail(TN_ERROR_BAD_ARGUMENT, "profile_begin", "another profile is running; end that first");
     return NULL;

@@ -2,21 +2,16 @@
 #ifndef TN_GRAPH_PROFILE_H
 #define TN_GRAPH_PROFILE_H
 
+#include "backend/gpu/timing.h"
 #include "core/clock.h"
 #include "kernel/backend.h"
 
 #include <tenon/profile.h>
 
-#define TN_EVENT_RANK 5
-
 typedef struct {
-    const char *op;
-    tn_primitive primitive;
-    int thread;
+    tn_span span;
+    int thread; /* on the CPU */
     int beside; /* how many threads were running such launches at once */
-    int rank;   /* of the first output, whose first sizes follow */
-    int64_t shape[TN_EVENT_RANK];
-    int64_t start, time; /* nanoseconds */
 } tn_event;
 
 struct tn_profile {

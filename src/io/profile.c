@@ -17,23 +17,23 @@ static tn_status check_ended(const char *op, const tn_profile *profile) {
                : tn_fail(TN_ERROR_BAD_ARGUMENT, op, "the profile is running; end it first");
 }
 
-static tn_text shape_text(const tn_event *event) {
+static tn_text shape_text(const tn_span *span) {
     return tn_ints_text(
-        (tn_ints){event->shape, event->rank < TN_EVENT_RANK ? event->rank : TN_EVENT_RANK});
+        (tn_ints){span->shape, span->rank < TN_SPAN_RANK ? span->rank : TN_SPAN_RANK});
 }
 
 typedef struct {
-    tn_event first; /* with no shape unless lines are by shape */
+    tn_span first; /* with no shape unless lines are by shape */
     size_t calls;
     double time;
 } line;
 
 static int by_name(const void *a, const void *b) {
-    const tn_event *x = &((const line *)a)->first, *y = &((const line *)b)->first;
+    const tn_span *x = &((const line *)a)->first, *y = &((const line *)b)->first;
     int order = strcmp(x->op, y->op);
-    return order                          ? order
-           : x->primitive != y->primitive ? (int)x->primitive - (int)y->primitive
-                                          : memcmp(x->shape, y->shape, sizeof x->shape);
+    order = order ? order : strcmp(x->kind, y->kind);
+    order = order ? order : (int)x->device - (int)y->device;
+    return order ? order : memcmp(x->shape, y->shape, sizeof x->shape);
 }
 
 static int by_time(const void *a, const void *b) {
@@ -51,12 +51,13 @@ typedef struct {
 static void write_table(FILE *stream, const void *context) {
     const table *t = context;
     double whole = (double)(t->profile->end - t->profile->start), kernels = 0;
-    fprintf(stream, "%-24s %-10s %9s %12s %7s%s\n", "op", "kernel", "calls", "ms", "share",
-            t->by_shape ? "  shape" : "");
+    int width = t->by_shape ? 8 : 0;
+    fprintf(stream, "%-24s %-10s %9s %12s %7s  %-*s%s\n", "op", "kernel", "calls", "ms", "share",
+            width, "device", t->by_shape ? "  shape" : "");
     for (const line *l = t->lines; l < t->lines + t->count; l++) {
-        fprintf(stream, "%-24s %-10s %9zu %12.3f %6.1f%%%s%s\n", l->first.op,
-                tn_primitive_name(l->first.primitive), l->calls, l->time / 1e6,
-                100 * l->time / whole, t->by_shape ? "  " : "",
+        fprintf(stream, "%-24s %-10s %9zu %12.3f %6.1f%%  %-*s%s%s\n", l->first.op, l->first.kind,
+                l->calls, l->time / 1e6, 100 * l->time / whole, width,
+                tn_device_name(l->first.device), t->by_shape ? "  " : "",
                 t->by_shape ? shape_text(&l->first).text : "");
         kernels += l->time;
     }
@@ -72,9 +73,9 @@ char *tn_profile_table(const tn_profile *profile, bool by_shape) {
         return NULL;
     for (size_t i = 0; i < profile->count; i++) {
         const tn_event *event = &profile->events[i];
-        t.lines[i] =
-            (line){by_shape ? *event : (tn_event){.op = event->op, .primitive = event->primitive},
-                   1, (double)event->time / event->beside};
+        t.lines[i] = (line){event->span, 1, (double)event->span.time / event->beside};
+        if (!by_shape)
+            memset(t.lines[i].first.shape, 0, sizeof event->span.shape);
     }
     qsort(t.lines, profile->count, sizeof(line), by_name);
     for (size_t i = 0; i < profile->count; i++) {
@@ -96,12 +97,12 @@ static tn_status write_trace(const tn_file *file, void *context) {
     const tn_profile *profile = context;
     TN_TRY(tn_file_write(file, "[\n", 2));
     for (size_t i = 0; i < profile->count; i++) {
-        const tn_event *event = &profile->events[i];
-        json_t *json =
-            json_pack("{ss ss ss si si sf sf s{ss}}", "name", event->op, "cat",
-                      tn_primitive_name(event->primitive), "ph", "X", "pid", 1, "tid",
-                      event->thread, "ts", (double)(event->start - profile->start) / 1e3, "dur",
-                      (double)event->time / 1e3, "args", "shape", shape_text(event).text);
+        const tn_span *event = &profile->events[i].span;
+        json_t *json = json_pack(
+            "{ss ss ss si si sf sf s{ss ss}}", "name", event->op, "cat", event->kind, "ph", "X",
+            "pid", 1 + (int)event->device, "tid", profile->events[i].thread, "ts",
+            (double)(event->start - profile->start) / 1e3, "dur", (double)event->time / 1e3, "args",
+            "shape", shape_text(event).text, "device", tn_device_name(event->device));
         if (!json)
             return tn_fail_no_memory();
         int failed = json_dumpf(json, file->stream, JSON_COMPACT | JSON_REAL_PRECISION(15)),

@@ -13,7 +13,7 @@ typedef struct tn_gpu_timeline {
     int64_t origin_time;
     int count;
     struct {
-        tn_gpu_span span;
+        tn_span span;
         void *begin, *end;
     } entries[MOST_SPANS];
 } timeline;
@@ -27,7 +27,7 @@ static void report(tn_gpu *gpu, tn_gpu_observer *observer) {
         return;
     bool finished = driver->finish(gpu) == 0;
     for (int i = 0; i < line->count; i++) {
-        tn_gpu_span *span = &line->entries[i].span;
+        tn_span *span = &line->entries[i].span;
         void *begin = line->entries[i].begin, *end = line->entries[i].end;
         if (observer && finished && line->origin && begin && end) {
             span->start = line->origin_time + driver->nanoseconds_between(line->origin, begin);
@@ -74,10 +74,7 @@ bool tn_gpu_begin_span(tn_gpu *gpu, const char *op, const char *kind, tn_ints sh
     if (!state->timeline && !(state->timeline = new_timeline(gpu)))
         return false;
     timeline *line = state->timeline;
-    tn_gpu_span *span = &line->entries[line->count].span;
-    *span = (tn_gpu_span){.op = op, .kind = kind, .device = gpu->device, .rank = shape.count};
-    for (int i = 0; i < shape.count && i < TN_SPAN_RANK; i++)
-        span->shape[i] = shape.values[i];
+    line->entries[line->count].span = tn_span_of(op, kind, gpu->device, shape);
     line->entries[line->count].begin = state->driver->mark(gpu);
     return state->in_span = true;
 }
