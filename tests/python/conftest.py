@@ -20,17 +20,20 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "any_device: it runs on the device that --device names")
     config.addinivalue_line("markers", "main_memory: it does not, though its module does")
+    config.addinivalue_line("markers", "only_on(*kinds): it is about these kinds of device")
     Under.device = tn.device(config.getoption("device"))
     tn.check_device(Under.device)
 
 
+def is_for(item, device):
+    if only := item.get_closest_marker("only_on"):
+        return device.type in only.args
+    anywhere = item.get_closest_marker("any_device") and not item.get_closest_marker("main_memory")
+    return device == "cpu" or anywhere
+
+
 def pytest_collection_modifyitems(items):
-    if Under.device != "cpu":
-        items[:] = [
-            item
-            for item in items
-            if item.get_closest_marker("any_device") and not item.get_closest_marker("main_memory")
-        ]
+    items[:] = [item for item in items if is_for(item, Under.device)]
 
 
 @pytest.fixture(autouse=True)
