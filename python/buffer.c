@@ -20,17 +20,14 @@ static int refuse(const char *reason) {
     return -1;
 }
 
-/* A conjugated view, or a tensor on a GPU, is lent as a copy. That is read-only, since a write to
- * it would be lost. */
+/* A conjugated view is lent as a copy, and read-only, since a write to that would be lost. */
 static int lend(tn_loan *loan, tn_tensor *t) {
     tn_scope_begin();
-    if (!tn_check_readable("buffer", t)) {
-        tn_tensor *plain = tn_is_gpu(t->storage->device) ? tn_to(tn_detach(t), TN_CPU)
-                           : t->conj                     ? tn_copy(tn_detach(t))
-                                                         : t;
-        if (plain != t && !plain->error)
+    if (!tn_check_readable("buffer", t) && !tn_reach_from_host("buffer", t)) {
+        tn_tensor *plain = t->conj ? tn_copy(tn_detach(t)) : t;
+        if (t->conj && !plain->error)
             plain->storage->read_only = true;
-        if (!plain->error && !tn_reach_from_host("buffer", plain))
+        if (!plain->error)
             tn_loan_begin(loan, plain);
     }
     return tn_scope_end() ? (tn_py_raise(), -1) : 0;

@@ -82,6 +82,12 @@ def namespace(version: str | None) -> ModuleType:
 
 def to_numpy(x: Tensor, dtype: object, copy: bool | None) -> Any:
     """NumPy itself comes here only if the tensor gave it no buffer, and this raises the reason."""
+    if tn.device(x.device).type in ("cuda", "opencl"):
+        if copy is False:
+            raise ValueError(f"an array of a tensor on {x.device} is a copy, but copy is False")
+        array = to_numpy(x.detach().cpu(), dtype, None)
+        array.flags.writeable = bool(copy)  # else a write would seem to reach the tensor
+        return array
     if x.dtype is tn.bfloat16:
         if dtype is None or copy is False:
             raise TypeError("NumPy has no bfloat16; convert the tensor with astype")

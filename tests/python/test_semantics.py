@@ -90,6 +90,7 @@ def test_a_reduction_with_no_identity_refuses_an_empty_axis(name):
     assert getattr(tn, name)(tn.zeros((3, 0)), axis=0).shape == (0,)
 
 
+@pytest.mark.only_on("cpu", "cuda")  # OpenCL limits the size of a buffer
 def test_elements_past_2_to_the_31_are_reached():
     # Pages that nothing touches cost nothing.
     x = tn.empty((2**16 + 1, 2**16), dtype=tn.uint8)
@@ -106,6 +107,7 @@ def test_elements_past_2_to_the_31_are_reached():
     assert_same(corners.T @ tn.ones((3,), dtype=tn.uint8), [25, 33])
 
 
+@pytest.mark.only_on("cpu", "cuda")  # OpenCL limits the size of a buffer
 def test_more_than_2_to_the_31_elements_are_counted():
     row = tn.zeros((2**16,), dtype=tn.uint8)
     row[1:] = 1
@@ -113,6 +115,7 @@ def test_more_than_2_to_the_31_elements_are_counted():
     assert tn.sum(x).item() == (2**15 + 1) * (2**16 - 1) > 2**31
 
 
+@pytest.mark.only_on("cpu", "cuda")  # OpenCL limits the size of a buffer
 def test_one_op_computes_more_than_2_to_the_31_elements():
     column = tn.astype(tn.arange(2**15 + 1) % 100, tn.uint8)
     x = column[:, None] + tn.ones((2**16,), dtype=tn.uint8)
@@ -397,7 +400,7 @@ INDEXED = """take F.embedding index_add take_along_axis gather scatter scatter_a
 
 @each_op(lambda op: op.name in INDEXED or op.name.endswith("item__ arrays"))
 @pytest.mark.parametrize("bad", [10**6, -(10**6), 2**32, -(2**63), 2**64 - 1])
-def test_every_index_is_checked(op, bad, seed):
+def test_every_index_is_checked(op, bad, seed, device):
     for case in op.cases(seed, ["float32"], ["small", "vectors", "tiles"]):
         place = next(i for i, operand in enumerate(case.operands) if operand.dtype in INTEGER)
         dtype, tensors = "uint64" if bad >= 2**63 else "int64", case.tensors()
@@ -408,6 +411,7 @@ def test_every_index_is_checked(op, bad, seed):
             with case.named():
                 with pytest.raises(IndexError, match=str(bad)):
                     case.run(*tensors)
+                    tn.synchronize(device)
                 if op.writes:
                     assert_same(tensors[0], case.operands[0].values)
 
@@ -415,7 +419,7 @@ def test_every_index_is_checked(op, bad, seed):
 @pytest.mark.parametrize("loss", [F.nll_loss, F.cross_entropy])
 def test_a_label_does_not_count_from_the_end(loss):
     with pytest.raises(IndexError, match="-1"):
-        loss(tn.zeros((2, 3)), tn.asarray([0, -1]))
+        loss(tn.zeros((2, 3)), tn.asarray([0, -1])).item()
 
 
 # Dtypes

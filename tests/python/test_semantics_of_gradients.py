@@ -89,6 +89,7 @@ def test_changing_a_leaf_needs_no_grad(view):
     assert x.tolist() == [[0, 0]]
 
 
+@pytest.mark.main_memory
 def test_numpy_cannot_write_what_autograd_tracks():
     x = leaf([1, 2])
     for tracked in (x, x * 2, x[1:]):
@@ -153,6 +154,7 @@ def test_complex_gradients_are_pytorchs():
     assert z.grad.item() == 3j * np.conj(2 * (1 + 2j))
 
 
+@pytest.mark.main_memory
 def test_a_long_chain_is_differentiated_and_freed():
     def chain(x):
         for _ in range(1_000_000):
@@ -163,6 +165,7 @@ def test_a_long_chain_is_differentiated_and_freed():
 
 
 @each_op()
+@pytest.mark.main_memory
 def test_memory_returns_to_its_level(op, seed):
     def work():
         for case in op.cases(seed, op.dtypes[::5], ["vectors"]):
@@ -183,6 +186,7 @@ def test_memory_returns_to_its_level(op, seed):
         gc.enable()
 
 
+@pytest.mark.main_memory
 def test_the_cache_is_bounded_and_can_be_emptied():
     limit = tn.memory_stats()["cache_limit"]
     tn.set_cache_limit(8 << 20)
@@ -196,6 +200,7 @@ def test_the_cache_is_bounded_and_can_be_emptied():
         tn.set_cache_limit(limit)
 
 
+@pytest.mark.main_memory
 def test_the_library_works_after_running_out_of_memory():
     vast = tn.broadcast_to(tn.ones(()), (2**25, 2**25))
     for make in (tn.exp, tn.copy, tn.sort, tn.zeros_like, lambda x: x[:, :1] @ x[:1]):
