@@ -19,7 +19,7 @@ DATA ?=
 ARGS ?=
 
 LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
-                    libsleef-dev libjansson-dev libstb-dev zlib1g-dev
+                    libsleef-dev libjansson-dev libstb-dev libzip-dev zlib1g-dev
 TEST_PACKAGES := libcmocka-dev librandom123-dev locales
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
@@ -29,7 +29,7 @@ DATA_FOLDER = $(if $(filter ~/%,$(firstword $(DATA))),$(subst ~/,$(HOME)/,$(DATA
 
 VENV := $(CURDIR)/build/venv
 TOOLS := $(VENV)/bin/python
-C_FILES = $(shell find include src python examples bench tests -name '*.[ch]' -o -name '*.cl')
+C_FILES = $(shell find include src command python examples bench tests -name '*.[ch]' -o -name '*.cl')
 CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
 .PHONY: all demo test bench bench-gpu lint format clean venv everything

@@ -67,6 +67,15 @@ tn_status tn_py_overwrite(tn_tensor *x, tn_tensor *result);
 tn_status tn_py_update(tn_status in_place(tn_tensor *, tn_tensor *),
                        tn_tensor *op(tn_tensor *, tn_tensor *), tn_tensor *x, tn_tensor *other);
 
+/* value.c. These keep the GIL. `quantized` is the class of a pair of blocks and their format. */
+
+/* A value for the row's scope, from a tree of plain types that is not too deep; NULL after an
+ * error. */
+tn_value *tn_py_pack(PyObject *object, PyObject *quantized);
+PyObject *tn_py_unpack(const tn_value *value, PyObject *quantized);
+/* For each tensor its name, shape, stored dtype, and dtype or None. */
+PyObject *tn_py_tensor_infos(const tn_reader *reader);
+
 /* habits.c and dlpack.c. These keep the GIL, and return objects. */
 
 PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, tn_copy_policy copy,

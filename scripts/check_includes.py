@@ -19,7 +19,7 @@ LAYERS = [
     ["python"],
 ]
 DEPTH = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}
-PUBLIC_API_ONLY = ["examples", "bench"]
+PUBLIC_API_ONLY = ["command", "examples", "bench"]
 STANDARD_HEADERS = {"math.h", "stdarg.h", "stdbool.h", "stddef.h", "stdint.h", "stdio.h"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 

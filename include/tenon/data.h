@@ -2,6 +2,7 @@
 #ifndef TENON_DATA_H
 #define TENON_DATA_H
 
+#include <tenon/io.h>
 #include <tenon/random.h>
 
 /** A counted handle that cuts tensors into batches along their first axis, an epoch at a time:
@@ -18,6 +19,7 @@ typedef struct {
     bool drop_last;     /**< leave out a last batch that would be short */
     /** What the orders are drawn from, which the loader retains; NULL for the default generator. */
     tn_generator *generator;
+    int64_t first_epoch; /**< where tn_loader_epoch starts */
 } tn_loader_options;
 #define TN_LOADER(...) TN_OPTIONS(tn_loader_options, .batch_size = 1, __VA_ARGS__)
 
@@ -33,6 +35,12 @@ TN_API void tn_loader_restart(tn_loader *loader);
 TN_API int64_t tn_loader_length(const tn_loader *loader);
 /** The number of epochs that have run to their end. */
 TN_API int64_t tn_loader_epoch(const tn_loader *loader);
+/** A new dictionary of where a loader stands: its epoch, its place in that, that epoch's order, and
+ * the state of its own generator. The default generator's is tn_get_rng_state's to give. */
+TN_API tn_dict *tn_loader_state_dict(const tn_loader *loader);
+/** Puts a loader with the same samples and options there, so that it gives the batches that
+ * followed. After an error nothing has changed. */
+TN_API tn_status tn_loader_load_state_dict(tn_loader *loader, const tn_dict *state);
 
 /** The tensor in an IDX file, plain or gzipped: u8, i8, i16, i32, f32 or f64. */
 TN_API tn_tensor *tn_load_idx(const char *path);

@@ -35,6 +35,7 @@
 #include <tenon/scope.h>
 #include <tenon/sort.h>
 #include <tenon/tensor.h>
+#include <tenon/value.h>
 #include <tenon/view.h>
 
 #endif

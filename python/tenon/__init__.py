@@ -29,6 +29,9 @@ from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
 from ._device import device as device
+from ._files import Quantized as Quantized
+from ._files import TensorFile as TensorFile
+from ._files import TensorInfo as TensorInfo
 from ._files import load as load
 from ._files import save as save
 from ._profile import Profile as Profile

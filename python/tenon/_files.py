@@ -1,46 +1,193 @@
-"""Safetensors files."""
+"""Saving and loading: npy, npz, safetensors, GGUF and PyTorch's checkpoints."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from numbers import Number
 from os import PathLike
-from typing import Literal, TypeAlias, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, cast, get_args
 
 from . import _private
 from . import _tenon as tn
 from ._tenon import Tensor
-from ._typing import ArrayLike
+from ._typing import DTypeLike
 
 Path: TypeAlias = str | bytes | PathLike[str]
+QuantFormat: TypeAlias = Literal["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+MAX_NESTING = 100
+
+
+class Quantized(NamedTuple):
+    """Weights that are kept quantized. The last axis of the uint8 `blocks` is a row's bytes."""
+
+    blocks: Tensor
+    format: QuantFormat
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values."""
+        return tn.dequantize(self.blocks.to("meta"), self.format).shape
+
+    def dequantize(self, dtype: DTypeLike | None = None) -> Tensor:
+        """The values, in a floating-point dtype."""
+        return tn.dequantize(self.blocks, self.format, dtype)
+
+
+class TensorInfo(NamedTuple):
+    """What a file says of a tensor. It loads as `dtype`, which is None if it cannot be read."""
+
+    shape: tuple[int, ...]
+    stored: str
+    dtype: tn.dtype | None
+
+
+def _plain(value: Any, path: Path, place: tuple[object, ...]) -> Any:
+    """`value` made of only the types that the binding packs."""
+    if value is None or isinstance(value, Tensor | Quantized | str | bytes | int | float | complex):
+        return value
+    if len(place) == MAX_NESTING and isinstance(value, Mapping | list | tuple):
+        raise ValueError(
+            f"save: {os.fsdecode(path)}: values nest more than {MAX_NESTING} deep, or in a cycle"
+        )
+    if isinstance(value, Mapping):
+        if any(isinstance(key, tuple) for key in value):
+            raise TypeError(f"save: {os.fsdecode(path)}: a key of {_describe(place)} is a tuple")
+        return {
+            _plain(key, path, place): _plain(item, path, (*place, key))
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        items = [_plain(item, path, (*place, i)) for i, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple(items)
+    try:
+        is_array = hasattr(value, "shape")
+        if is_array and (isinstance(value, Number) or not hasattr(value, "__len__")):
+            return tn.asarray(value).item()  # one of NumPy's scalars
+        if is_array or hasattr(value, "__dlpack__"):
+            return tn.asarray(value)
+        cause = None
+    except (TypeError, BufferError) as error:
+        cause = error
+    methods = [name for name in ("state_dict", "get_state") if hasattr(value, name)]
+    mend = f"; save its {methods[0]}()" if methods else f": {cause}" if cause else ""
+    raise TypeError(
+        f"save: {os.fsdecode(path)}: {_describe(place)} is a {type(value).__name__}, which cannot "
+        f"be saved{mend}"
+    ) from cause
+
+
+def _describe(place: tuple[object, ...]) -> str:
+    return repr(".".join(map(str, place))) if place else "the value"
 
 
 def save(
-    path: Path, tensors: Mapping[str, ArrayLike], metadata: Mapping[str, str] | None = None
+    path: Path,
+    value: object,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    compress: bool = False,
+    shard_bytes: int = 5_000_000_000,
 ) -> None:
-    """Writes named tensors of any layout, and text metadata, as a safetensors file.
+    """Writes tensors of any layout and device, in the format that `path` ends in.
+
+    ".npy" holds a tensor, and ".npz" named ones, deflated with `compress`. ".index.json" gets
+    shards of named tensors beside it. Any other file is safetensors, which takes text `metadata`,
+    and dictionaries, lists and tuples of tensors, numbers, strings, bytes and None.
 
     The save is atomic: a kill or a full disk leaves the old file whole.
     """
-    if not isinstance(tensors, Mapping):
-        raise TypeError("save: the path comes first, and then a dictionary of named tensors")
-    entries: list[tuple[str, Tensor | str]] = []
-    for name, value in tensors.items():
-        try:
-            entries.append((name, tn.asarray(value)))
-        except TypeError as error:
-            raise TypeError(f"save: {name!r} is a {type(value).__name__}, not a tensor") from error
+    if not isinstance(path, str | bytes | PathLike):
+        raise TypeError(f"save: the path comes first, not a {type(path).__name__}")
     for key, text in (metadata or {}).items():
         if not isinstance(text, str):
             raise TypeError(f"save: the metadata {key!r} is a {type(text).__name__}, not a string")
-        entries.append((key, text))
-    _private.save(path, entries)
+    packed = _private.pack(_plain(value, path, ()), Quantized)
+    _private.save(path, packed, (metadata or {}).items(), compress, shard_bytes)
 
 
-@overload
-def load(path: Path, *, metadata: Literal[False] = False) -> dict[str, Tensor]: ...
-@overload
-def load(path: Path, *, metadata: Literal[True]) -> tuple[dict[str, Tensor], dict[str, str]]: ...
-def load(path: Path, *, metadata: bool = False) -> object:
-    """The tensors of a safetensors file by name; with `metadata`, those and the file's metadata."""
-    contents = _private.load(path)
-    return contents if metadata else contents[0]
+class TensorFile(Mapping[str, Any]):
+    """An open file of any format that `load` reads. Indexing it by a name reads that tensor alone.
+
+    Nested tensors have their keys joined by dots. `mmap` and `dequantize` are as in `load`.
+    """
+
+    def __init__(
+        self, path: Path, *, mmap: bool = False, dequantize: bool | DTypeLike = False
+    ) -> None:
+        self.path = os.fsdecode(path)
+        self._reader: _private.Reader | None = _private.Reader(path)
+        dtype = None if isinstance(dequantize, bool) else dequantize
+        self._options = mmap, dequantize is not False, dtype
+        self.format = self._reader.format()
+        self.metadata: dict[str, Any] = self._reader.metadata(Quantized)
+        self.info = {
+            _text(name): TensorInfo(shape, _text(stored), dtype)
+            for name, shape, stored, dtype in self._reader.infos()
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        if self._reader is None:
+            raise ValueError(f"load: {self.path}: the file has been closed")
+        tensor = self._reader.tensor(name, *self._options)
+        stored = self.info[name].stored
+        is_kept = stored in get_args(QuantFormat) and not self._options[1]
+        return Quantized(tensor, cast(QuantFormat, stored)) if is_kept else tensor
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.info
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.info)
+
+    def __len__(self) -> int:
+        return len(self.info)
+
+    def close(self) -> None:
+        """Closes the file. Tensors that were read from it stay valid."""
+        self._reader = None
+
+    def __enter__(self) -> TensorFile:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"TensorFile({self.path!r}, {self.format}, {len(self)} tensors)"
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def load(
+    path: Path, *, metadata: bool = False, mmap: bool = False, dequantize: bool | DTypeLike = False
+) -> Any:
+    """What a file holds: a tensor for npy, a nested value if one was saved, else tensors by name.
+
+    It reads npy, npz, safetensors, GGUF, PyTorch's checkpoints and the index of shards, and runs no
+    code from them. With `metadata` it gives that too, as the second of a pair. With `mmap`, tensors
+    are read-only views of the file where they can be, and it must not be changed in place.
+    Quantized weights are `Quantized`, unless `dequantize` is true or a dtype. Weights of a dtype
+    that Tenon lacks are left out, with a warning.
+    """
+    reader = _private.Reader(path)
+    dtype = None if isinstance(dequantize, bool) else dequantize
+    skips = reader.format() != "npz"
+    value = reader.value(mmap, dequantize is not False, dtype, skips).unpack(Quantized)
+    if reader.is_flat() and len(value) < reader.count():
+        _warn_of_unsupported(os.fsdecode(path), reader)
+    return (value, reader.metadata(Quantized)) if metadata else value
+
+
+def _warn_of_unsupported(path: str, reader: _private.Reader) -> None:
+    lost = [
+        f'"{_text(name)}" ({_text(stored)})'
+        for name, _, stored, dtype in reader.infos()
+        if dtype is None
+    ]
+    more = f" and {len(lost) - 5} more" if len(lost) > 5 else ""
+    message = f"load: {path}: left out {', '.join(lost[:5])}{more}: Tenon cannot read that dtype"
+    warnings.warn(message, stacklevel=3)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ._private import Loader, load_idx
@@ -17,7 +17,7 @@ class TensorDataset:
 
     def __init__(self, *tensors: ArrayLike) -> None:
         self.tensors = tuple(map(asarray, tensors))
-        self._length = Loader(self.tensors, 1, False, False, None).length()
+        self._length = Loader(self.tensors, 1, False, False, None, 0).length()
 
     def __len__(self) -> int:
         return self._length
@@ -52,16 +52,45 @@ class DataLoader:
         self.shuffle = shuffle
         self.drop_last = drop_last
         self.generator = generator
-        self._start()  # checks the arguments
+        self._latest = self._start(0)  # of the latest iteration, or of the next if `_resumes`
+        self._resumes = False
 
-    def _start(self) -> Loader:
+    def _start(self, epoch: int) -> Loader:
         options = self.batch_size, self.shuffle, self.drop_last, self.generator
-        return Loader(self.dataset.tensors, *options)
+        return Loader(self.dataset.tensors, *options, epoch)
 
     def __len__(self) -> int:
-        return self._start().length()
+        return self._start(0).length()
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
-        loader, count = self._start(), len(self.dataset.tensors)
+        if not self._resumes:
+            self._latest = self._start(self.epoch)
+        self._resumes = False
+        loader, count = self._latest, len(self.dataset.tensors)
         while batch := loader.next(count):
             yield batch
+
+    @property
+    def epoch(self) -> int:
+        """The number of iterations that have run to their end."""
+        return self._latest.epoch()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Where the latest iteration stands, with its order and the state of `generator`."""
+        return self._latest.state_dict()[0]
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
+        """Has the next iteration give the batches that were left in that epoch."""
+        loader = self._start(0)
+        loader.load_state_dict(state_dict.items())
+        self._latest, self._resumes = loader, True
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return {k: v for k, v in vars(self).items() if k != "_latest"}, self.state_dict()
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Tensor]]) -> None:
+        attributes, position = state
+        vars(self).update(attributes)
+        self._latest = self._start(int(position["epoch"]))
+        if self._resumes:
+            self.load_state_dict(position)

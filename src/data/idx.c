@@ -2,6 +2,7 @@
  * u32, and then the values in row-major order. All is big-endian. The file may be gzipped. */
 #include "core/memory.h"
 #include "core/tensor.h"
+#include "io/encoding.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -137,15 +138,6 @@ static tn_status read_values(idx_file *file) {
     return TN_OK;
 }
 
-static void reverse_elements(uint8_t *data, size_t bytes, size_t size) {
-    for (size_t start = 0; size > 1 && start < bytes; start += size)
-        for (size_t low = start, high = start + size - 1; low < high; low++, high--) {
-            uint8_t byte = data[low];
-            data[low] = data[high];
-            data[high] = byte;
-        }
-}
-
 static tn_status detect_gzip(idx_file *file) {
     file->gzipped = ungetc(getc(file->stream), file->stream) == GZIP_FIRST_BYTE;
     bool ready = !file->gzipped || inflateInit2(&file->inflater, GZIP_ONLY + MAX_WBITS) == Z_OK;
@@ -155,7 +147,8 @@ static tn_status detect_gzip(idx_file *file) {
 static tn_tensor *read_tensor(idx_file *file) {
     if (detect_gzip(file) || read_header(file) || read_values(file))
         return tn_failure();
-    reverse_elements(file->values, file->claimed_bytes, tn_dtype_size(file->dtype));
+    tn_swap_bytes(file->values, (int64_t)file->claimed_bytes / tn_itemsize(file->dtype),
+                  file->dtype);
     return tn_from_data(file->values, file->claimed_bytes, tn_dims_ints(&file->shape), file->dtype);
 }
 

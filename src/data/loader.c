@@ -62,6 +62,7 @@ tn_loader *tn_loader_new(tn_tensors tensors, const tn_loader_options *options) {
     if (!loader)
         return NULL;
     loader->options = settings;
+    loader->epoch = settings.first_epoch;
     tn_retain(settings.generator);
     loader->samples = tensors.values[0]->shape[0];
     loader->count = tensors.count;
@@ -118,4 +119,84 @@ int64_t tn_loader_length(const tn_loader *loader) {
 
 int64_t tn_loader_epoch(const tn_loader *loader) {
     return loader ? loader->epoch : 0;
+}
+
+/* What must be the same in a loader that takes another's state. */
+typedef struct {
+    const char *name;
+    int64_t value;
+} setting;
+enum { SETTINGS = 5 };
+
+static setting setting_at(const tn_loader *loader, int index) {
+    const tn_loader_options *options = &loader->options;
+    return (setting[SETTINGS]){{"samples", loader->samples},
+                               {"batch_size", options->batch_size},
+                               {"shuffle", options->shuffle},
+                               {"drop_last", options->drop_last},
+                               {"own_generator", options->generator != NULL}}[index];
+}
+
+tn_dict *tn_loader_state_dict(const tn_loader *loader) {
+    if (tn_check_pointer("loader_state_dict", "loader", loader))
+        return NULL;
+    tn_scope_begin();
+    tn_dict *state = tn_dict_new();
+    for (int i = 0; i < SETTINGS; i++)
+        tn_dict_set(state, setting_at(loader, i).name,
+                    tn_scalar(setting_at(loader, i).value, TN_I64));
+    tn_dict_set(state, "epoch", tn_scalar(loader->epoch, TN_I64));
+    tn_dict_set(state, "position", tn_scalar(loader->position, TN_I64));
+    if (loader->options.shuffle && loader->position)
+        tn_dict_set(state, "order", tn_copy(loader->order));
+    if (loader->options.generator)
+        tn_dict_set(state, "generator", tn_get_rng_state(loader->options.generator));
+    return tn_scope_end_with_object(state);
+}
+
+#define LOAD "loader_load_state_dict"
+
+/* An i64 tensor of the state, with that shape; an error for any other. */
+static tn_tensor *part_of(const tn_dict *state, const char *name, tn_ints shape) {
+    tn_tensor *t = tn_dict_get(state, name);
+    if (t->error || (t->dtype == TN_I64 && tn_ints_equal(tn_shape_of(t), shape)))
+        return t;
+    return tn_error_tensor(TN_ERROR_SHAPE_MISMATCH, LOAD, "\"%s\" is %s %s, not i64 %s", name,
+                           tn_dtype_name(t->dtype), TN_SHAPE_TEXT(t), tn_ints_text(shape).text);
+}
+
+static tn_status load_state(tn_loader *loader, const tn_dict *state) {
+    tn_number saved, epoch, position;
+    for (int i = 0; i < SETTINGS; i++) {
+        setting own = setting_at(loader, i);
+        TN_TRY(tn_item_number(part_of(state, own.name, TN_NO_AXES), &saved));
+        if (saved.i != own.value)
+            return tn_fail(TN_ERROR_BAD_ARGUMENT, LOAD,
+                           "%s is %" PRId64 " in the state, and %" PRId64 " in the loader",
+                           own.name, saved.i, own.value);
+    }
+    TN_TRY(tn_item_number(part_of(state, "epoch", TN_NO_AXES), &epoch));
+    TN_TRY(tn_item_number(part_of(state, "position", TN_NO_AXES), &position));
+    if (epoch.i < 0 || epoch.i == INT64_MAX || position.i < 0 ||
+        position.i > tn_loader_length(loader))
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, LOAD,
+                       "there is no batch %" PRId64 " of epoch %" PRId64 ", which has %" PRId64,
+                       position.i, epoch.i, tn_loader_length(loader));
+    tn_tensor *order = NULL;
+    if (loader->options.shuffle && position.i)
+        TN_TRY(tn_status_of(order = tn_copy(part_of(state, "order", TN_SHAPE(loader->samples)))));
+    if (loader->options.generator)
+        TN_TRY(tn_set_rng_state(loader->options.generator, tn_dict_get(state, "generator")));
+    tn_assign(&loader->order, order);
+    loader->epoch = epoch.i;
+    loader->position = position.i;
+    return TN_OK;
+}
+
+tn_status tn_loader_load_state_dict(tn_loader *loader, const tn_dict *state) {
+    TN_TRY(tn_check_pointer(LOAD, "loader", loader));
+    TN_TRY(tn_check_pointer(LOAD, "state", state));
+    tn_scope_begin();
+    load_state(loader, state);
+    return tn_scope_end_status();
 }

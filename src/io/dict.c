@@ -3,6 +3,7 @@
 #include "core/memory.h"
 #include "core/tensor.h"
 #include "io/names.h"
+#include "kernel/quantized.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -13,6 +14,8 @@ struct tn_dict {
     tn_names names;
     tn_tensor **tensors;
     size_t tensor_capacity;
+    tn_quant *formats;
+    size_t format_capacity;
     tn_names keys; /* of the metadata */
     char **texts;
     size_t text_capacity;
@@ -25,6 +28,7 @@ static void finalize(void *object) {
     for (int i = 0; i < dict->keys.count; i++)
         tn_free(dict->texts[i]);
     tn_free(dict->tensors);
+    tn_free(dict->formats);
     tn_free(dict->texts);
     tn_names_free(&dict->names);
     tn_names_free(&dict->keys);
@@ -39,19 +43,34 @@ tn_dict *tn_dict_new(void) {
     return tn_give(tn_object_new(sizeof(tn_dict), finalize));
 }
 
-tn_status tn_dict_set(tn_dict *dict, const char *name, tn_tensor *t) {
-    TN_TRY(tn_check_tensors("dict_set", TN_TENSORS(t)));
+tn_status tn_dict_set_quantized(tn_dict *dict, const char *name, tn_tensor *blocks,
+                                tn_quant format) {
+    TN_TRY(tn_check_tensors("dict_set", TN_TENSORS(blocks)));
+    if (format)
+        TN_TRY(tn_check_blocks("dict_set", blocks, format));
     TN_TRY(check_lookup("dict_set", dict, name));
     int place = tn_names_find(&dict->names, name);
     if (place < 0) {
         place = dict->names.count;
         TN_TRY(tn_reserve(&dict->tensors, &dict->tensor_capacity, (size_t)place + 1,
                           sizeof(tn_tensor *)));
+        TN_TRY(
+            tn_reserve(&dict->formats, &dict->format_capacity, (size_t)place + 1, sizeof format));
         TN_TRY(tn_names_add(&dict->names, name));
         dict->tensors[place] = NULL;
     }
-    tn_assign(&dict->tensors[place], t);
+    tn_assign(&dict->tensors[place], blocks);
+    dict->formats[place] = format;
     return TN_OK;
+}
+
+tn_status tn_dict_set(tn_dict *dict, const char *name, tn_tensor *t) {
+    return tn_dict_set_quantized(dict, name, t, TN_NOT_QUANTIZED);
+}
+
+tn_quant tn_dict_quant(const tn_dict *dict, const char *name) {
+    int place = dict && name ? tn_names_find(&dict->names, name) : -1;
+    return place < 0 ? TN_NOT_QUANTIZED : dict->formats[place];
 }
 
 tn_tensor *tn_dict_find(const tn_dict *dict, const char *name) {
@@ -65,13 +84,8 @@ tn_tensor *tn_dict_get(const tn_dict *dict, const char *name) {
     tn_tensor *t = tn_dict_find(dict, name);
     if (t)
         return tn_result(tn_retain(t));
-    int count = dict->names.count;
-    if (!count)
-        return tn_error_tensor(TN_ERROR_NAME_NOT_FOUND, "dict_get",
-                               "no tensor is named \"%s\": the dictionary is empty", name);
-    return tn_error_tensor(TN_ERROR_NAME_NOT_FOUND, "dict_get",
-                           "no tensor is named \"%s\" among the %d from \"%s\" to \"%s\"", name,
-                           count, dict->names.list[0], dict->names.list[count - 1]);
+    tn_fail_unknown_name("dict_get", "tensor", name, &dict->names);
+    return tn_failure();
 }
 
 int tn_dict_count(const tn_dict *dict) {
@@ -86,13 +100,14 @@ tn_tensors tn_dict_values(const tn_dict *dict) {
     return (tn_tensors){dict ? dict->tensors : NULL, tn_dict_count(dict)};
 }
 
-static tn_status set_prefixed(tn_dict *dict, const char *prefix, const char *name, tn_tensor *t) {
+static tn_status set_prefixed(tn_dict *dict, const char *prefix, const char *name, tn_tensor *t,
+                              tn_quant format) {
     size_t size = strlen(prefix) + strlen(name) + 1;
     char *whole = tn_malloc(size);
     if (!whole)
         return TN_ERROR_OUT_OF_MEMORY;
     (void)snprintf(whole, size, "%s%s", prefix, name);
-    tn_status status = tn_dict_set(dict, whole, t);
+    tn_status status = tn_dict_set_quantized(dict, whole, t, format);
     tn_free(whole);
     return status;
 }
@@ -102,7 +117,8 @@ tn_status tn_dict_update(tn_dict *dict, const char *prefix, const tn_dict *other
     TN_TRY(check_lookup("dict_update", dict, prefix));
     int count = other->names.count; /* fixed now, since `other` may be `dict` */
     for (int i = 0; i < count; i++)
-        TN_TRY(set_prefixed(dict, prefix, other->names.list[i], other->tensors[i]));
+        TN_TRY(
+            set_prefixed(dict, prefix, other->names.list[i], other->tensors[i], other->formats[i]));
     return TN_OK;
 }
 
@@ -114,7 +130,8 @@ tn_dict *tn_dict_under(const tn_dict *dict, const char *prefix) {
     size_t length = strlen(prefix);
     for (int i = 0; i < dict->names.count; i++)
         if (strncmp(dict->names.list[i], prefix, length) == 0)
-            tn_dict_set(part, dict->names.list[i] + length, dict->tensors[i]);
+            tn_dict_set_quantized(part, dict->names.list[i] + length, dict->tensors[i],
+                                  dict->formats[i]);
     return tn_scope_end_with_object(part);
 }
 

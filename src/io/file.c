@@ -1,4 +1,4 @@
-/* Opening files for the readers, and the atomic replacement behind every save. */
+/* The atomic replacement behind every save. */
 #include "io/file.h"
 
 #include "core/error.h"
@@ -17,25 +17,15 @@ static tn_status fail_errno(const tn_file *file) {
     return tn_fail_system(file->op, file->path, errno);
 }
 
-tn_status tn_file_read(const tn_file *file, void *data, size_t bytes) {
-    size_t got = bytes ? fread(data, 1, bytes, file->stream) : 0;
-    if (got == bytes)
-        return TN_OK;
-    if (ferror(file->stream))
-        return fail_errno(file);
-    return TN_FAIL_FORMAT(file, "is cut off: %zu of the next %zu bytes are there", got, bytes);
-}
-
 tn_status tn_file_write(const tn_file *file, const void *data, size_t bytes) {
     return !bytes || fwrite(data, 1, bytes, file->stream) == bytes ? TN_OK : fail_errno(file);
 }
 
 /* Runs `use` on `descriptor`, which may be the -1 of a failed open, and closes it. */
-static tn_status use_and_close(tn_file *file, int descriptor, const char *mode, tn_file_fn *use,
-                               void *context) {
+static tn_status use_and_close(tn_file *file, int descriptor, tn_file_fn *use, void *context) {
     if (descriptor < 0)
         return fail_errno(file);
-    file->stream = fdopen(descriptor, mode);
+    file->stream = fdopen(descriptor, "wb");
     if (!file->stream) {
         tn_status status = fail_errno(file);
         close(descriptor);
@@ -43,20 +33,6 @@ static tn_status use_and_close(tn_file *file, int descriptor, const char *mode, 
     }
     tn_status status = use(file, context);
     return fclose(file->stream) && !status ? fail_errno(file) : status;
-}
-
-tn_status tn_read_file(const char *op, const char *path, tn_file_fn *reader, void *context) {
-    TN_TRY(tn_check_pointer(op, "path", path));
-    tn_file file = {.op = op, .path = path};
-    struct stat info;
-    if (stat(path, &info))
-        return fail_errno(&file);
-    if (!S_ISREG(info.st_mode))
-        return tn_fail_system(op, path, S_ISDIR(info.st_mode) ? EISDIR : ESPIPE);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    /* Asked again of the open file, since a save may have replaced the first. */
-    file.size = descriptor >= 0 && !fstat(descriptor, &info) ? info.st_size : 0;
-    return use_and_close(&file, descriptor, "rb", reader, context);
 }
 
 /* Puts `name` in place of the last part of `path`, or of all of it if `name` is absolute. */
@@ -140,7 +116,7 @@ static tn_status replace_file(tn_file *file, replacement *job) {
         return fail_errno(file);
     memcpy(temporary, target, strlen(target) + 1);
     int descriptor = create_beside(temporary, job->old ? 0600 : 0666);
-    tn_status status = use_and_close(file, descriptor, "wb", write_to_disk, job);
+    tn_status status = use_and_close(file, descriptor, write_to_disk, job);
     if (!status && rename(temporary, target))
         status = fail_errno(file);
     if (!status)
@@ -157,6 +133,6 @@ tn_status tn_write_file(const char *op, const char *path, tn_file_fn *writer, vo
     struct stat old;
     bool exists = stat(path, &old) == 0;
     if (exists && !S_ISREG(old.st_mode))
-        return use_and_close(&file, open(path, O_WRONLY | O_CLOEXEC), "wb", writer, context);
+        return use_and_close(&file, open(path, O_WRONLY | O_CLOEXEC), writer, context);
     return replace_file(&file, &(replacement){writer, context, exists ? &old : NULL});
 }

@@ -1,4 +1,4 @@
-/* Reading files, and replacing them atomically, with errors that name the op and the path. */
+/* Replacing files atomically, with errors that name the op and the path. */
 #ifndef TN_IO_FILE_H
 #define TN_IO_FILE_H
 
@@ -9,26 +9,17 @@ typedef struct {
     const char *op;
     const char *path;
     FILE *stream;
-    int64_t size; /* of a file that is being read */
 } tn_file;
 
-/* Reads or writes the whole of an open file. */
+/* Writes the whole of an open file. */
 typedef tn_status tn_file_fn(const tn_file *file, void *context);
-
-/* Opens a regular file, calls `reader` and closes it. */
-tn_status tn_read_file(const char *op, const char *path, tn_file_fn *reader, void *context);
 
 /* Has `writer` fill a new file beside `path`, which takes its place and its permissions once it is
  * whole and on the disk. It follows links, and writes straight into a pipe or a device. It refuses
  * while an error is pending. */
 tn_status tn_write_file(const char *op, const char *path, tn_file_fn *writer, void *context);
 
-/* Each moves exactly `bytes` bytes, or raises. */
-tn_status tn_file_read(const tn_file *file, void *data, size_t bytes);
+/* Writes exactly `bytes` bytes, or raises. */
 tn_status tn_file_write(const tn_file *file, const void *data, size_t bytes);
-
-/* Raises TN_ERROR_FILE_FORMAT: "op: path: text". */
-#define TN_FAIL_FORMAT(file, format, ...) \
-    tn_fail(TN_ERROR_FILE_FORMAT, (file)->op, "%s: " format, (file)->path, __VA_ARGS__)
 
 #endif

@@ -1,6 +1,7 @@
 #include "io/loan.h"
 
 #include "core/storage.h"
+#include "io/encoding.h"
 
 #include <string.h>
 #include <tenon/autograd.h>
@@ -39,15 +40,6 @@ static void gather(tn_tensor *t, const char *data, const int64_t *strides) {
     }
 }
 
-static void swap_bytes(char *data, size_t bytes, size_t size) {
-    for (char *part = data; part < data + bytes; part += size)
-        for (size_t i = 0; i < size / 2; i++) {
-            char byte = part[i];
-            part[i] = part[size - 1 - i];
-            part[size - 1 - i] = byte;
-        }
-}
-
 tn_tensor *tn_copy_foreign(const char *op, const char *data, tn_ints shape, const int64_t *strides,
                            tn_dtype dtype, bool swap) {
     tn_tensor *t = tn_tensor_alloc(op, shape, dtype, NULL);
@@ -58,6 +50,6 @@ tn_tensor *tn_copy_foreign(const char *op, const char *data, tn_ints shape, cons
     else
         memcpy(t->storage->data, data, t->storage->bytes);
     if (swap)
-        swap_bytes(t->storage->data, t->storage->bytes, (size_t)tn_itemsize(tn_real_dtype(dtype)));
+        tn_swap_bytes(t->storage->data, t->count, dtype);
     return tn_result(t);
 }

@@ -50,6 +50,51 @@ tn_status tn_names_add(tn_names *names, const char *name) {
     return TN_OK;
 }
 
+enum { COMPARED_BYTES = 96, NEAREST = 3 };
+
+/* The fewest edits between the ends of two names. A prefix, such as "module.", counts as one. */
+static int distance(const char *a, const char *b) {
+    size_t a_length = strlen(a), b_length = strlen(b);
+    if (a_length < b_length)
+        return distance(b, a);
+    const char *tail = a + a_length - b_length;
+    if (tail > a && tail[-1] == '.' && strcmp(tail, b) == 0)
+        return 1;
+    int rows = (int)tn_least((int64_t)a_length, COMPARED_BYTES);
+    int columns = (int)tn_least((int64_t)b_length, COMPARED_BYTES), edits[COMPARED_BYTES + 1];
+    a += a_length - (size_t)rows, b += b_length - (size_t)columns;
+    for (int j = 0; j <= columns; j++)
+        edits[j] = j;
+    for (int i = 0; i < rows; i++)
+        for (int j = 1, diagonal = edits[0]++; j <= columns; j++) {
+            int replaced = diagonal + (a[i] != b[j - 1]);
+            diagonal = edits[j];
+            edits[j] = (int)tn_least(replaced, 1 + tn_least(edits[j], edits[j - 1]));
+        }
+    return edits[columns];
+}
+
+tn_status tn_fail_unknown_name(const char *op, const char *what, const char *name,
+                               const tn_names *names) {
+    struct candidate {
+        int distance;
+        const char *name;
+    } best[NEAREST + 1] = {{0}};
+    for (int i = 0; i < names->count; i++) {
+        struct candidate next = {distance(name, names->list[i]), names->list[i]};
+        int k = i < NEAREST ? i : NEAREST;
+        for (; k > 0 && best[k - 1].distance > next.distance; k--)
+            best[k] = best[k - 1];
+        best[k] = next;
+    }
+    char list[NEAREST * 208] = "";
+    for (int k = 0, used = 0; k < NEAREST && k < names->count; k++)
+        used += snprintf(list + used, sizeof list - (size_t)used, "%s\"%.200s\"", k ? ", " : "",
+                         best[k].name);
+    return tn_fail(TN_ERROR_NAME_NOT_FOUND, op, "no %s is named \"%.200s\"; %s%s", what, name,
+                   names->count ? "the nearest: " : "there are none", list);
+}
+
 void tn_names_free(tn_names *names) {
     for (int i = 0; i < names->count; i++)
         tn_free(names->list[i]);

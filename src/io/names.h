@@ -22,6 +22,10 @@ int tn_names_find(const tn_names *names, const char *name);
 /* Appends a copy of a name that is not in the list. */
 tn_status tn_names_add(tn_names *names, const char *name);
 
+/* Raises TN_ERROR_NAME_NOT_FOUND with the names nearest to `name`. `what` is a noun: "tensor". */
+tn_status tn_fail_unknown_name(const char *op, const char *what, const char *name,
+                               const tn_names *names);
+
 void tn_names_free(tn_names *names);
 
 #endif

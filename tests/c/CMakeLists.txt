@@ -10,3 +10,6 @@ foreach(source ${tests})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+target_sources(test_fuzz_seeds PRIVATE ../fuzz/target.c)
+target_compile_definitions(test_fuzz_seeds PRIVATE SEEDS="${PROJECT_SOURCE_DIR}/tests/fuzz/seeds")

@@ -1,4 +1,5 @@
-/* Named tensors, safetensors, PNG and IDX files. Each test works in a temporary folder. */
+/* Named tensors, nested values, safetensors, PNG and IDX files. Each test works in a temporary
+ * folder. */
 #include "core/memory.h"
 #include "support.h"
 
@@ -100,7 +101,7 @@ TEST_CASE(every_dtype_and_layout_comes_back) {
     tn_dict_set(dict, "", tn_empty(TN_SHAPE(0, 3), TN_F64));
     tn_dict_set(dict, "123", tn_broadcast_to(VECTOR(1, 2), TN_SHAPE(3, 2)));
     tn_dict_set(dict, "conjugated", tn_conj(noise(TN_C64, TN_SHAPE(3), 1)));
-    for (tn_dtype dtype = TN_BOOL; dtype < TN_C128; dtype++)
+    for (tn_dtype dtype = TN_BOOL; dtype < TN_DTYPE_COUNT; dtype++)
         tn_dict_set(dict, tn_dtype_name(dtype),
                     tn_matrix_transpose(TENSOR(dtype, TN_SHAPE(2, 3), 1, 1, 0, 1, 0, 0)));
     tn_dict_set_metadata(dict, "epoch", "old");
@@ -126,6 +127,38 @@ TEST_CASE(unaligned_data_and_8_bit_floats_load) {
     assert_values(tn_dict_get(dict, "f"), 0, 1.5);
     assert_int_equal(*(const uint8_t *)tn_data(tn_dict_get(dict, "b")), 1);
     assert_values(tn_dict_get(dict, "e"), 0, 448, -0x1p-9, 1, NAN);
+}
+
+static tn_value *checkpoint(void) {
+    tn_value *run = tn_value_new(TN_VALUE_DICT), *list = tn_value_new(TN_VALUE_LIST);
+    tn_value_append(list, tn_value_from_number(tn_uint(UINT64_MAX)));
+    tn_value_append(list, tn_value_from_quantized(tn_zeros(TN_SHAPE(2, 18), TN_U8), TN_Q4_0));
+    tn_value_set(run, "model", tn_value_from_dict(dict_of("w", tn_ones(TN_SHAPE(2), TN_C128))));
+    tn_value_set(run, "list", list);
+    tn_value_set(run, "note", tn_value_from_text("hello"));
+    return run;
+}
+
+TEST_CASE(a_nested_value_comes_back_whole_flat_or_in_part) {
+    assert_ok(tn_save_value("run", checkpoint(), NULL));
+    tn_value *run = tn_load_value("run", NULL), *list = tn_value_get(run, "list");
+    assert_string_equal(tn_value_bytes(tn_value_get(run, "note"), NULL), "hello");
+    assert_true(tn_value_number(tn_value_at(list, 0)).u == UINT64_MAX);
+    assert_int_equal(tn_value_quant(tn_value_at(list, 1)), TN_Q4_0);
+    assert_shape(tn_dict_get(tn_dict_from_value(tn_value_get(run, "model")), "w"), 2);
+    assert_fails(tn_value_get(run, "modle"), TN_ERROR_NAME_NOT_FOUND, "nearest: \"model\"");
+    assert_fails(tn_value_append(list, run), TN_ERROR_BAD_ARGUMENT, "inside another");
+    assert_fails(tn_value_number(list), TN_ERROR_BAD_ARGUMENT, "a list, not a number");
+
+    assert_int_equal(tn_dict_quant(tn_dict_under(tn_load("run"), "list."), "1"), TN_Q4_0);
+    tn_reader *reader = tn_reader_open("run");
+    const tn_tensor_info *info = tn_reader_at(reader, 1);
+    assert_string_equal(info->name, "list.1");
+    assert_true(info->shape.values[1] == 32 && info->dtype == TN_U8 && !tn_reader_at(reader, 2));
+    assert_shape(tn_read_tensor(reader, "list.1", TN_LOAD(.dequantize = true)), 2, 32);
+    assert_fails(tn_load_tensor("run", NULL), TN_ERROR_BAD_ARGUMENT, "run: has 2 tensors");
+    assert_ok(tn_save_tensor("one.npy", VECTOR(1, 2)));
+    assert_values(tn_load_tensor("one.npy", NULL), 0, 1, 2);
 }
 
 TEST_CASE(a_lying_header_is_refused) {
@@ -179,8 +212,8 @@ TEST_CASE(a_failed_save_leaves_the_old_file_alone) {
 
     assert_fails((tn_fail(TN_ERROR_USER, "test", "earlier"), tn_save("kept", large)), TN_ERROR_USER,
                  "earlier");
-    assert_fails(tn_save("kept", dict_of("z", tn_scalar(1, TN_C128))), TN_ERROR_UNSUPPORTED_DTYPE,
-                 "\"z\" is c128");
+    assert_fails(tn_save("kept.npz", dict_of("z", tn_scalar(1, TN_BF16))),
+                 TN_ERROR_UNSUPPORTED_DTYPE, "\"z\" is bf16");
     assert_fails(tn_save("kept", dict_of("m", tn_to(VECTOR(1), TN_META))), TN_ERROR_META_TENSOR,
                  "\"m\"");
     assert_fails(tn_save("kept", dict_of("\xff", VECTOR(1))), TN_ERROR_BAD_ARGUMENT, "UTF-8");
@@ -255,21 +288,28 @@ TEST_CASE(bad_idx_files_are_named) {
     assert_fails(tn_load_idx(write_file("bad", bytes, whole)), TN_ERROR_FILE_FORMAT, "corrupt");
 }
 
-TEST_CASE(files_survive_the_failure_of_any_allocation) {
-    tn_tensor *t = tn_flip(VECTOR(1, 2), TN_AXES(0));
-    for (long n = 1;; n++) {
-        tn_scope_begin();
-        tn_fail_allocation(n);
-        tn_dict *dict = dict_of("a", t);
+static void save_somehow(int turn, tn_tensor *t) {
+    static const char *const paths[] = {"scarce", "scarce.index.json", "scarce.npz"};
+    tn_dict *dict = dict_of("a", t);
+    if (turn < 2)
         tn_dict_set_metadata(dict, "key", "value");
-        tn_save("scarce", dict);
-        tn_load("scarce");
-        IDX(MATRIX);
-        bool reached = tn_fail_allocation(0) == 0;
-        assert_int_equal(tn_scope_end(), reached ? TN_ERROR_OUT_OF_MEMORY : TN_OK);
-        if (!reached)
-            break;
-    }
+    if (turn < 3)
+        tn_save(paths[turn], dict);
+    else
+        tn_save_value(paths[0], checkpoint(), NULL);
+}
+
+/* test_fuzz_seeds.c does the same for loading. */
+TEST_CASE(a_save_survives_the_failure_of_any_allocation) {
+    tn_tensor *t = tn_flip(VECTOR(1, 2), TN_AXES(0));
+    for (int turn = 0; turn < 4; turn++)
+        for (long n = 1, left = 0; !left; n++) {
+            tn_scope_begin();
+            tn_fail_allocation(n);
+            save_somehow(turn, t);
+            left = tn_fail_allocation(0);
+            assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
+        }
 }
 
 int main(void) {
@@ -278,6 +318,7 @@ int main(void) {
         SCOPED_TEST(a_saved_file_has_exactly_these_bytes),
         SCOPED_TEST(every_dtype_and_layout_comes_back),
         SCOPED_TEST(unaligned_data_and_8_bit_floats_load),
+        SCOPED_TEST(a_nested_value_comes_back_whole_flat_or_in_part),
         SCOPED_TEST(a_lying_header_is_refused),
         SCOPED_TEST(safetensors_cut_at_any_byte_is_an_error),
         SCOPED_TEST(a_failed_save_leaves_the_old_file_alone),
@@ -285,7 +326,7 @@ int main(void) {
         SCOPED_TEST(a_png_holds_the_pixels),
         SCOPED_TEST(idx_has_six_big_endian_types),
         SCOPED_TEST(bad_idx_files_are_named),
-        SCOPED_TEST(files_survive_the_failure_of_any_allocation),
+        SCOPED_TEST(a_save_survives_the_failure_of_any_allocation),
     };
     return cmocka_run_group_tests(tests, enter_folder, remove_folder);
 }

@@ -82,8 +82,6 @@ def test_save_and_load(tmp_path):
     with pytest.raises(KeyError, match=r"0\.bias.*extra"):
         target.load_state_dict(state)
     assert target.load_state_dict(state, strict=False) == (["0.bias"], ["extra"])
-    with pytest.raises(TypeError, match="'nested' is a dict"):
-        tn.save(tmp_path / "net", {"nested": state})
 
 
 def test_param_groups_take_effect():

@@ -48,3 +48,14 @@ def test_every_8_bit_float_widens_exactly_and_goes_back_as_bf16(tmp_path, kind):
     wide = files.load_file(tmp_path / "wide")["x"]
     assert wide.dtype == torch.bfloat16
     np.testing.assert_array_equal(wide.float().numpy(), narrow.float().numpy())
+
+
+def test_an_unsupported_dtype_is_named_and_the_others_load(tmp_path):
+    torch = pytest.importorskip("torch")
+    files = pytest.importorskip("safetensors.torch")
+    packed = torch.zeros(3, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    files.save_file({"packed": packed, "plain": torch.ones(1)}, tmp_path / "file")
+    with pytest.warns(UserWarning, match=r'"packed" \(F4\)'):
+        assert_same(tenon.load(tmp_path / "file"), {"plain": np.ones(1, "f4")})
+    with pytest.raises(TypeError, match='"packed" has the dtype F4'):
+        tenon.TensorFile(tmp_path / "file")["packed"]

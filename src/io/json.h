@@ -1,0 +1,36 @@
+/* JSON, through Jansson, and nested values written in it.
+ *
+ * None, bools, texts, lists, finite floats and i64 are themselves. Any other value is an object of
+ * one entry: {"tensor": name}, {"dict": [key, item, ...]}, {"tuple": [...]}, {"float": "nan"},
+ * {"complex": [real, imag]}, and {"bytes": hex} or {"int": hex}, which is little-endian. */
+#ifndef TN_IO_JSON_H
+#define TN_IO_JSON_H
+
+#include "io/value.h"
+
+#include <jansson.h>
+
+/* Has the innermost scope free `json`, and returns it. NULL, which raises, is for lack of memory.
+ */
+json_t *tn_json_give(json_t *json);
+
+/* Parses for the innermost scope; NULL after raising an error about `what`. */
+json_t *tn_json_parse(const char *text, size_t bytes, size_t flags, const char *what);
+
+/* The text of `json`, until the innermost scope ends; NULL after raising. */
+char *tn_json_print(const json_t *json, size_t flags, size_t *bytes);
+
+/* A new string; NULL after raising, which it does unless the text is UTF-8. */
+json_t *tn_json_text(const char *text, size_t bytes);
+
+/* Sets an entry to `item`, which it consumes. A NULL item has raised, or else stands for lack of
+ * memory. */
+tn_status tn_json_set(json_t *object, const char *key, json_t *item);
+
+/* `value` for the innermost scope, with the names that tn_dict_from_value gave in `tensors`. */
+json_t *tn_value_to_json(const tn_value *value, const tn_dict *tensors);
+
+/* The reverse, which must use as many tensors as there are. NULL after raising. */
+tn_value *tn_value_from_json(const json_t *json, const tn_dict *tensors);
+
+#endif

@@ -1,0 +1,147 @@
+/* Loading: one tensor, named tensors or a nested value, from an open file or a path. */
+#include "io/reader.h"
+
+#include <stdlib.h>
+
+static tn_status check_supported(const tn_reader *reader, const tn_tensor_info *info) {
+    if (info->supported)
+        return TN_OK;
+    return tn_fail(TN_ERROR_UNSUPPORTED_DTYPE, "load",
+                   "%s: \"%.200s\" has the dtype %.200s, which Tenon cannot read%s",
+                   reader->source->path, info->name, info->stored,
+                   reader->names.count > 1 ? "; the other tensors can be read by name" : "");
+}
+
+/* Sets the tensors of `count` infos in `dict`. */
+static tn_status read_into(tn_dict *dict, const tn_reader *reader, const tn_tensor_info *infos,
+                           int count, const tn_load_options *options) {
+    const char **names = tn_scope_alloc((size_t)count, sizeof *names);
+    tn_tensor **tensors = tn_scope_alloc((size_t)count, sizeof *tensors);
+    if (!dict || !names || !tensors)
+        return TN_ERROR_OUT_OF_MEMORY;
+    if (options->dequantize)
+        TN_TRY(tn_check_dtype("load", options->dtype, TN_KIND_FLOAT));
+    int wanted = 0;
+    for (int i = 0; i < count; i++)
+        if (infos[i].supported || !options->skip_unsupported) {
+            TN_TRY(check_supported(reader, &infos[i]));
+            names[wanted++] = infos[i].name;
+        }
+    TN_TRY(tn_fetch(reader, names, wanted, options->map, tensors));
+    for (int i = 0; i < wanted; i++) {
+        tn_quant quant = tn_dict_quant(reader->layouts, names[i]);
+        TN_TRY(quant && options->dequantize
+                   ? tn_dict_set(dict, names[i], tn_dequantize(tensors[i], quant, options->dtype))
+                   : tn_dict_set_quantized(dict, names[i], tensors[i], quant));
+    }
+    return TN_OK;
+}
+
+static tn_load_options settings(const tn_load_options *options) {
+    return options ? *options : *TN_LOAD();
+}
+
+static const tn_tensor_info *choose(const tn_reader *reader, const char *name) {
+    if (!name && reader->names.count == 1)
+        return reader->infos;
+    const tn_tensor_info *info = tn_reader_find(reader, name);
+    if (info)
+        return info;
+    if (name)
+        tn_fail_unknown_name("load", "tensor", name, &reader->names);
+    else
+        tn_fail(TN_ERROR_BAD_ARGUMENT, "load", "has %d tensors; name one", reader->names.count);
+    tn_add_context("%s", reader->source->path);
+    return NULL;
+}
+
+tn_tensor *tn_read_tensor(const tn_reader *reader, const char *name,
+                          const tn_load_options *options) {
+    const tn_tensor_info *info =
+        tn_check_pointer("load", "reader", reader) ? NULL : choose(reader, name);
+    if (!info || check_supported(reader, info))
+        return tn_failure();
+    tn_scope_begin();
+    tn_load_options chosen = settings(options);
+    tn_dict *dict = tn_dict_new();
+    read_into(dict, reader, info, 1, &chosen);
+    return tn_scope_end_with(tn_dict_get(dict, info->name));
+}
+
+static tn_status copy_metadata(tn_dict *dict, const tn_value *metadata) {
+    for (int i = 0; i < metadata->count; i++) {
+        if (tn_value_at(metadata, i)->kind > TN_VALUE_TEXT)
+            continue;
+        char *text = tn_value_to_string(tn_value_at(metadata, i));
+        tn_status status = tn_dict_set_metadata(dict, tn_value_key_at(metadata, i)->bytes, text);
+        free(text);
+        TN_TRY(status);
+    }
+    return TN_OK;
+}
+
+tn_dict *tn_read_dict(const tn_reader *reader, const tn_load_options *options) {
+    if (tn_check_pointer("load", "reader", reader))
+        return NULL;
+    tn_scope_begin();
+    tn_load_options chosen = settings(options);
+    tn_dict *dict = tn_dict_new();
+    if (!read_into(dict, reader, reader->infos, reader->names.count, &chosen))
+        copy_metadata(dict, reader->metadata);
+    return tn_scope_end_with_object(dict);
+}
+
+/* The outline with what was read in place of its layouts. `tensors` is by place in `stored`. */
+static tn_value *fill_outline(const tn_reader *reader, tn_value *outline,
+                              tn_value *const *tensors) {
+    if (outline->kind == TN_VALUE_TENSOR)
+        return tensors[tn_stored_of(reader, outline->tensor) - reader->stored];
+    if (!tn_is_container(outline))
+        return outline;
+    tn_value *copy = tn_value_new(outline->kind);
+    for (int i = 0; copy && i < outline->count; i++) {
+        tn_value *key = tn_value_key_at(outline, i);
+        tn_value *item = fill_outline(reader, tn_value_at(outline, i), tensors);
+        if (key ? tn_value_set_item(copy, key, item) : tn_value_append(copy, item))
+            return NULL;
+    }
+    return copy;
+}
+
+static tn_value *read_value(const tn_reader *reader, tn_load_options options) {
+    options.skip_unsupported &= !reader->outline;
+    tn_dict *dict = tn_dict_new();
+    if (read_into(dict, reader, reader->infos, reader->names.count, &options))
+        return NULL;
+    tn_value *flat = tn_value_from_dict(dict);
+    if (!flat || !reader->outline)
+        return flat;
+    tn_value **tensors = tn_scope_alloc(reader->stored_count, sizeof *tensors);
+    for (int i = 0; tensors && i < flat->count; i++) {
+        const tn_tensor *layout = tn_dict_values(reader->layouts).values[i];
+        tensors[tn_stored_of(reader, layout) - reader->stored] = tn_value_at(flat, i);
+    }
+    return tensors ? fill_outline(reader, reader->outline, tensors) : NULL;
+}
+
+tn_value *tn_read_value(const tn_reader *reader, const tn_load_options *options) {
+    if (tn_check_pointer("load", "reader", reader))
+        return NULL;
+    tn_scope_begin();
+    return tn_scope_end_with_object(read_value(reader, settings(options)));
+}
+
+tn_dict *tn_load(const char *path) {
+    tn_scope_begin();
+    return tn_scope_end_with_object(tn_read_dict(tn_reader_open(path), NULL));
+}
+
+tn_value *tn_load_value(const char *path, const tn_load_options *options) {
+    tn_scope_begin();
+    return tn_scope_end_with_object(tn_read_value(tn_reader_open(path), options));
+}
+
+tn_tensor *tn_load_tensor(const char *path, const char *name) {
+    tn_scope_begin();
+    return tn_scope_end_with(tn_read_tensor(tn_reader_open(path), name, NULL));
+}

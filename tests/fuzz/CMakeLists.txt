@@ -1,0 +1,15 @@
+# One libFuzzer program for each parser: docs/files.md says how to run them.
+function(add_fuzzer format magic)
+  add_executable(fuzz_${format} fuzz.c target.c)
+  target_compile_definitions(fuzz_${format} PRIVATE FORMAT="${format}" MAGIC="${magic}")
+  target_link_libraries(fuzz_${format} PRIVATE tenon_static)
+  target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
+endfunction()
+
+add_fuzzer(npy "\\223NUMPY")
+add_fuzzer(zip "PK")
+add_fuzzer(pickle "\\200")
+add_fuzzer(gguf "GGUF")
+add_fuzzer(index "{")
+add_fuzzer(safetensors "")
+add_fuzzer(idx "")
