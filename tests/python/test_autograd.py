@@ -231,7 +231,7 @@ def test_a_context_that_holds_its_output_is_freed(create_graph):
     assert_memory_returns(run)
 
 
-def test_a_checkpoint_repeats_its_draws_and_saves_nothing():
+def test_a_checkpoint_repeats_its_draws_and_saves_nothing(device):
     w, runs = tn.randn(1000, requires_grad=True), []
 
     def block(x, *, scale):
@@ -243,9 +243,9 @@ def test_a_checkpoint_repeats_its_draws_and_saves_nothing():
     for call in (autograd.checkpoint, lambda f, *args, **kwargs: f(*args, **kwargs)):
         x, w.grad = tn.ones(1000, requires_grad=True), None
         tn.manual_seed(0)
-        before = tn.memory_stats()["live_bytes"]
+        before = tn.memory_stats(device)["live_bytes"]
         result = call(block, {"in": x}, scale=2)
-        held = tn.memory_stats()["live_bytes"] - before
+        held = tn.memory_stats(device)["live_bytes"] - before
         result.pop("out").backward()
         found.append((held < 4000, result, x.grad.tolist(), w.grad.tolist(), tn.rand(()).item()))
     assert len(runs) == 3 and found[0][1:] == found[1][1:] and found[0][0] and not found[1][0]

@@ -174,11 +174,11 @@ class TestOnAGpu:
         def step():
             x = tn.randn(100, 100, requires_grad=True)
             tn.tanh(x @ x).sum().backward()
-            return tn.device_memory_stats(device)["live_bytes"]
+            return tn.memory_stats(device)["live_bytes"]
 
         step()
-        before = tn.device_memory_stats(device)["live_bytes"]
-        assert step() > before == tn.device_memory_stats(device)["live_bytes"]
+        before = tn.memory_stats(device)["live_bytes"]
+        assert step() > before == tn.memory_stats(device)["live_bytes"]
 
 
 @pytest.mark.only_on("cuda")
