@@ -4,17 +4,20 @@
 #   make demo     trains a convolutional network on Fashion-MNIST; DATA=folder names your own copy
 #   make test     the C tests, then the Python tests; ARGS='-k matmul' goes to pytest
 #   make bench    times Tenon beside its peers; ARGS='--help' lists the choices
+#   make test-gpu   the tests on DEVICE, with the NumPy, pytest and pytest-xdist that PYTHON has
 #   make bench-gpu  the training steps on a GPU, beside the PyTorch and JAX that PYTHON has
 #   make lint     formatting, static analysis, types and the include order
 #   make format   rewrites the C and Python sources in the project's style
 #   make clean
 #
 # PYTHON=interpreter chooses the Python to build for. Its packages, such as PyTorch, are used but
-# never changed: the tools go into a virtual environment under build/.
+# never changed: the tools go into a virtual environment under build/. TENON_OWN_PACKAGES=1 installs no
+# system packages, for those who have the libraries elsewhere.
 
 PYTHON ?= python3
 BUILD ?= build/release
 CMAKE_FLAGS ?=
+DEVICE ?= cuda
 DATA ?=
 ARGS ?=
 
@@ -32,7 +35,7 @@ TOOLS := $(VENV)/bin/python
 C_FILES = $(shell find include src command python examples bench tests -name '*.[ch]' -o -name '*.cl')
 CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all demo test bench bench-gpu lint format clean venv everything
+.PHONY: all demo test bench test-gpu bench-gpu for-gpu lint format clean venv everything
 .NOTPARALLEL:
 
 all:
@@ -55,12 +58,20 @@ bench: everything
 	@scripts/install-packages g++ # for torch.compile
 	$(TOOLS) bench/run.py --build $(BUILD) $(ARGS)
 
-# This needs no network once the system's packages are there.
-bench-gpu:
-	@scripts/install-packages $(LIBRARY_PACKAGES)
-	$(CONFIGURE) -DTENON_PYTHON=ON -UPython_* -U_Python_* -DPython_EXECUTABLE=$$(command -v $(PYTHON))
+# These two need no network once the system's packages are there.
+test-gpu: for-gpu
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
+	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest --device $(DEVICE) \
+	    --numprocesses auto --maxprocesses 12 $(ARGS)
+
+bench-gpu: for-gpu
+	$(PYTHON) bench/run.py --build $(BUILD) --device $(DEVICE) $(ARGS)
+
+for-gpu:
+	@scripts/install-packages $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	$(CONFIGURE) -DTENON_TESTS=ON -DTENON_PYTHON=ON -UPython_* -U_Python_* \
+	    -DPython_EXECUTABLE=$$(command -v $(PYTHON))
 	cmake --build $(BUILD)
-	$(PYTHON) bench/run.py --build $(BUILD) --device cuda $(ARGS)
 
 lint: everything
 	@scripts/install-packages $(LINT_PACKAGES)

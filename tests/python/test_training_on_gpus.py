@@ -1,0 +1,62 @@
+"""Training on a GPU gives the CPU's losses."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tenon as tn
+import tenon.nn.functional as F
+from tenon import nn
+
+pytestmark = pytest.mark.only_on("cuda", "opencl")
+
+DEMO = Path(tn.__file__).parents[2] / "examples" / "fashion_mnist"
+
+
+def write_idx(path, array):
+    path.write_bytes(
+        bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+    )
+
+
+def test_fifty_steps_of_the_demo(device, tmp_path):
+    """The data is noisy copies of one picture for each class."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(10, size=1280, dtype=np.uint8)
+    pictures = rng.integers(32, size=(10, 28, 28))[labels] + rng.integers(224, size=(1280, 28, 28))
+    for part in "train", "t10k":
+        write_idx(tmp_path / f"{part}-images-idx3-ubyte", pictures.astype(np.uint8))
+        write_idx(tmp_path / f"{part}-labels-idx1-ubyte", labels)
+
+    def losses(device):
+        command = [DEMO, "--device", device, "--steps", "50", tmp_path, tmp_path]
+        return np.array(subprocess.check_output(command).split(), float)
+
+    expected = losses("cpu")
+    assert len(expected) == 50 and expected[-1] < 0.9 * expected[0]
+    np.testing.assert_allclose(losses(device), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("prepare", [lambda step: step, tn.compile], ids=["eager", "compiled"])
+def test_only_to_changes_in_a_program(device, prepare):
+    def losses(device):
+        tn.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Dropout(0.2), nn.Linear(16, 3))
+        optimizer = tn.optim.AdamW(model.parameters(), lr=0.02)
+        model.to(device)
+
+        @prepare
+        def step(x, y):
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(x), y)
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        for x in tn.randn(20, 32, 8):
+            yield step(x.to(device), tn.argmax(x[:, :3], axis=1).to(device)).item()
+
+    with tn.device("cpu"):
+        np.testing.assert_allclose(list(losses(device)), list(losses("cpu")), rtol=0, atol=1e-4)
