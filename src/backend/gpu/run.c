@@ -8,11 +8,11 @@
 #include "kernel/program.h"
 
 static tn_gpu_primitive *const kernels[TN_PRIMITIVE_COUNT] = {
-    /* [TN_PRIMITIVE_PROGRAM] = tn_gpu_program, */
-    /* [TN_PRIMITIVE_REDUCE] = tn_gpu_reduce, */
-    /* [TN_PRIMITIVE_ARG_REDUCE] = tn_gpu_arg_reduce, */
-    /* [TN_PRIMITIVE_RANDOM] = tn_gpu_random, */
-    /* [TN_PRIMITIVE_NORM] = tn_gpu_norm, */
+    [TN_PRIMITIVE_PROGRAM] = tn_gpu_program,
+    [TN_PRIMITIVE_REDUCE] = tn_gpu_reduce,
+    [TN_PRIMITIVE_ARG_REDUCE] = tn_gpu_arg_reduce,
+    [TN_PRIMITIVE_RANDOM] = tn_gpu_random,
+    [TN_PRIMITIVE_NORM] = tn_gpu_norm,
 
     /* [TN_PRIMITIVE_SCAN] = tn_gpu_scan, */
     /* [TN_PRIMITIVE_SORT] = tn_gpu_sort, */

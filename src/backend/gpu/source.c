@@ -40,3 +40,8 @@ void tn_gpu_define(FILE *source, const char *name, const char *format, ...) {
     va_end(arguments);
     fputc('\n', source);
 }
+
+void tn_gpu_define_all(FILE *source, const tn_gpu_constant *constants) {
+    for (; constants->name; constants++)
+        tn_gpu_define(source, constants->name, "%d", constants->value);
+}

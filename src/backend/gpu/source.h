@@ -20,6 +20,13 @@ void tn_gpu_include(FILE *source, const char *name);
 void tn_gpu_define(FILE *source, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* Defines each of a list, which ends with a NULL name. */
+typedef struct {
+    const char *name;
+    int value;
+} tn_gpu_constant;
+void tn_gpu_define_all(FILE *source, const tn_gpu_constant *constants);
+
 /* The files of device/, ended by a NULL name. */
 typedef struct {
     const char *name, *text;

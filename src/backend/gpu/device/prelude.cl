@@ -114,6 +114,14 @@ typedef unsigned long long u64;
 #endif
 #endif
 
+/* The first statement of a kernel whose tn_gpu_call has `starts_early`. */
+#if CUDA && __CUDA_ARCH__ >= 900
+#define AWAIT_EARLIER_KERNELS() \
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
+#else
+#define AWAIT_EARLIER_KERNELS()
+#endif
+
 /* A thread's place among all those along x, and their number. */
 #define GRID_THREAD ((i64)GROUP_X * THREADS + THREAD)
 #define GRID_THREADS ((i64)GROUPS_X * THREADS)
