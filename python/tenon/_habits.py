@@ -82,7 +82,7 @@ def namespace(version: str | None) -> ModuleType:
 
 def to_numpy(x: Tensor, dtype: object, copy: bool | None) -> Any:
     """NumPy itself comes here only if the tensor gave it no buffer, and this raises the reason."""
-    if tn.device(x.device).type in ("cuda", "opencl"):
+    if x.device.startswith(("cuda", "opencl")):
         if copy is False:
             raise ValueError(f"an array of a tensor on {x.device} is a copy, but copy is False")
         array = to_numpy(x.detach().cpu(), dtype, None)
