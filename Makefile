@@ -22,7 +22,7 @@ DATA ?=
 ARGS ?=
 
 LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
-                    libsleef-dev libjansson-dev libstb-dev libzip-dev zlib1g-dev
+                    libopenblas-dev libsleef-dev libjansson-dev libstb-dev libzip-dev zlib1g-dev
 TEST_PACKAGES := libcmocka-dev librandom123-dev locales
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy

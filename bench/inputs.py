@@ -20,6 +20,7 @@ class Input:
     dtype: str
     scale: float = 1
     mean: float = 0
+    diagonal: float = 0  # added along that of the last two axes
 
     @property
     def count(self):
@@ -34,7 +35,10 @@ class Input:
             return rng.integers(self.scale, size=self.shape)
         if self.dtype == "complex128":
             return rng.standard_normal((*self.shape, 2))
-        return rng.standard_normal(self.shape, self.dtype) * self.scale + self.mean
+        values = rng.standard_normal(self.shape, self.dtype) * self.scale + self.mean
+        if self.diagonal:
+            values += self.diagonal * np.eye(*self.shape[-2:], dtype=self.dtype)
+        return values
 
 
 def normal(*shape, dtype="float32", scale=1, mean=0):

@@ -36,6 +36,28 @@ static tn_tensor *padded_conv(tn_tensor *x, tn_tensor *weight) {
     return tn_conv2d(x, weight, NULL, TN_CONV2D(.padding = {1, 1}, .groups = groups));
 }
 
+static tn_tensor *diagonal_of_product(tn_tensor *a, tn_tensor *b) {
+    return tn_sum(tn_multiply(a, tn_matrix_transpose(b)), TN_AXES(1), false);
+}
+
+static tn_tensor *through_svd(tn_tensor *x) {
+    tn_tensor *u, *s, *vh;
+    tn_linalg_svd(x, TN_FACTORS_REDUCED, &u, &s, &vh, NULL);
+    return diagonal_of_product(tn_multiply(u, s), vh);
+}
+
+static tn_tensor *through_qr(tn_tensor *x) {
+    tn_tensor *q, *r;
+    tn_linalg_qr(x, TN_FACTORS_REDUCED, &q, &r);
+    return diagonal_of_product(q, r);
+}
+
+static tn_tensor *through_eigh(tn_tensor *x) {
+    tn_tensor *values, *vectors;
+    tn_linalg_eigh(tn_add(x, tn_matrix_transpose(x)), &values, &vectors, NULL);
+    return diagonal_of_product(tn_multiply(vectors, values), tn_matrix_transpose(vectors));
+}
+
 SINGLE_OP(add, tn_add(in[0], in[1]))
 SINGLE_OP(add_transposed, tn_add(in[0], tn_matrix_transpose(in[1])))
 SINGLE_OP(multiply, tn_multiply(in[0], in[1]))
@@ -59,6 +81,10 @@ SINGLE_OP(layer_norm, tn_layer_norm(in[0], tn_shape(in[1]), in[1], in[2], NULL))
 SINGLE_OP(conv, padded_conv(in[0], in[1]))
 SINGLE_OP(matmul, tn_matmul(in[0], in[1]))
 SINGLE_OP(matmul_row, tn_matmul(in[0], tn_matrix_transpose(in[1])))
+SINGLE_OP(solve, tn_linalg_solve(in[0], in[1]))
+SINGLE_OP(svd, through_svd(in[0]))
+SINGLE_OP(qr, through_qr(in[0]))
+SINGLE_OP(eigh, through_eigh(in[0]))
 
 static const struct {
     const char *name;
@@ -97,6 +123,13 @@ static const struct {
     {"matmul_c128", matmul_op},
     {"matmul_batched", matmul_op},
     {"matmul_row", matmul_row_op},
+    {"small_solves", solve_op},
+    {"svd", svd_op},
+    {"qr", qr_op},
+    {"eigh", eigh_op},
+    {"svd_f64", svd_op},
+    {"qr_f64", qr_op},
+    {"eigh_f64", eigh_op},
     {"tiny_add", add_op},
     {"tiny_broadcast", multiply_op},
     {"tiny_scale", scale_op},

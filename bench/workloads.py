@@ -235,6 +235,43 @@ def einsum(n):
     )
 
 
+def small_solves(n):
+    """The diagonal keeps every system well conditioned, so that the libraries agree."""
+    batch, size = n(10000), n(4)
+    a, b = Input((batch, size, size), "float32", diagonal=8), normal(batch, size, 1)
+    return Case(lambda lib: lib.linalg.solve, [a, b], flops=a.count * (2 * size + 6) // 3)
+
+
+# Libraries choose signs, and the vectors of close values, differently. So each of these ends in a
+# diagonal that needs all of its factors and none of those choices.
+
+
+def svd(lib, x):
+    u, s, vh = lib.linalg.svd(x, full_matrices=False)
+    return lib.sum(u * s * vh.mT, axis=1)
+
+
+def qr(lib, x):
+    q, r = lib.linalg.qr(x)
+    return lib.sum(q * r.mT, axis=1)
+
+
+def eigh(lib, x):
+    values, vectors = lib.linalg.eigh(x + x.mT)
+    return lib.sum(vectors * values * vectors, axis=1)
+
+
+def factorization(function, cubes, dtype="float32"):
+    """`cubes` is the least arithmetic over the cube of the size."""
+
+    def case(n):
+        size = n(1024)
+        flops = round(cubes * size**3 * (2 if dtype == "float64" else 1))
+        return Case(over(function), [normal(size, size, dtype=dtype)], flops=flops)
+
+    return case
+
+
 G = (4096, 4096)
 M = (1 << 20,)
 ADD = infix(operator.add)
@@ -281,6 +318,15 @@ FAMILIES = {
         "matmul_batched": matmul(16, 4096),
         "matmul_row": op(infix(lambda x, w: x @ w.T), (1, 768), (50257, 768)),
         "einsum": einsum,
+    },
+    "linalg": {
+        "small_solves": small_solves,
+        "svd": factorization(svd, 20 / 3),
+        "qr": factorization(qr, 8 / 3),
+        "eigh": factorization(eigh, 10 / 3),
+        "svd_f64": factorization(svd, 20 / 3, "float64"),
+        "qr_f64": factorization(qr, 8 / 3, "float64"),
+        "eigh_f64": factorization(eigh, 10 / 3, "float64"),
     },
     "tiny": {
         "tiny_add": op(ADD, (4, 4), (4, 4)),

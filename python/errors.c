@@ -1,7 +1,7 @@
 /* Errors as exceptions, and exceptions as errors. */
 #include "binding.h"
 
-static PyObject *status_type, *axis_error;
+static PyObject *status_type, *axis_error, *linalg_error;
 
 static PyObject *usual_type(tn_status code) {
     switch (code) {
@@ -14,6 +14,8 @@ static PyObject *usual_type(tn_status code) {
         return PyExc_OverflowError;
     case TN_ERROR_AXIS_OUT_OF_RANGE:
         return axis_error;
+    case TN_ERROR_BAD_MATRIX:
+        return linalg_error;
     case TN_ERROR_INDEX_OUT_OF_RANGE:
         return PyExc_IndexError;
     case TN_ERROR_NAME_NOT_FOUND:
@@ -124,5 +126,9 @@ int tn_py_init_errors(PyObject *module) {
     axis_error =
         PyErr_NewExceptionWithDoc("tenon.AxisError", "The tensor has no such axis.", bases, NULL);
     Py_DECREF(bases);
-    return PyModule_AddObjectRef(module, "AxisError", axis_error);
+    if (PyModule_AddObjectRef(module, "AxisError", axis_error))
+        return -1;
+    linalg_error = PyErr_NewExceptionWithDoc(
+        "tenon.LinAlgError", "A matrix is singular, or otherwise unfit.", PyExc_ValueError, NULL);
+    return PyModule_AddObjectRef(module, "LinAlgError", linalg_error);
 }

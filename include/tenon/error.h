@@ -36,6 +36,7 @@ typedef enum {
     TN_ERROR_NO_COMPATIBLE_DEVICE, /**< no device can work on the memory */
     TN_ERROR_BACKEND_MISSING,      /**< the device's back end is not there */
     TN_ERROR_BACKEND_FAILURE,      /**< a library under Tenon failed */
+    TN_ERROR_BAD_MATRIX,           /**< a matrix is singular, or otherwise unfit for the op */
     TN_ERROR_NAME_NOT_FOUND,       /**< no tensor, parameter or dtype has the name */
     TN_ERROR_FILE_FORMAT,          /**< a file or text is malformed or cut off */
     TN_ERROR_IO,                   /**< the system refused a read or write */

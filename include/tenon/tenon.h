@@ -21,6 +21,7 @@
 #include <tenon/io.h>
 #include <tenon/iterate.h>
 #include <tenon/join.h>
+#include <tenon/linalg.h>
 #include <tenon/matmul.h>
 #include <tenon/nn.h>
 #include <tenon/norm.h>

@@ -25,6 +25,8 @@ DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloa
 CLASSES = """\
 class AxisError(ValueError, IndexError): ...
 
+class LinAlgError(ValueError): ...
+
 class dtype:
     @property
     def name(self) -> str: ...
@@ -121,7 +123,9 @@ def module_stub(table: Table, module: str) -> str:
             fields = "".join(f"    {name}: Tensor\n" for name in record.fields)
             parts.append(f"class {record.stub}(NamedTuple):\n{fields}")
     else:
-        parts.append("from ._tenon import Generator, Tensor, _DType\n")
+        records = {row.result.stub for row in table.homes[module].values() if row.result.fields}
+        names = ", ".join(sorted({"Generator", "Tensor", "_DType", *records}))
+        parts.append(f"from ._tenon import {names}\n")
     parts += [class_stub(table, name) for name, c in table.classes.items() if c.module == module]
     parts += [function(name, row, False) for name, row in table.homes[module].items()]
     return "\n".join(parts)

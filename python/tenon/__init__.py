@@ -13,6 +13,7 @@ from . import _libraries, _tenon
 from . import autograd as autograd
 from . import data as data
 from . import func as func
+from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
 from ._array_api import __array_api_version__ as __array_api_version__

@@ -24,9 +24,10 @@ static inline void tn_remove(tn_command *command) {
     command->input_count = command->output_count = 0;
 }
 
-/* Whether a command can fail on an index. */
+/* Whether a command can fail on an index, or on a matrix. */
 static inline bool tn_checks_indices(const tn_command *command) {
-    return command->primitive == TN_PRIMITIVE_GATHER || command->primitive == TN_PRIMITIVE_SCATTER;
+    return command->primitive == TN_PRIMITIVE_GATHER || command->primitive == TN_PRIMITIVE_SCATTER ||
+           command->primitive == TN_PRIMITIVE_LINALG;
 }
 
 /* Whether a buffer is state from outside the run. */

@@ -267,6 +267,7 @@ const char *tn_status_name(tn_status code) {
         [TN_ERROR_NO_COMPATIBLE_DEVICE] = "no compatible device",
         [TN_ERROR_BACKEND_MISSING] = "back end missing",
         [TN_ERROR_BACKEND_FAILURE] = "back end failure",
+        [TN_ERROR_BAD_MATRIX] = "bad matrix",
         [TN_ERROR_NAME_NOT_FOUND] = "name not found",
         [TN_ERROR_FILE_FORMAT] = "file format",
         [TN_ERROR_IO] = "I/O",

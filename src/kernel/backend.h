@@ -19,6 +19,7 @@
     X(RANDOM, random)         /* random.h */    \
     X(MATMUL, matmul)         /* matmul.h */    \
     X(DEQUANTIZE, dequantize) /* quantized.h */ \
+    X(LINALG, linalg)         /* linalg.h */    \
     X(ATTENTION, attention)   /* attention.h */ \
     X(NORM, norm)             /* norm.h */      \
     X(CONV, conv)             /* conv.h */      \

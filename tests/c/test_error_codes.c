@@ -48,6 +48,7 @@ static tn_tensor *import_from_a_gpu(void) {
     X(NO_COMPATIBLE_DEVICE, import_from_a_gpu(), "type 2")                                       \
     X(BACKEND_MISSING, tn_to(matrix(), (tn_device)99), "device 99")                              \
     X(BACKEND_FAILURE, tn_fail(TN_ERROR_BACKEND_FAILURE, "run", "status %d", 7), "run: status 7")\
+    X(BAD_MATRIX, tn_linalg_inv(tn_ones(TN_SHAPE(2, 2), TN_F32)), "inv: the matrix is singular")  \
     X(NAME_NOT_FOUND, tn_dict_get(tn_dict_new(), "weight"), "weight")                            \
     X(FILE_FORMAT, tn_load_idx("/proc/self/exe"), "/proc/self/exe")                              \
     X(IO, tn_load("no such folder/file"), "no such folder/file")                                 \

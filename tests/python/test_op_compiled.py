@@ -6,7 +6,7 @@ import pytest
 import tenon as tn
 from op_table import each_op
 from op_table.dtypes import INEXACT, name_of, to_numpy
-from op_table.row import SUMMED, assert_near
+from op_table.row import OVER_GAPS, SUMMED, assert_near
 
 pytestmark = pytest.mark.any_device
 
@@ -59,7 +59,8 @@ def test_gradients(op, seed):
             terms = max(x.size for x in (*case.values(), *case.expect(*case.values())))
             precise = [tn.astype(x, WIDER.get(x.dtype, x.dtype)) for x in case.tensors()]
             for got, expected in zip(compiled(*case.tensors()), gradient(*precise)):
-                assert_near(got, to_numpy(expected), SUMMED, terms)
+                drift = case.terms_and_drift(1)[1] if op.error == OVER_GAPS else 0
+                assert_near(got, to_numpy(expected), SUMMED, terms, drift)
 
 
 @each_op(lambda op: op.dynamic and not op.writes)

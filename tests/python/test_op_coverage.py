@@ -47,7 +47,7 @@ NOT_OPS = """
     storage iterate shares_storage numel dim stride transpose retain_grad register_hook
 """.split()  # noqa: SIM905
 
-HOMES = {"": tn, "F.": F, "Tensor.": tn.Tensor}
+HOMES = {"": tn, "F.": F, "Tensor.": tn.Tensor, "linalg.": tn.linalg}
 # Where Tenon refuses a method because NumPy and PyTorch disagree on it.
 REFUSED = {"Tensor.repeat", "Tensor.split", "Tensor.where"}
 PUBLIC = [

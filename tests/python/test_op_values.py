@@ -58,7 +58,7 @@ def test_other_dtypes_are_refused_or_become_floats(op, seed):
             assert case.dtype in BITS and set(op.dtypes) <= set(INEXACT), "the row lacks this dtype"
             floats = [tn.astype(t, tn.float32) for t in case.tensors()]
             for result, expected in zip(results, case.run(*floats)):
-                assert result.dtype == tn.float32
+                assert result.dtype == expected.dtype != tn.float64
                 assert_near(result, to_numpy(expected), EXACT)
 
 

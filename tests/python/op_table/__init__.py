@@ -5,7 +5,18 @@ A row (row.py) names an op and its dtypes, draws arguments (draw.py), and gives 
 
 import pytest
 
-from . import create, index, losses, pointwise, products, quantized, reduce, shape, transformer
+from . import (
+    create,
+    index,
+    linalg,
+    losses,
+    pointwise,
+    products,
+    quantized,
+    reduce,
+    shape,
+    transformer,
+)
 
 OPS = [
     row
@@ -13,6 +24,7 @@ OPS = [
     for row in family.ROWS
 ]
 OPS += quantized.ROWS
+OPS += linalg.ROWS
 
 
 def each_op(condition=lambda op: True):

@@ -32,6 +32,10 @@ SUMMED = "within a few ULP of the terms that were added up"
 # The errors of a running sum mostly cancel, but add up where broadcasts make its terms alike.
 RUNNING = "as a running sum of products, which is what a matrix kernel keeps"
 IN_ORDER = "as a running sum, like that of NumPy's add.at"
+FACTORED = "within a few ULP of the largest element, for each row of a well-conditioned matrix"
+# A vector turns by the backward error over the gap to the next value, which is 1 / 2n of the norm.
+# That error is 8 ULP, but up to 50 in LAPACK's f64 SVD, which the reference uses.
+OVER_GAPS = "as the eigenvectors or singular vectors of a matrix whose values are evenly spread"
 
 COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
 WIDE = {"f": np.float64, "c": np.complex128}
@@ -175,6 +179,10 @@ class Case:
 
     def terms_and_drift(self, results):
         sizes = [operand.values.size for operand in self.operands]
+        if self.op.error in (FACTORED, OVER_GAPS):
+            rows = min(max(self.operands[0].shape[-2:], default=1), 16)
+            backward = 50 if real_part(self.dtype) == "float64" else 8
+            return 1, rows * (4 if self.op.error == FACTORED else 2 * backward)
         if self.op.error == RUNNING:
             terms = np.sqrt(sizes[0] * sizes[1] / results)
             length = min(terms, 512)  # a kernel starts afresh after so many

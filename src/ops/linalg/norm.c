@@ -1,0 +1,120 @@
+/* Norms, and the other composites that factor nothing. */
+#include "ops/linalg/svd.h"
+
+/* The greatest of values that are not negative, which of none is 0. */
+static tn_tensor *greatest(tn_tensor *sizes, tn_ints axes, bool keepdims) {
+    return sizes->count ? tn_max(sizes, axes, keepdims) : tn_sum(sizes, axes, keepdims);
+}
+
+/* What to divide by so that the powers stay in range: the modulus that weighs most, or else 1. For
+ * squares it is 1 wherever that will do, which adds no rounding. */
+static tn_tensor *unit_for(tn_tensor *x, double ord, tn_ints axes) {
+    if (x->count == 0)
+        return number(x, 1);
+    tn_scope_begin();
+    tn_tensor *sizes = tn_abs(tn_detach(x));
+    tn_tensor *unit = ord > 0 ? tn_max(sizes, axes, true) : tn_min(sizes, axes, true);
+    double reach = ord == 2 ? 28 : -1;
+    tn_tensor *exponent = tn_abs(tn_log2(unit));
+    tn_tensor *needed =
+        tn_logical_and(tn_isfinite(exponent), tn_greater(exponent, number(x, reach)));
+    return tn_scope_end_with(tn_where(needed, unit, number(x, 1)));
+}
+
+static tn_tensor *power_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
+    tn_tensor *unit = unit_for(x, ord, axes), *y = tn_divide(x, unit);
+    tn_tensor *powers = ord != 2        ? tn_pow(tn_abs(y), number(x, ord))
+                        : is_complex(x) ? tn_add(tn_square(tn_real(y)), tn_square(tn_imag(y)))
+                                        : tn_square(y);
+    /* The root's slope is infinite at 0, where the norm's gradient is taken as 0. */
+    tn_tensor *sum = tn_sum(powers, axes, true);
+    if (ord > 0)
+        sum = tn_masked_fill(sum, tn_equal(sum, number(x, 0)), 0);
+    tn_tensor *norm = tn_multiply(ord == 2 ? tn_sqrt(sum) : tn_pow(sum, number(x, 1 / ord)), unit);
+    return keepdims ? norm : tn_squeeze(norm, axes);
+}
+
+static tn_tensor *vector_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
+    if (ord == 0)
+        return tn_astype(tn_count_nonzero(x, axes, keepdims), tn_real_dtype(x->dtype));
+    if (ord == 1)
+        return tn_sum(tn_abs(x), axes, keepdims);
+    if (isinf(ord))
+        return ord > 0 ? greatest(tn_abs(x), axes, keepdims) : tn_min(tn_abs(x), axes, keepdims);
+    return power_norm(x, ord, axes, keepdims);
+}
+
+tn_tensor *tn_linalg_vector_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
+    TN_REQUIRE("vector_norm", x);
+    uint64_t mask;
+    if (tn_check_dtype("vector_norm", x->dtype, TN_KIND_INEXACT) ||
+        tn_check_axes("vector_norm", axes, x->rank, &mask))
+        return tn_failure();
+    if (isnan(ord))
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "vector_norm", "ord must not be NaN");
+    tn_linalg_begin(x);
+    tn_dims listed;
+    tn_axes_of_mask(mask, &listed);
+    tn_tensor *wide = tn_astype(x, tn_compute_dtype(x->dtype));
+    tn_tensor *norm = vector_norm(wide, ord, tn_dims_ints(&listed), keepdims);
+    return tn_scope_end_with(tn_astype(norm, tn_real_dtype(x->dtype)));
+}
+
+tn_tensor *tn_linalg_matrix_norm(tn_tensor *x, tn_matrix_norm ord, bool keepdims) {
+    const char *name = "matrix_norm";
+    TN_REQUIRE(name, x);
+    if ((unsigned)ord > TN_NORM_MINUS_INF)
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, name, "%d is no tn_matrix_norm", (int)ord);
+    if (tn_check_dtype(name, x->dtype, TN_KIND_INEXACT) || tn_check_axes_of_matrix(name, x, false))
+        return tn_failure();
+    if (ord == TN_NORM_FROBENIUS)
+        return tn_linalg_vector_norm(x, 2, MATRIX_AXES, keepdims);
+    tn_linalg_begin(x);
+    tn_tensor *wide = tn_astype(x, tn_compute_dtype(x->dtype));
+    tn_tensor *sizes = ord < TN_NORM_1
+                           ? tn_singular_values(name, wide)
+                           : tn_sum(tn_abs(wide), TN_AXES(ord < TN_NORM_INF ? -2 : -1), false);
+    bool least = ord == TN_NORM_MINUS_2 || ord == TN_NORM_MINUS_1 || ord == TN_NORM_MINUS_INF;
+    tn_tensor *norm = ord == TN_NORM_NUCLEAR ? tn_sum(sizes, TN_AXES(-1), false)
+                      : least                ? tn_min(sizes, TN_AXES(-1), false)
+                                             : greatest(sizes, TN_AXES(-1), false);
+    return tn_scope_end_with(tn_astype(keepdims ? as_1_by_1(norm) : norm, tn_real_dtype(x->dtype)));
+}
+
+tn_tensor *tn_linalg_diagonal(tn_tensor *x, int64_t offset) {
+    return tn_check_axes_of_matrix("diagonal", x, false) ? tn_failure()
+                                                         : tn_diagonal(x, offset, -2, -1);
+}
+
+tn_tensor *tn_linalg_trace(tn_tensor *x, int64_t offset) {
+    if (tn_check_axes_of_matrix("trace", x, false))
+        return tn_failure();
+    tn_scope_begin();
+    return tn_scope_end_with(tn_sum(tn_diagonal(x, offset, -2, -1), TN_AXES(-1), false));
+}
+
+tn_tensor *tn_linalg_cross(tn_tensor *a, tn_tensor *b, int axis) {
+    TN_REQUIRE("cross", a, b);
+    int a_axis = axis, b_axis = axis;
+    if (tn_check_dtype("cross", a->dtype, TN_KIND_NUMERIC) ||
+        tn_check_axis("cross", &a_axis, a->rank) || tn_check_axis("cross", &b_axis, b->rank))
+        return tn_failure();
+    if (a->shape[a_axis] != 3 || b->shape[b_axis] != 3)
+        return tn_error_tensor(TN_ERROR_SHAPE_MISMATCH, "cross",
+                               "shapes %s and %s must both have size 3 along axis %d",
+                               TN_SHAPE_TEXT(a), TN_SHAPE_TEXT(b), axis);
+    if (tn_real_dtype(a->dtype) != tn_real_dtype(b->dtype) &&
+        tn_check_same_dtype("cross", a->dtype, b->dtype))
+        return tn_failure();
+    tn_scope_begin();
+    tn_dtype dtype = is_complex(a) ? a->dtype : b->dtype;
+    tn_tensor *x[3], *y[3], *parts[3];
+    for (int i = 0; i < 3; i++) {
+        x[i] = tn_astype(tn_select(a, a_axis, i), tn_compute_dtype(dtype));
+        y[i] = tn_astype(tn_select(b, b_axis, i), tn_compute_dtype(dtype));
+    }
+    for (int i = 0; i < 3; i++)
+        parts[i] = tn_subtract(tn_multiply(x[(i + 1) % 3], y[(i + 2) % 3]),
+                               tn_multiply(x[(i + 2) % 3], y[(i + 1) % 3]));
+    return tn_scope_end_with(tn_astype(tn_stack((tn_tensors){parts, 3}, axis), dtype));
+}

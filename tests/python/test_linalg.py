@@ -1,0 +1,353 @@
+"""Linear algebra on hard matrices: singular, repeated, badly scaled, not finite, and large."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tenon as tn
+from tenon import linalg
+
+# The first goes to the kernels for small matrices, and the second to LAPACK.
+both_kernels = pytest.mark.parametrize("n", [4, 10])
+both_kinds = pytest.mark.parametrize("kind", [np.float64, np.complex128])
+
+
+def noise(shape, kind=np.float64, seed=0):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=shape)
+    return (values + 1j * rng.normal(size=shape) if np.dtype(kind).kind == "c" else values).astype(
+        kind
+    )
+
+
+def adjoint(x):
+    return x.conj().mT
+
+
+def with_values(values, rows, kind, hermitian=False):
+    u = np.linalg.qr(noise((rows, len(values)), kind, 1))[0]
+    v = u if hermitian else np.linalg.qr(noise((len(values),) * 2, kind, 2))[0]
+    return u * values @ adjoint(v)
+
+
+def repeated(n):
+    """Rising, with the two least values equal and the two greatest too."""
+    return np.array([1, 1, *np.linspace(1.5, 2.5, n - 4), 3, 3])
+
+
+def close(got, expected, tolerance=1e-12):
+    scale = np.abs(expected).max(initial=0) or 1
+    np.testing.assert_allclose(np.asarray(got), expected, rtol=0, atol=tolerance * scale)
+
+
+def check_slope(function, x, direction=None):
+    """Both modes, eager and compiled, against a central difference."""
+    direction = noise(x.shape, x.dtype, 3) if direction is None else direction
+
+    def loss(x):
+        y = function(x)
+        return tn.sum(tn.real(y * tn.asarray(noise(y.shape, seed=4)))) if y.ndim else tn.real(y)
+
+    ends = [loss(tn.asarray(x + step * direction)).item() for step in (1e-6, -1e-6)]
+    slope = pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-6, abs=1e-7)
+    assert tn.jvp(loss, (tn.asarray(x),), (tn.asarray(direction),))[1].item() == slope
+    for gradient in tn.grad(loss), tn.compile(tn.grad(loss)):
+        assert np.vdot(np.asarray(gradient(tn.asarray(x))), direction).real == slope
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize("shape", [(37, 5, 3), (20, 3, 9), (9, 16, 16), (2, 70, 20), (30, 90)])
+@pytest.mark.parametrize("size", [1, 1e-30, 1e30])
+def test_factors_multiply_back_at_any_rank_and_scale(kind, shape, size):
+    x = noise(shape, kind)
+    x[..., 1] = x[..., 0]
+    x[..., -1, :] = 0
+    if x.ndim > 2:
+        x[0] = 0
+    x, k, tolerance = x * kind(size), min(shape[-2:]), 100 * np.finfo(kind).eps
+
+    def unitary(q):
+        close(adjoint(q) @ q - np.eye(q.shape[-1]), 0, tolerance)
+
+    p, lower, upper = map(np.asarray, linalg.lu(x))
+    close(p @ lower @ upper, x, tolerance)
+    for complete in False, True:
+        q, r = map(np.asarray, linalg.qr(x, mode="complete" if complete else "reduced"))
+        close(q @ r, x, tolerance)
+        u, s, vh = map(np.asarray, linalg.svd(x, full_matrices=complete))
+        close(u[..., :k] * s[..., None, :] @ vh[..., :k, :], x, tolerance)
+        for factor in q, u, adjoint(vh):
+            unitary(factor)
+    close(linalg.svdvals(x), np.linalg.svdvals(x.astype(complex)), tolerance)
+    h = x[..., :k, :k] + adjoint(x[..., :k, :k])
+    w, v = map(np.asarray, linalg.eigh(np.tril(h)))
+    close(v * w[..., None, :] @ adjoint(v), h, tolerance)
+    unitary(v)
+
+
+@both_kernels
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (linalg.inv, "inv: .* is singular"),
+        (lambda x: linalg.solve(x, x), "solve: .* is singular"),
+        (lambda x: linalg.solve_triangular(x, x, upper=True), "is singular"),
+        (lambda x: linalg.matrix_power(x, -2), "is singular"),
+        (linalg.cholesky, "is not positive definite"),
+    ],
+)
+def test_a_bad_matrix_is_named(n, function, reason):
+    good = np.tile(np.eye(n), (2, 20 if n < 8 else 3, 1, 1))
+    bad = good.copy()
+    bad[1, 2:, -1, -1] = 0
+    compiled = tn.compile(function)
+    compiled(tn.asarray(good))
+    for run in function, compiled, tn.vmap(function):
+        with pytest.raises(linalg.LinAlgError, match=reason) as caught:
+            run(tn.asarray(bad))
+        assert "the matrix at [1, 2] of a batch" in str(caught.value)
+        assert caught.value.code == tn.Status.BAD_MATRIX
+    close(compiled(tn.asarray(good)), good)
+
+
+def test_a_compiled_step_that_fails_leaves_its_state():
+    count = tn.zeros(())
+
+    @tn.compile
+    def step(x):
+        count.add_(1)
+        linalg.cholesky(x)
+
+    step(tn.eye(2))
+    with pytest.raises(linalg.LinAlgError):
+        step(-tn.eye(2))
+    assert count.item() == 1
+
+
+@both_kernels
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    "name",
+    "eigh eigvalsh eig eigvals svd svdvals pinv polar matrix_sqrt matrix_exp".split(),  # noqa: SIM905
+)
+def test_a_matrix_that_is_not_finite_spoils_itself_alone(n, poison, name, capfd):
+    x = np.tile(with_values(np.arange(1.0, n + 1), n, np.float64, True), (3, 1, 1))
+    x[1, 2, 1] = poison
+    results, alone = (getattr(linalg, name)(y) for y in (x, x[0]))
+    for result, expected in zip(*(r if isinstance(r, tuple) else [r] for r in (results, alone))):
+        assert np.isnan(np.asarray(result[1])).all()
+        close(result[2], np.asarray(expected))
+    assert capfd.readouterr() == ("", "")
+
+
+@both_kernels
+@both_kinds
+def test_the_gradient_of_a_singular_determinant(n, kind):
+    shift = np.eye(n, k=1, dtype=kind)[::-1]
+    dependent = noise((n, n), kind)
+    dependent[:, 1] = 0
+    for x in shift, dependent, np.zeros((n, n), kind):
+        assert linalg.det(x).item() == 0
+        assert [part.item() for part in linalg.slogdet(x)] == [0, -np.inf]
+        check_slope(linalg.det, x.copy())
+
+
+@both_kernels
+@both_kinds
+def test_repeated_eigenvalues(n, kind):
+    x = with_values(repeated(n), n, kind, hermitian=True)
+
+    def projector(x):
+        v = linalg.eigh((x + adjoint(x)) / 2).eigenvectors[:, :2]
+        return v @ adjoint(v)
+
+    def oblique_projector(x):
+        w, v = linalg.eig(x)
+        return (v * (tn.real(w) < 1.2)) @ linalg.inv(v)
+
+    check_slope(projector, x)
+    check_slope(oblique_projector, x)
+    check_slope(lambda x: tn.sum(linalg.eigvalsh((x + adjoint(x)) / 2) ** 3), x)
+    check_slope(lambda x: tn.sum(linalg.eigvals(x) ** 3), x)
+
+
+@both_kernels
+@both_kinds
+@pytest.mark.parametrize("extra", [0, 3])
+@pytest.mark.parametrize("wide", [False, True])
+def test_repeated_and_zero_singular_values(n, kind, extra, wide):
+    values = repeated(n)
+    full, low = (with_values(s, n + extra, kind) for s in (values, values * (values > 1)))
+    full, low = (x.T.copy() if wide else x for x in (full, low))
+
+    def projectors(x):
+        u, _, vh = linalg.svd(x)
+        return u[:, :2] @ adjoint(u[:, :2]) @ x @ adjoint(vh[2:]) @ vh[2:] + u[:, :2] @ vh[:2]
+
+    for x in full, low:
+        check_slope(projectors, x)
+        check_slope(lambda x: tn.sum(linalg.svdvals(x) ** 2), x)
+        check_slope(lambda x: linalg.truncated_svd(x, 2).discarded, x)
+        check_slope(lambda x: linalg.pinv(x, rtol=0.4), x)
+    check_slope(linalg.pinv, full)
+    check_slope(lambda x: linalg.polar(x).U, full)
+    check_slope(lambda x: linalg.polar(x).P, full)
+
+
+@both_kernels
+@both_kinds
+def test_matrix_functions_at_repeated_and_zero_values(n, kind):
+    jordan = 2 * np.eye(n, dtype=kind) + np.eye(n, k=1)
+    for x in np.eye(n, dtype=kind), with_values(repeated(n), n, kind, True), jordan:
+        for function in linalg.matrix_exp, linalg.matrix_sqrt:
+            check_slope(function, x)
+            check_slope(tn.grad(lambda x, f=function: tn.real(f(x)[0, 1])), x)
+    b, g = noise((n, 2), kind), tn.asarray(noise((n, n), kind, 5))
+
+    def by_factor(b):
+        """The root of b b^H, by a way that has no zero eigenvalue."""
+        return b @ linalg.inv(linalg.matrix_sqrt(adjoint(b) @ b)) @ adjoint(b)
+
+    got, expected = (
+        tn.grad(lambda b, f=f: tn.real(tn.sum(f(b) * g)))(tn.asarray(b))
+        for f in (lambda b: linalg.matrix_sqrt(b @ adjoint(b)), by_factor)
+    )
+    close(got, np.asarray(expected), 1e-6)
+
+
+@both_kernels
+@pytest.mark.parametrize("name", ["eigh", "eig", "svd", "truncated_svd"])
+def test_a_gradient_that_mixes_a_repeated_group_is_refused(n, name):
+    distinct = with_values(np.arange(1.0, n + 1), n, np.float64, True)
+    x = tn.asarray(np.stack([distinct, with_values(repeated(n), n, np.float64, True)]))
+
+    def gradient(**options):
+        def loss(x):
+            vectors = getattr(linalg, name)(x, **options)[1 if name.startswith("eig") else 0]
+            return tn.sum(tn.real(vectors) * tn.asarray(noise((n, n))))
+
+        return tn.grad(loss)
+
+    compiled = tn.compile(gradient())
+    expected = np.asarray(compiled(tn.asarray(np.stack([distinct] * 2)))[0])
+    for run in gradient(), compiled:
+        with pytest.raises(RuntimeError, match=rf"{name}: the matrix at \[1\].*broadening"):
+            run(x)
+    broadened = np.asarray(gradient(broadening=1e-12)(x))
+    assert np.isfinite(broadened).all()
+    close(broadened[0], expected, 1e-9)
+
+
+def test_other_gradients_that_do_not_exist_are_refused():
+    eye, weights = tn.eye(4, dtype=tn.float64), tn.asarray(noise((4, 4)))
+    tall = tn.asarray(noise((4, 2)))
+
+    def rebuilt(x):
+        w, v = linalg.eigh(x)
+        return v * tn.exp(w) @ v.mT
+
+    for function, x, reason in [
+        (rebuilt, eye, "repeated"),
+        (lambda x: linalg.qr(x, mode="complete").Q, tall, "extra columns"),
+        (lambda x: linalg.svd(x).U, tall, "extra columns"),
+        (lambda x: linalg.polar(x).U, 0 * eye, "full rank"),
+    ]:
+        with pytest.raises(RuntimeError, match=reason):
+            tn.grad(lambda x, f=function: tn.sum(f(x) * weights))(x)
+    for function in linalg.eigvalsh, linalg.svdvals, linalg.pinv:
+        for outer in tn.jacfwd, tn.jacrev:
+            with pytest.raises(RuntimeError, match="only the first derivative"):
+                outer(tn.grad(lambda x, f=function: tn.sum(f(x) ** 2)))(eye)
+
+
+def test_the_second_derivative_of_a_simple_eigenvalue_beside_repeated_ones():
+    x = with_values(np.array([1.0, 2, 2, 2]), 4, np.float64, True)
+    check_slope(tn.grad(lambda x: linalg.eigvalsh((x + x.mT) / 2)[0]), x)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_the_exponential_at_any_norm(kind):
+    angles, tolerance = np.array([0, 1e-3, 1, 40]), 100 * np.finfo(kind).eps
+    turn = np.array([[0, -1], [1, 0]])
+    expected = [np.cos(angle) * np.eye(2) + np.sin(angle) * turn for angle in angles]
+    close(linalg.matrix_exp((angles[:, None, None] * turn).astype(kind)), expected, tolerance)
+    # Halving by the norm alone would take 27 squarings here, in place of 9.
+    lopsided = linalg.matrix_exp(np.array([[1, 1e8], [0, -1]], kind))
+    expected = [[np.e, 1e8 * np.sinh(1)], [0, 1 / np.e]]
+    np.testing.assert_allclose(lopsided, expected, 2**9 * np.finfo(kind).eps)
+
+
+def test_square_roots_that_are_complex_or_missing():
+    close(linalg.matrix_sqrt(np.diag([-4 + 0j, 9])), np.diag([2j, 3]))
+    close(linalg.matrix_sqrt(np.array([[0.0, -2], [2, 0]])), [[1, -1], [1, 1]])
+    for x, reason in [
+        ([[-4, 0], [0, 9]], "real"),
+        ([[-4, 1], [0, 9]], "real"),
+        ([[0, 1], [0, 0]], "no square root"),
+    ]:
+        with pytest.raises(linalg.LinAlgError, match=reason):
+            linalg.matrix_sqrt(np.array(x, float))
+
+
+def test_eigenvectors_of_conjugate_pairs():
+    x = noise((3, 7, 7))
+    w, v = map(np.asarray, linalg.eig(x))
+    assert (w.imag != 0).any()
+    close(x @ v, v * w[:, None, :])
+
+
+def test_truncation_by_tolerance():
+    x = tn.asarray(np.stack([np.diag([4.0, 1, 0.01]), np.diag([4.0, 0.02, 0.01])]))
+    _, s, _, discarded = linalg.truncated_svd(x, rtol=0.1)
+    close(s, [[4, 1], [4, 0.02]])
+    close(discarded, [1e-4, 1e-4])
+    assert linalg.truncated_svd(x, 1, rtol=0.1).S.shape == (2, 1)
+    assert linalg.matrix_rank(x, rtol=tn.asarray([0.1, 0.003])).tolist() == [2, 2]
+    with pytest.raises(ValueError, match="inside a compiled function"):
+        tn.compile(lambda x: linalg.truncated_svd(x, rtol=0.1).S)(x)
+
+
+def test_norms_stay_in_range_and_have_a_gradient_at_zero():
+    for size in 1e-30, 1, 1e30:
+        x = tn.asarray([3.0 * size, 4.0 * size])
+        assert linalg.vector_norm(x).item() == pytest.approx(5 * size, rel=1e-6, abs=0)
+        assert linalg.vector_norm(x, ord=-2).item() == pytest.approx(2.4 * size, rel=1e-6, abs=0)
+        close(tn.grad(linalg.vector_norm)(x), [0.6, 0.8], 1e-6)
+    assert linalg.vector_norm(tn.asarray([1, np.inf])).item() == np.inf
+    for order in 1, 2, 3:
+        assert not tn.grad(lambda x, p=order: linalg.vector_norm(x, ord=p))(tn.zeros(2)).any()
+
+
+def test_one_matrix_with_a_batch_of_right_sides():
+    a, b = noise((12, 12)), noise((3, 2, 12, 4), seed=1)
+    for solve in linalg.solve, tn.vmap(linalg.solve, (None, 0)):
+        close(solve(tn.asarray(a), tn.asarray(b)), np.linalg.solve(a, b))
+
+
+def test_threads_call_lapack_at_once():
+    matrices = [noise(shape) for shape in [(150, 150), (6, 20, 20)] * 4]
+    with ThreadPoolExecutor(4) as pool:
+        for x, values in zip(matrices, pool.map(linalg.svdvals, matrices)):
+            close(values, np.linalg.svdvals(x))
+
+
+PROCESS = """
+import os, tenon as tn
+def loaded(): return "openblas" in open("/proc/self/maps").read()
+tn.linalg.solve(tn.eye(4), tn.ones(4))
+assert not loaded() and len(os.listdir("/proc/self/task")) == 1
+x = tn.randn(300, 300, dtype=tn.float64)
+expected = tn.linalg.svdvals(x)
+if os.fork() == 0:
+    os._exit(not tn.allclose(tn.linalg.svdvals(x), expected))
+assert os.wait()[1] == 0 and tn.allclose(tn.linalg.svdvals(x), expected)
+"""
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="it reads /proc")
+def test_lapack_loads_late_and_works_after_a_fork():
+    subprocess.run([sys.executable, "-c", PROCESS], check=True, timeout=60)
