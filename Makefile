@@ -61,7 +61,7 @@ bench: everything
 # These two need no network once the system's packages are there.
 test-gpu: for-gpu
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
-	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest --device $(DEVICE) \
+	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest --device=$(DEVICE) \
 	    --numprocesses auto --maxprocesses 12 $(ARGS)
 
 bench-gpu: for-gpu
