@@ -230,7 +230,7 @@ tn_status tn_compile_stats(tn_function *f, tn_compile_info *info) {
     *info = c->info;
     if (c->info.plans) {
         info->launches_recorded = c->plans[0]->launches_recorded;
-        info->launches = c->plans[0]->schedule.trace.command_count;
+        info->launches = tn_launch_count(&c->plans[0]->schedule);
         info->work_bytes = (size_t)tn_work_bytes(&c->plans[0]->schedule);
     }
     release();

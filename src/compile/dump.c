@@ -85,15 +85,21 @@ static void write_command(FILE *stream, const tn_trace *trace, const tn_command 
 
 static void write_group_title(FILE *stream, const tn_schedule *schedule, int number) {
     const tn_row_group *group = &schedule->groups[number - 1];
-    fprintf(stream, "%" PRId64 " rows in %d blocks on %d thread%s", group->rows, group->blocks,
-            group->parts, group->parts == 1 ? "" : "s");
+    const tn_command *first = &schedule->trace.commands[group->first];
+    fprintf(stream, "%" PRId64 " rows in %d blocks", group->rows, group->blocks);
+    if (first->kernel)
+        fprintf(stream, " of kernel %d, with %" PRId64 " bytes of shared memory", first->kernel,
+                group->part_bytes);
+    else
+        fprintf(stream, " on %d thread%s", group->parts, group->parts == 1 ? "" : "s");
 }
 
 static void write_text(FILE *stream, const void *context) {
     const tn_compiled_plan *plan = context;
     const tn_trace *trace = &plan->schedule.trace;
     fprintf(stream, "%d launches, from %d recorded, in %" PRId64 " bytes of work space\n",
-            trace->command_count, plan->launches_recorded, tn_work_bytes(&plan->schedule));
+            tn_launch_count(&plan->schedule), plan->launches_recorded,
+            tn_work_bytes(&plan->schedule));
     for (int i = 0; i < trace->command_count; i++) {
         int group = trace->commands[i].group;
         bool starts = i == 0 || group != trace->commands[i - 1].group;

@@ -244,8 +244,11 @@ tn_status tn_run_steps(tn_schedule_run *run, int first, int end) {
     const tn_schedule *schedule = run->schedule;
     for (int i = first; i < end; i = tn_step_end(schedule, i)) {
         const tn_command *command = &schedule->trace.commands[i];
-        TN_TRY(command->group ? run_group(run, &schedule->groups[command->group - 1])
-                              : run_alone(run, command));
+        TN_TRY(command->kernel
+                   ? tn_launch_joint_kernel(schedule, &schedule->kernels[command->kernel - 1],
+                                            run->buffers, run->gpu_work)
+               : command->group ? run_group(run, &schedule->groups[command->group - 1])
+                                : run_alone(run, command));
     }
     return TN_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef TN_COMPILE_EXECUTE_H
 #define TN_COMPILE_EXECUTE_H
 
-#include "compile/passes.h"
+#include "compile/joint.h"
 
 /* Runs everything. `buffers` has the address of each but the temporaries, which this fills in.
  * `results` has the storage of each output buffer; this gives those outside main memory their data.
@@ -23,6 +23,8 @@ typedef struct {
 /* The command after the step that starts at `first`. */
 static inline int tn_step_end(const tn_schedule *schedule, int first) {
     const tn_command *command = &schedule->trace.commands[first];
+    if (command->kernel)
+        return first + schedule->kernels[command->kernel - 1].count;
     return first + (command->group ? schedule->groups[command->group - 1].count : 1);
 }
 
@@ -30,6 +32,9 @@ static inline int tn_step_end(const tn_schedule *schedule, int first) {
 tn_status tn_run_steps(tn_schedule_run *run, int first, int end);
 
 void tn_place_temporaries(const tn_trace *trace, char **buffers, tn_device space, char *memory);
+
+/* Whether a command needs nothing but the schedule's GPU, which the host does not wait for. */
+bool tn_stays_on_gpu(const tn_schedule *schedule, const tn_command *command);
 
 /* Runs all the steps of a schedule that uses more than main memory. */
 tn_status tn_queue_steps(tn_schedule_run *run);

@@ -72,6 +72,9 @@ static bool join(const tn_trace *trace, tn_uses *uses, const tn_command *first,
     tn_form a, b;
     if (!tn_form_of(first, &a) || !tn_form_of(second, &b) || !tn_form_align(&a, &b))
         return false;
+    /* On a GPU two single values save nothing, and one may be ready long before the other. */
+    if (a.device != TN_CPU && a.rank == 0 && !tn_depends(trace, first, second))
+        return false;
     tn_form_begin(joined, &a);
     if (!tn_form_append(joined, &a) || !tn_form_append(joined, &b) ||
         whole_inputs(joined) >= whole_inputs(&a) + whole_inputs(&b))

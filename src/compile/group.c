@@ -4,17 +4,21 @@
  *
  * A group grows from one command. Each later one joins it if it can; else it goes before the group
  * if it does not depend on it, or stays after. A sum over the rows joins too: each block writes a
- * partial sum, and a command after the group adds those up. */
+ * partial sum, and a command after the group adds those up.
+ *
+ * On a GPU a block goes to a thread group, and blocks.h says what is worth joining. */
 #include "backend/cpu/cores.h"
 #include "backend/cpu/threads.h"
-#include "compile/passes.h"
-#include "compile/split.h"
+#include "compile/blocks.h"
 #include "core/memory.h"
 #include "kernel/reduce.h"
 
+#include <stdlib.h>
+
 enum {
-    PATIENCE = 64,  /* commands in a row that do not join, after which a group is closed */
-    MOST_USES = 512 /* of one buffer that a newcomer is compared with */
+    PATIENCE = 64,       /* commands in a row that do not join, after which a group is closed */
+    MOST_USES = 512,     /* of one buffer that a newcomer is compared with */
+    FEWEST_FOR_JOINT = 6 /* of a GPU's commands, for kernels that are built for one plan */
 };
 
 typedef enum { BEFORE, MEMBER, AFTER } role;
@@ -42,7 +46,8 @@ typedef struct {
     int round;
     int last_use, use_count; /* by members; the first is plus 1 */
     bool written;            /* by a member */
-    bool read_after, written_after;
+    bool written_after;
+    int64_t read_begin, read_end; /* the bytes that are read after the group */
 } buffer_state;
 
 typedef struct {
@@ -58,8 +63,9 @@ typedef struct {
     int candidate_count, use_count, member_count;
     int64_t rows;
     block_needs needs;
-    bool check_after;    /* an index check stays after the group */
-    tn_command *pending; /* a stack: the next is on top */
+    tn_gpu_load load;            /* in place of `needs`, on a GPU */
+    bool has_check, check_stays; /* an index check is in or after the group; is after it */
+    tn_command *pending;         /* a stack: the next is on top */
     size_t pending_count, pending_capacity;
 } grouper;
 
@@ -70,32 +76,15 @@ static buffer_state *state_of(const grouper *g, const tn_operand *operand) {
     return state;
 }
 
-/* The bytes of an operand's first row among `rows`, and the distance to the next. */
-typedef struct {
-    int64_t begin, end, pitch;
-} row_window;
-
-static row_window window_of(const tn_operand *operand, int axis, int64_t rows) {
-    row_window window = {0};
-    if (axis < 0 || operand->strides[axis] <= 0)
-        return window;
-    int64_t step = operand->strides[axis] * tn_itemsize(operand->dtype),
-            entries = operand->shape[axis] / rows;
-    tn_byte_range(operand, (uint64_t)1 << axis, &window.begin, &window.end);
-    window.end += (entries - 1) * step;
-    window.pitch = entries * step;
-    return window;
-}
-
 /* Whether no row of one operand meets another row of the other. */
-static bool keep_to_rows(row_window a, row_window b) {
+static bool keep_to_rows(tn_row_window a, tn_row_window b) {
     return a.pitch && a.pitch == b.pitch &&
            (a.end > b.end ? a.end : b.end) - (a.begin < b.begin ? a.begin : b.begin) <= a.pitch;
 }
 
 static bool fits_members(const grouper *g, const tn_command *command, const tn_split *split,
                          int64_t rows) {
-    for (int k = 0; k < tn_operand_count(command); k++) {
+    for (int k = 0; rows > 1 && k < tn_operand_count(command); k++) {
         const tn_operand *operand = &command->operands[k];
         const buffer_state *state = state_of(g, operand);
         bool writes = k >= command->input_count;
@@ -103,13 +92,13 @@ static bool fits_members(const grouper *g, const tn_command *command, const tn_s
             continue;
         if (state->use_count > MOST_USES)
             return false;
-        row_window window = window_of(operand, split->axes[k], rows);
+        tn_row_window window = tn_window_of(operand, split->axes[k], rows);
         for (int i = state->last_use; i; i = g->uses[i - 1].previous) {
             const candidate *member = &g->candidates[g->uses[i - 1].candidate];
             int place = g->uses[i - 1].operand;
             const tn_operand *other = &member->command.operands[place];
             if ((writes || place >= member->command.input_count) &&
-                !keep_to_rows(window, window_of(other, member->split.axes[place], rows)) &&
+                !keep_to_rows(window, tn_window_of(other, member->split.axes[place], rows)) &&
                 !tn_disjoint(operand, other))
                 return false;
         }
@@ -152,12 +141,57 @@ static bool combine_needs(grouper *g, block_needs added) {
     return true;
 }
 
+/* The rows that the group would have with a split; 0 if it cannot have that. */
+static int64_t rows_with(const grouper *g, const tn_split *split) {
+    int64_t rows = g->rows && g->rows < split->size ? g->rows : split->size;
+    return split->size % rows == 0 && g->rows % rows == 0 ? rows : 0;
+}
+
+static void count_arguments(grouper *g, const candidate *c) {
+    const tn_command *command = &c->command;
+    g->load.arguments += tn_checks_indices(command);
+    for (int k = 0; k < tn_operand_count(command); k++) {
+        const tn_operand *operand = &command->operands[k];
+        if (state_of(g, operand)->use_count)
+            continue;
+        g->load.arguments += g->trace->buffers[operand->buffer].kind != TN_BUFFER_TEMPORARY;
+        if (command->primitive == TN_PRIMITIVE_MATMUL && k < command->input_count &&
+            c->split.axes[k] < 0)
+            g->load.weight_bytes += tn_footprint(operand) * 9 / 8;
+    }
+}
+
+/* A sum that could go before the group must not join it, or what reads it would have to stay after.
+ */
+static bool try_to_join_on_gpu(grouper *g, candidate *c, bool may_sum) {
+    tn_split splits[TN_MAX_SPLITS];
+    tn_gpu_load best = g->load, load;
+    double most = 0;
+    for (int i = 0, count = tn_find_gpu_splits(g->trace, &g->load, &c->command, splits); i < count;
+         i++) {
+        int64_t rows =
+            may_sum || !tn_split_sums(&c->command, &splits[i]) ? rows_with(g, &splits[i]) : 0;
+        double saving = rows ? tn_gpu_saving(&g->load, &c->command, &splits[i], rows, &load) : 0;
+        if (saving > most && fits_members(g, &c->command, &splits[i], rows)) {
+            most = saving;
+            best = load;
+            c->split = splits[i];
+        }
+    }
+    g->load = best;
+    g->rows = best.rows;
+    if (most > 0)
+        count_arguments(g, c);
+    return most > 0;
+}
+
 static bool try_to_join(grouper *g, candidate *c) {
+
     tn_split splits[TN_MAX_SPLITS];
     int count = tn_find_splits(&c->command, splits);
     for (int i = 0; i < count; i++) {
-        int64_t size = splits[i].size, rows = g->rows && g->rows < size ? g->rows : size;
-        if (size % rows == 0 && g->rows % rows == 0 && shares_evenly(rows, g->threads) &&
+        int64_t rows = rows_with(g, &splits[i]);
+        if (rows && shares_evenly(rows, g->threads) &&
             fits_members(g, &c->command, &splits[i], rows) &&
             combine_needs(g, needs_of(&c->command, &splits[i]))) {
             c->split = splits[i];
@@ -168,25 +202,47 @@ static bool try_to_join(grouper *g, candidate *c) {
     return false;
 }
 
-/* A product over the group's very rows is likely to meet it soon, as in a recurrent cell. */
+/* A product over the group's very rows is likely to meet it soon, as in a recurrent cell. On a GPU
+ * so is one partial sum beside another. */
 static bool is_companion(const grouper *g, const tn_command *command) {
-    return command->primitive == TN_PRIMITIVE_MATMUL && tn_outputs_of(command)->shape[0] == g->rows;
+    bool kindred = command->primitive == TN_PRIMITIVE_MATMUL ||
+                   (g->load.gpu && command->op == tn_sum_blocks_op &&
+                    g->candidates->command.op == command->op && tn_outputs_of(command)->rank == 1);
+    return kindred && tn_outputs_of(command)->shape[0] == g->rows;
+}
+
+static bool is_read_after(const buffer_state *state, const tn_operand *operand) {
+    int64_t begin, end;
+    tn_byte_range(operand, 0, &begin, &end);
+    return state->read_begin < state->read_end && begin < state->read_end &&
+           state->read_begin < end;
+}
+
+static void note_read_after(buffer_state *state, const tn_operand *operand) {
+    int64_t begin, end;
+    tn_byte_range(operand, 0, &begin, &end);
+    bool is_first = state->read_begin == state->read_end;
+    state->read_begin = is_first || begin < state->read_begin ? begin : state->read_begin;
+    state->read_end = is_first || end > state->read_end ? end : state->read_end;
 }
 
 static role choose_role(grouper *g, candidate *c) {
     const tn_command *command = &c->command;
     bool related = g->member_count == 0 || is_companion(g, command), depends = false;
-    if (g->check_after && tn_writes_lasting(g->trace, command))
+    if (g->has_check && tn_writes_lasting(g->trace, command))
         return AFTER;
     for (int k = 0; k < tn_operand_count(command); k++) {
         const buffer_state *state = state_of(g, &command->operands[k]);
         bool writes = k >= command->input_count;
-        if (state->written_after || (writes && state->read_after))
+        if (state->written_after || (writes && is_read_after(state, &command->operands[k])))
             return AFTER;
         related |= state->use_count > 0 && tn_footprint(&command->operands[k]) > 16;
         depends |= state->written || (writes && state->use_count > 0);
     }
-    if ((related || depends) && try_to_join(g, c))
+    /* The first bad index is the one to report, so checks keep their order. */
+    bool must_wait = g->check_stays && tn_checks_indices(command);
+    if ((related || depends) && !must_wait &&
+        (g->load.gpu ? try_to_join_on_gpu(g, c, depends || !g->member_count) : try_to_join(g, c)))
         return MEMBER;
     /* A check that moved up could pass a write that relies on being undone, or on coming first. */
     return depends || tn_checks_indices(command) ? AFTER : BEFORE;
@@ -196,12 +252,15 @@ static tn_status note_role(grouper *g, int index) {
     const candidate *c = &g->candidates[index];
     const tn_command *command = &c->command;
     g->member_count += c->role == MEMBER;
-    g->check_after |= c->role == AFTER && tn_checks_indices(command);
+    g->has_check |= tn_checks_indices(command);
+    g->check_stays |= c->role == AFTER && tn_checks_indices(command);
     for (int k = 0; c->role != BEFORE && k < tn_operand_count(command); k++) {
         buffer_state *state = state_of(g, &command->operands[k]);
         bool writes = k >= command->input_count;
         if (c->role == AFTER || (writes && tn_split_sums(command, &c->split))) {
-            *(writes ? &state->written_after : &state->read_after) = true;
+            state->written_after |= writes;
+            if (!writes)
+                note_read_after(state, &command->operands[k]);
             continue;
         }
         TN_TRY(tn_reserve(&g->uses, &g->use_capacity, (size_t)g->use_count + 1, sizeof(use)));
@@ -235,8 +294,9 @@ static tn_status gather_candidates(grouper *g) {
     g->candidate_count = g->use_count = g->member_count = 0;
     g->rows = 0;
     g->needs = (block_needs){0, INT64_MAX};
-    g->check_after = false;
+    g->has_check = g->check_stays = false;
     g->device = g->pending[g->pending_count - 1].device;
+    g->load = (tn_gpu_load){.gpu = g->device == g->schedule->gpu ? g->schedule->joint_gpu : NULL};
     for (int waited = 0; waited < PATIENCE && has_candidate(g);) {
         TN_TRY(tn_reserve(&g->candidates, &g->candidate_capacity, (size_t)g->candidate_count + 1,
                           sizeof(candidate)));
@@ -249,7 +309,26 @@ static tn_status gather_candidates(grouper *g) {
     return TN_OK;
 }
 
+/* The most that the temporaries which members pass to each other hold at once. */
+static int64_t live_bytes(const grouper *g) {
+    int64_t live = 0, most = 0;
+    for (int i = 0; i < g->use_count; i++) {
+        const tn_command *command = &g->candidates[g->uses[i].candidate].command;
+        const tn_operand *operand = &command->operands[g->uses[i].operand];
+        const buffer_state *state = state_of(g, operand);
+        const tn_buffer *buffer = &g->trace->buffers[operand->buffer];
+        if (buffer->kind != TN_BUFFER_TEMPORARY || !state->written || state->use_count < 2 ||
+            (int64_t)buffer->bytes > g->load.widest * (int64_t)sizeof(double))
+            continue;
+        live += (int64_t)buffer->bytes * (!g->uses[i].previous - (state->last_use == i + 1));
+        most = live > most ? live : most;
+    }
+    return most;
+}
+
 static tn_row_group choose_blocks(const grouper *g) {
+    if (g->load.gpu)
+        return tn_choose_gpu_blocks(&g->load, live_bytes(g));
     double cost = 0;
     for (int i = 0; i < g->candidate_count; i++)
         cost += g->candidates[i].role == MEMBER ? tn_command_cost(&g->candidates[i].command) : 0;
@@ -279,8 +358,9 @@ static tn_status add_partial_sums(grouper *g, tn_command *member, int blocks) {
     tn_reduce_params params = {
         .axes = 1, .divisor = 1, .kind = TN_REDUCE_SUM, .dtype = output->dtype};
     tn_command total;
-    TN_TRY(tn_command_new(g->trace, &total, member->device, TN_PRIMITIVE_REDUCE, "sum_blocks",
+    TN_TRY(tn_command_new(g->trace, &total, member->device, TN_PRIMITIVE_REDUCE, tn_sum_blocks_op,
                           &params, sizeof params, 1, 1));
+    total.away = member->away;
     total.operands[0] = partials;
     total.operands[1] = *output;
     *output = (tn_operand){.buffer = partials.buffer,
@@ -290,6 +370,7 @@ static tn_status add_partial_sums(grouper *g, tn_command *member, int blocks) {
                            .block_stride = partials.strides[0],
                            .shape = partials.shape + 1,
                            .strides = partials.strides + 1};
+    TN_TRY(g->load.gpu ? tn_flatten_sum(g->trace, &total) : TN_OK);
     return push(g, &total);
 }
 
@@ -308,7 +389,7 @@ static tn_status close_group(grouper *g, tn_row_group group) {
         c->command.group = schedule->group_count;
         for (int k = 0; k < tn_operand_count(&c->command); k++)
             c->command.operands[k].split = c->split.axes[k];
-        if (tn_split_sums(&c->command, &c->split))
+        if (tn_split_sums(&c->command, &c->split) && group.blocks > 1)
             TN_TRY(add_partial_sums(g, &c->command, group.blocks));
     }
     for (int wanted = MEMBER; wanted >= BEFORE; wanted--)
@@ -321,21 +402,32 @@ static tn_status close_group(grouper *g, tn_row_group group) {
 static tn_status place_next(grouper *g) {
     if (!g->pending[g->pending_count - 1].group) {
         TN_TRY(gather_candidates(g));
-        tn_row_group group = g->member_count > 1 ? choose_blocks(g) : (tn_row_group){0};
-        if (group.blocks > 1)
+        /* On a GPU one command is a group too, which may share a kernel. It moves no others. */
+        for (; g->load.members == 1 && g->candidate_count > 1; g->candidate_count--)
+            TN_TRY(push(g, &g->candidates[g->candidate_count - 1].command));
+        tn_row_group group =
+            g->member_count > 1 || g->load.members ? choose_blocks(g) : (tn_row_group){0};
+        if (group.blocks > 1 || g->load.members)
             return close_group(g, group);
         for (int i = g->candidate_count - 1; i >= 0; i--)
             TN_TRY(push(g, &g->candidates[i].command));
     }
-    const tn_command *next = &g->pending[--g->pending_count];
-    int count = g->trace->command_count;
-    if (next->group && (count == 0 || g->trace->commands[count - 1].group != next->group))
-        g->schedule->groups[next->group - 1].first = count;
-    return tn_trace_append(g->trace, next);
+    return tn_trace_append(g->trace, &g->pending[--g->pending_count]);
 }
 
-/* A temporary that one group alone uses, row by row, needs room for one block only. */
-static tn_status find_private_buffers(const tn_schedule *schedule) {
+void tn_find_members(tn_schedule *schedule) {
+    for (int i = 0; i < schedule->group_count; i++)
+        schedule->groups[i].count = 0;
+    for (int i = schedule->trace.command_count - 1; i >= 0; i--) {
+        int number = schedule->trace.commands[i].group;
+        if (number) {
+            schedule->groups[number - 1].first = i;
+            schedule->groups[number - 1].count++;
+        }
+    }
+}
+
+tn_status tn_find_private_buffers(tn_schedule *schedule) {
     const tn_trace *trace = &schedule->trace;
     bool *shared = tn_scope_alloc((size_t)trace->buffer_count, sizeof(bool));
     if (!shared)
@@ -346,7 +438,8 @@ static tn_status find_private_buffers(const tn_schedule *schedule) {
         for (int k = 0; k < tn_operand_count(command); k++) {
             const tn_operand *operand = &command->operands[k];
             tn_buffer *buffer = &trace->buffers[operand->buffer];
-            row_window window = window_of(operand, command->group ? operand->split : -1, rows);
+            tn_row_window window =
+                tn_window_of(operand, command->group ? operand->split : -1, rows);
             shared[operand->buffer] |=
                 buffer->kind != TN_BUFFER_TEMPORARY ||
                 (buffer->group && buffer->group != command->group) || !window.pitch ||
@@ -357,8 +450,30 @@ static tn_status find_private_buffers(const tn_schedule *schedule) {
     return TN_OK;
 }
 
+/* Decides whether the GPU is to have joint kernels. */
+static tn_status prepare_gpu(tn_schedule *schedule) {
+    tn_trace *trace = &schedule->trace;
+    int count = 0;
+    for (int i = 0; i < trace->command_count; i++)
+        count += trace->commands[i].device == schedule->gpu;
+    if (schedule->gpu == TN_CPU || count < FEWEST_FOR_JOINT || trace->unrepeatable ||
+        getenv("X_NO_JOINT"))
+        return TN_OK;
+    if (!(schedule->joint_gpu = tn_gpu_open(schedule->gpu)))
+        return tn_last_error()->code;
+    if (getenv("X_UNITS")) {
+        schedule->joint_gpu->units = atoi(getenv("X_UNITS"));
+    }
+    for (int i = 0; i < trace->command_count; i++)
+        TN_TRY(trace->commands[i].device == schedule->gpu
+                   ? tn_flatten_sum(trace, &trace->commands[i])
+                   : TN_OK);
+    return TN_OK;
+}
+
 tn_status tn_form_groups(tn_schedule *schedule) {
     tn_trace *trace = &schedule->trace;
+    TN_TRY(prepare_gpu(schedule));
     grouper g = {.schedule = schedule,
                  .trace = trace,
                  .threads = tn_get_num_threads(),
@@ -372,5 +487,6 @@ tn_status tn_form_groups(tn_schedule *schedule) {
     tn_free(g.candidates);
     tn_free(g.uses);
     tn_free(g.pending);
-    return status ? status : find_private_buffers(schedule);
+    tn_find_members(schedule);
+    return status;
 }

@@ -1,6 +1,6 @@
 /* The memory plan. All temporaries lie in one block: first those that the threads share, and then
  * each thread's own for the group that is running. Each other memory space has a block too. */
-#include "compile/passes.h"
+#include "compile/joint.h"
 
 #include "core/memory.h"
 
@@ -102,12 +102,14 @@ static tn_status give_back(heap *h, hole freed) {
     return TN_OK;
 }
 
-static int64_t room_for(const tn_schedule *schedule, const tn_buffer *buffer) {
+int64_t tn_room_for(const tn_schedule *schedule, const tn_buffer *buffer) {
     int64_t bytes = (int64_t)buffer->bytes;
-    if (buffer->group) {
+    if (buffer->group && !buffer->whole) {
         const tn_row_group *group = &schedule->groups[buffer->group - 1];
         bytes = bytes / group->rows * group->block_rows;
     }
+    if (buffer->group && buffer->space != TN_CPU)
+        return tn_ceiling(bytes, TN_ROOM_ALIGNMENT) * TN_ROOM_ALIGNMENT;
     int64_t alignment = buffer->space == TN_CPU ? TN_ALIGNMENT : GPU_ALIGNMENT;
     return (bytes / alignment + 1) * alignment;
 }
@@ -133,9 +135,9 @@ static tn_status visit(planner *p, heap *h, int owner, int first, int last, bool
                 continue;
             p->held[index] = taking;
             if (taking)
-                buffer->place = take(h, room_for(p->schedule, buffer));
+                buffer->place = take(h, tn_room_for(p->schedule, buffer));
             else
-                TN_TRY(give_back(h, (hole){buffer->place, room_for(p->schedule, buffer)}));
+                TN_TRY(give_back(h, (hole){buffer->place, tn_room_for(p->schedule, buffer)}));
         }
     return TN_OK;
 }
@@ -160,6 +162,34 @@ static tn_status lay_out(planner *p, int owner, int first, int end, int64_t *byt
     tn_free(h.holes);
     *bytes = h.end;
     return status;
+}
+
+/* The group's own temporary that lives longest; NULL if it has only copies of weights. */
+static tn_buffer *longest_lived(const planner *p, int number) {
+    const tn_trace *trace = &p->schedule->trace;
+    tn_buffer *found = NULL;
+    for (int i = 0, longest = -1; i < trace->buffer_count; i++) {
+        const tn_uses *use = &p->uses[i];
+        if (trace->buffers[i].group == number && !trace->buffers[i].whole && use->first >= 0 &&
+            use->last - use->first > longest) {
+            longest = use->last - use->first;
+            found = &trace->buffers[i];
+        }
+    }
+    return found;
+}
+
+/* What does not fit a GPU's shared memory becomes an ordinary temporary. */
+static tn_status lay_out_group(planner *p, int number) {
+    tn_row_group *group = &p->schedule->groups[number - 1];
+    p->space = p->schedule->trace.commands[group->first].device;
+    for (tn_buffer *spilled;; spilled->group = 0) {
+        TN_TRY(lay_out(p, number, group->first, group->first + group->count, &group->part_bytes));
+        if (p->space == TN_CPU || group->count == 0 ||
+            group->part_bytes <= tn_room_bytes(p->schedule->joint_gpu) ||
+            !(spilled = longest_lived(p, number)))
+            return TN_OK;
+    }
 }
 
 static tn_status lay_out_other_spaces(planner *p) {
@@ -190,7 +220,7 @@ tn_status tn_plan_memory(tn_schedule *schedule) {
     schedule->work_bytes = schedule->shared_bytes;
     for (int i = 0; i < schedule->group_count; i++) {
         tn_row_group *group = &schedule->groups[i];
-        TN_TRY(lay_out(&p, i + 1, group->first, group->first + group->count, &group->part_bytes));
+        TN_TRY(lay_out_group(&p, i + 1));
         int64_t needed = schedule->shared_bytes + group->parts * group->part_bytes;
         schedule->work_bytes = needed > schedule->work_bytes ? needed : schedule->work_bytes;
     }

@@ -37,10 +37,16 @@ typedef struct {
     size_t work_capacity;
     tn_device gpu; /* the first that a command runs on, or TN_CPU */
     tn_staging staging;
+    struct tn_gpu *joint_gpu; /* the same, if it may have joint kernels: see joint.h */
+    struct tn_joint_kernel *kernels;
+    int kernel_count;
     struct tn_queueing *queueing; /* if there are `works`: see queue.c */
 } tn_schedule;
 
 void tn_schedule_free(tn_schedule *schedule);
+
+/* A joint kernel counts as one. */
+int tn_launch_count(const tn_schedule *schedule);
 
 /* Of the temporaries, in all spaces. */
 int64_t tn_work_bytes(const tn_schedule *schedule);
@@ -77,8 +83,27 @@ void tn_mark_commands(tn_trace *trace);
 /* Reorders the commands into groups. */
 tn_status tn_form_groups(tn_schedule *schedule);
 
+/* Tells each group where its commands are, after they have moved. */
+void tn_find_members(tn_schedule *schedule);
+
+/* Brings a GPU's independent steps together, and gives those that are groups their joint kernels.
+ */
+tn_status tn_form_waves(tn_schedule *schedule);
+
+/* Marks the temporaries that one group alone uses, row by row: they need room for one block only.
+ */
+tn_status tn_find_private_buffers(tn_schedule *schedule);
+
+/* Adds the copies by which the products in joint kernels find their factors in shared memory. */
+tn_status tn_keep_factors_near(tn_schedule *schedule);
+
 /* Gives each temporary a place, sharing memory between those whose lives do not meet. */
 tn_status tn_plan_memory(tn_schedule *schedule);
+
+/* The bytes of that place. */
+int64_t tn_room_for(const tn_schedule *schedule, const tn_buffer *buffer);
+
+tn_status tn_write_joint_kernels(tn_schedule *schedule);
 
 /* Has the CPU do ahead of time what it can for each of its commands. */
 tn_status tn_prepare_commands(tn_schedule *schedule);

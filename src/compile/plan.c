@@ -17,6 +17,13 @@ void tn_schedule_free(tn_schedule *schedule) {
     tn_free(schedule->works);
 }
 
+int tn_launch_count(const tn_schedule *schedule) {
+    int count = schedule->trace.command_count;
+    for (int i = 0; i < schedule->kernel_count; i++)
+        count -= schedule->kernels[i].count - 1;
+    return count;
+}
+
 int64_t tn_work_bytes(const tn_schedule *schedule) {
     int64_t bytes = schedule->work_bytes;
     for (int i = 0; i < schedule->work_count; i++)

@@ -5,7 +5,7 @@
 #include "kernel/program.h"
 #include "kernel/reduce.h"
 
-enum { SMALL_FACTOR_BYTES = 256 << 10, FEWEST_TERMS = 3 };
+enum { SMALL_FACTOR_BYTES = 256 << 10, FEWEST_TERMS = 3, GPU_ROWS_PER_COLUMN = 32 };
 
 /* Whether a factor of a product runs along the summed axis with its first axis, of two. */
 static bool sums_first_axis(const tn_command *command, int input) {
@@ -132,7 +132,10 @@ static bool is_term(const merger *m, int index) {
             return false;
         widest = slab_of(command, k).columns > widest ? slab_of(command, k).columns : widest;
     }
-    return slab_of(command, 0).rows <= widest;
+    /* A GPU has so many blocks that each would have few rows to sum. */
+    bool spreads =
+        command->device != TN_CPU && tn_footprint(tn_outputs_of(command)) <= SMALL_FACTOR_BYTES;
+    return slab_of(command, 0).rows <= widest * (spreads ? GPU_ROWS_PER_COLUMN : 1);
 }
 
 static bool alike(const tn_command *a, const tn_command *b) {

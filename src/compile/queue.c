@@ -80,9 +80,10 @@ tn_status tn_clear_storage(tn_storage *storage) {
 
 /* Preparing */
 
-static bool can_capture(const tn_schedule *schedule, const tn_command *command) {
-    bool can = command->device == schedule->gpu && tn_gpu_has(command->primitive) &&
-               !command->lock && !command->undoable;
+bool tn_stays_on_gpu(const tn_schedule *schedule, const tn_command *command) {
+    bool can = command->device == schedule->gpu &&
+               (command->kernel || tn_gpu_has(command->primitive)) && !command->lock &&
+               !command->undoable;
     for (int k = 0; can && k < tn_operand_count(command); k++)
         can = tn_space_of(&schedule->trace, &command->operands[k]) == schedule->gpu;
     return can;
@@ -90,7 +91,7 @@ static bool can_capture(const tn_schedule *schedule, const tn_command *command) 
 
 static void find_longest_run(const tn_schedule *schedule, queueing *q) {
     for (int i = 0, first = 0; i < schedule->trace.command_count; i++) {
-        if (!can_capture(schedule, &schedule->trace.commands[i])) {
+        if (!tn_stays_on_gpu(schedule, &schedule->trace.commands[i])) {
             first = i + 1;
         } else if (i + 1 - first > q->end - q->first) {
             q->first = first;
@@ -252,7 +253,7 @@ static tn_status queue_gpu_steps(void *context) {
     tn_schedule_run *run = context;
     const tn_schedule *schedule = run->schedule;
     for (int i = 0; i < schedule->trace.command_count; i = tn_step_end(schedule, i))
-        if (can_capture(schedule, &schedule->trace.commands[i]))
+        if (tn_stays_on_gpu(schedule, &schedule->trace.commands[i]))
             TN_TRY(tn_run_steps(run, i, tn_step_end(schedule, i)));
     return TN_OK;
 }

@@ -345,8 +345,12 @@ static tn_status optimize(tn_schedule *schedule, bool keep_order) {
     TN_TRY(keep_order ? TN_OK : tn_hoist_host_work(schedule));
     TN_TRY(tn_undo_on_gpus(&schedule->trace));
     tn_mark_commands(&schedule->trace);
-    TN_TRY(keep_order ? TN_OK : tn_form_groups(schedule));
+    static tn_status (*const groupings[])(tn_schedule *) = {
+        tn_form_groups, tn_form_waves, tn_find_private_buffers, tn_keep_factors_near};
+    for (size_t i = 0; !keep_order && i < sizeof groupings / sizeof *groupings; i++)
+        TN_TRY(groupings[i](schedule));
     TN_TRY(tn_plan_memory(schedule));
+    TN_TRY(tn_write_joint_kernels(schedule));
     TN_TRY(keep_order ? TN_OK : tn_prepare_commands(schedule));
     return tn_prepare_queueing(schedule);
 }

@@ -182,6 +182,21 @@ static bool is_constant(const simplifier *s, const tn_command *command) {
     return true;
 }
 
+/* A constant that is one value stays on the host, where later programs can take it in. */
+static bool move_to_host(const simplifier *s, tn_command *command) {
+    bool can = command->primitive == TN_PRIMITIVE_PROGRAM && command->device != TN_CPU &&
+               makes_values(s, command, true);
+    for (int k = 0; can && k < tn_operand_count(command); k++) {
+        const tn_buffer *buffer = &s->trace->buffers[command->operands[k].buffer];
+        can = k < command->input_count
+                  ? buffer->kind == TN_BUFFER_CONSTANT && buffer->space == TN_CPU
+                  : tn_elements(&command->operands[k]) == 1;
+    }
+    for (int k = 0; can && k < command->output_count; k++)
+        s->trace->buffers[tn_outputs_of(command)[k].buffer].space = command->device = TN_CPU;
+    return can;
+}
+
 static tn_status fold(simplifier *s, tn_command *command) {
     for (int k = 0; k < command->output_count; k++) {
         int index = tn_outputs_of(command)[k].buffer;
@@ -236,7 +251,7 @@ static tn_status simplify_command(simplifier *s, int index) {
     for (int k = 0; k < command->input_count; k++)
         command->operands[k].buffer = s->buffers[command->operands[k].buffer].name;
     TN_TRY(simplify_program(s, command));
-    if (is_constant(s, command))
+    if (move_to_host(s, command) || is_constant(s, command))
         return fold(s, command);
     uint64_t hash = hash_of(command);
     int earlier = tn_table_find(&s->commands, hash);

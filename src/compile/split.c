@@ -112,7 +112,7 @@ static int split_norm(const tn_command *command, tn_split *split) {
     return 0;
 }
 
-static int all_splits(const tn_command *command, tn_split *splits) {
+int tn_all_splits(const tn_command *command, tn_split splits[TN_MAX_SPLITS]) {
     switch (command->primitive) {
     case TN_PRIMITIVE_PROGRAM:
         return split_program(command, splits);
@@ -150,13 +150,26 @@ static bool is_worthwhile(const tn_command *command, const tn_split *split) {
 }
 
 int tn_find_splits(const tn_command *command, tn_split splits[TN_MAX_SPLITS]) {
-    int count =
-            command->undoable || command->lock || command->away ? 0 : all_splits(command, splits),
+    int count = command->undoable || command->lock || command->away
+                    ? 0
+                    : tn_all_splits(command, splits),
         kept = 0;
     for (int i = 0; i < count; i++)
         if (is_worthwhile(command, &splits[i]))
             splits[kept++] = splits[i];
     return kept;
+}
+
+tn_row_window tn_window_of(const tn_operand *operand, int axis, int64_t rows) {
+    tn_row_window window = {0};
+    if (axis < 0 || operand->strides[axis] <= 0)
+        return window;
+    int64_t step = operand->strides[axis] * tn_itemsize(operand->dtype),
+            entries = operand->shape[axis] / rows;
+    tn_byte_range(operand, (uint64_t)1 << axis, &window.begin, &window.end);
+    window.end += (entries - 1) * step;
+    window.pitch = entries * step;
+    return window;
 }
 
 double tn_command_cost(const tn_command *command) {

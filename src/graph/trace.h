@@ -26,6 +26,7 @@ typedef struct {
     tn_buffer_kind kind;
     tn_device space;
     bool written;
+    bool whole; /* though its group has it for itself, each block has all of it */
     bool named; /* reached through a tensor that is older than the trace */
     int input;  /* TN_BUFFER_INPUT: which */
     int group;  /* a temporary that one group alone uses, a block at a time; else 0 */

@@ -1,4 +1,5 @@
-/* Seeded random programs, with views, writes in place and gradients: compiled equals eager. */
+/* Seeded random programs, with views, writes in place and gradients: compiled equals eager.
+ * TENON_TEST_DEVICE names another device to compile them for. */
 #include "support.h"
 
 #include <stdlib.h>
@@ -248,15 +249,23 @@ static tn_ints shape_for(uint64_t seed, int64_t sizes[3]) {
     return (tn_ints){sizes, 3};
 }
 
+static tn_tensor *noise_here(tn_dtype dtype, tn_ints shape, uint64_t seed) {
+    tn_device device = tn_current_device();
+    assert_ok(tn_use_device(TN_CPU));
+    tn_tensor *t = noise(dtype, shape, seed);
+    assert_ok(tn_use_device(device));
+    return tn_to(t, device);
+}
+
 /* Everything that three calls give and change. */
 static int observe(uint64_t seed, tn_dtype dtype, bool compiled, tn_tensor **seen) {
     int64_t sizes[3];
     tn_ints shape = shape_for(seed, sizes);
     program f = {.seed = seed, .dtype = dtype, .columns = sizes[2]};
-    f.weight = variable(times(noise(dtype, TN_SHAPE(f.columns, f.columns), 1), 0.25));
-    f.bias = variable(noise(dtype, TN_SHAPE(f.columns), 2));
-    f.filters = variable(times(noise(dtype, TN_SHAPE(2, 1, 3, 3), 4), 0.5));
-    f.state = noise(dtype, shape, 3);
+    f.weight = variable(times(noise_here(dtype, TN_SHAPE(f.columns, f.columns), 1), 0.25));
+    f.bias = variable(noise_here(dtype, TN_SHAPE(f.columns), 2));
+    f.filters = variable(times(noise_here(dtype, TN_SHAPE(2, 1, 3, 3), 4), 0.5));
+    f.state = noise_here(dtype, shape, 3);
     tn_function *function = tn_function_new(run, &f, NULL);
     function = compiled ? tn_compile(function) : function;
     tn_manual_seed(seed);
@@ -264,12 +273,13 @@ static int observe(uint64_t seed, tn_dtype dtype, bool compiled, tn_tensor **see
     for (int call = 0; call < 3; call++) {
         /* The arguments move in their storage, and may lie in each other or in the state. */
         tn_tensor *store =
-            tn_stack(TN_TENSORS(f.state, noise(dtype, shape, 10 + (uint64_t)call)), 0);
+            tn_stack(TN_TENSORS(f.state, noise_here(dtype, shape, 10 + (uint64_t)call)), 0);
         tn_tensor *x = seed % 17 ? tn_select(store, 0, call % 2) : tn_flip(f.state, TN_AXES(0));
-        tn_tensor *row = seed % 19 < 3 ? tn_select(shape.count > 2 ? tn_select(x, 0, 1) : x, 0, 1)
-                                       : noise(dtype, TN_SHAPE(f.columns), 20 + (uint64_t)call);
-        tn_tensor *z = variable(
-            tn_copy_in_order(noise(dtype, shape, 30 + (uint64_t)call), (tn_order)(seed % 7 == 0)));
+        tn_tensor *row = seed % 19 < 3
+                             ? tn_select(shape.count > 2 ? tn_select(x, 0, 1) : x, 0, 1)
+                             : noise_here(dtype, TN_SHAPE(f.columns), 20 + (uint64_t)call);
+        tn_tensor *z = variable(tn_copy_in_order(noise_here(dtype, shape, 30 + (uint64_t)call),
+                                                 (tn_order)(seed % 7 == 0)));
         tn_list *results = tn_invoke_all(function, TN_TENSORS(x, row, z));
         for (int i = 0; i < RESULTS; i++)
             seen[count++] = tn_list_at(results, i);
@@ -292,6 +302,9 @@ static uint64_t setting(const char *name, uint64_t usual) {
 }
 
 TEST_CASE(compiled_equals_eager) {
+    tn_device device;
+    const char *name = getenv("TENON_TEST_DEVICE");
+    assert_ok(tn_device_named(name ? name : "cpu", &device));
     uint64_t first = setting("TENON_TEST_FIRST_PROGRAM", 0);
     for (uint64_t seed = first; seed < first + setting("TENON_TEST_PROGRAMS", 200); seed++) {
         tn_scope_begin();
@@ -300,10 +313,11 @@ TEST_CASE(compiled_equals_eager) {
         double tolerance = dtype == TN_F32 ? 1e-4 : 1e-11;
         assert_ok(tn_set_num_threads(1 + (int)(seed % 4)));
         int count = observe(seed, dtype, false, expected);
+        assert_ok(tn_use_device(device));
         observe(seed, dtype, true, found);
         for (int i = 0; i < count; i++)
-            if (!tn_allclose(found[i], expected[i], dtype == TN_F32 ? 1e-3 : 1e-9, tolerance,
-                             false))
+            if (!tn_allclose(tn_to(found[i], TN_CPU), expected[i], dtype == TN_F32 ? 1e-3 : 1e-9,
+                             tolerance, false))
                 fail_msg("program %llu differs in tensor %d", (unsigned long long)seed, i);
         assert_ok(tn_scope_end());
     }
