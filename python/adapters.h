@@ -102,6 +102,6 @@ PyObject *tn_py_habit(const char *name, const char *format, ...);
 
 PyObject *tn_py_to_dlpack(tn_tensor *t, PyObject *stream, const int64_t *max_version,
                           const int64_t *device, tn_copy_policy copy);
-PyObject *tn_py_dlpack_device(void);
+PyObject *tn_py_dlpack_device(tn_tensor *t);
 
 #endif

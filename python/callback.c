@@ -76,6 +76,13 @@ PyObject *tn_py_finish_list(PyThreadState *paused, tn_list *list) {
     return tuple;
 }
 
+tn_list *tn_py_run_kernel(const tn_kernel *kernel, tn_tensors inputs, tn_tensors like) {
+    tn_tensor *outputs[TN_MAX_KERNEL_OUTPUTS];
+    return tn_run_kernel(kernel, inputs, like, outputs)
+               ? NULL
+               : tn_list_of((tn_tensors){outputs, like.count});
+}
+
 PyObject *tn_py_vjp(PyObject *f, tn_tensors primals) {
     tn_py_handle *pullback = PyObject_New(tn_py_handle, Py_TYPE(f));
     if (!pullback)

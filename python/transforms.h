@@ -26,6 +26,9 @@ PyObject *tn_py_finish_list(PyThreadState *paused, tn_list *list);
     (call->paused = PyEval_SaveThread(), tn_scope_begin(), \
      tn_py_finish_list(call->paused, expression))
 
+/* The outputs of tn_run_kernel, or NULL after an error. */
+tn_list *tn_py_run_kernel(const tn_kernel *kernel, tn_tensors inputs, tn_tensors like);
+
 /* The results of tn_func_vjp, and then the pullback as an object of the same class as `f`. */
 PyObject *tn_py_vjp(PyObject *f, tn_tensors primals);
 /* Whether `t` differs between the entries of the vmap that is running innermost. */

@@ -14,7 +14,8 @@ typedef enum { TN_COPY_IF_NEEDED, TN_COPY_NEVER, TN_COPY_ALWAYS } tn_copy_policy
 /** Lends the elements of `t` until the consumer calls the result's deleter; NULL after an error. A
  * reversed or conjugated view needs a copy. The loan is marked read-only if `t` cannot be written,
  * if autograd tracks it, or if a backward pass needs its values. While a writable loan lasts, ops
- * save copies for backward, so no write by the consumer makes a gradient wrong. */
+ * save copies for backward, so no write by the consumer makes a gradient wrong. It waits for the
+ * work queued on a CUDA tensor. OpenCL's memory cannot be lent. */
 TN_API struct DLManagedTensorVersioned *tn_to_dlpack(tn_tensor *t, tn_copy_policy copy);
 /** tn_to_dlpack for an older consumer, who cannot be told that a loan is read-only: so that needs a
  * copy too. */
@@ -22,7 +23,8 @@ TN_API struct DLManagedTensor *tn_to_dlpack_legacy(tn_tensor *t, tn_copy_policy 
 
 /** A tensor over the producer's memory, as from tn_wrap. It calls the deleter once, when the memory
  * is no longer needed or the call fails. Misaligned memory needs a copy. A loan from tn_to_dlpack
- * gives a view of the original storage, with no history. */
+ * gives a view of the original storage, with no history. The producer of CUDA memory must have
+ * finished with it, or have made the stream of tn_cuda_stream wait. */
 TN_API tn_tensor *tn_from_dlpack(struct DLManagedTensorVersioned *managed, tn_copy_policy copy);
 /** tn_from_dlpack for an older producer. */
 TN_API tn_tensor *tn_from_dlpack_legacy(struct DLManagedTensor *managed, tn_copy_policy copy);

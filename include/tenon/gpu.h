@@ -23,4 +23,32 @@ TN_API bool tn_get_allow_tf32(void);
  * first use of a GPU. Python adds the folders of pip's `nvidia-*` packages. */
 TN_API tn_status tn_add_library_folder(const char *folder);
 
+/** The CUstream that a CUDA device's work is queued on, or NULL after an error. CUDA keeps that
+ * work in order with the legacy default stream's. */
+TN_API void *tn_cuda_stream(tn_device device);
+
+enum { TN_MAX_KERNEL_INPUTS = 32, TN_MAX_KERNEL_OUTPUTS = 8, TN_MAX_KERNEL_VALUES = 32 };
+
+/** A kernel's source, and how it is launched. */
+typedef struct {
+    const char *name;   /**< of the kernel's function, which in CUDA is `extern "C"` */
+    const char *cuda;   /**< CUDA C++ that includes no header, or NULL */
+    const char *opencl; /**< OpenCL C 1.2, or NULL */
+    /** Along up to three axes. By default, enough for a thread an element of the first output. */
+    tn_ints groups;
+    int threads;       /**< in each group, along the first axis */
+    int shared_bytes;  /**< CUDA's dynamic shared memory */
+    bool zeroed;       /**< the outputs start as zeros */
+    tn_tensors values; /**< numbers, such as tn_scalar(n, TN_I32), each of its parameter's type */
+} tn_kernel;
+#define TN_KERNEL(...) TN_OPTIONS(tn_kernel, .threads = 256, __VA_ARGS__)
+
+/** Runs a kernel on the GPU of `inputs`, and gives `outputs` with the shapes and dtypes of `like`,
+ * which may be meta tensors. The kernel takes a pointer to the row-major elements of each input and
+ * each output, and then its values. It must not change the inputs, and nothing checks its reads and
+ * writes. With no inputs it runs where the first of `like` is. A source that does not build is an
+ * error that holds the compiler's log. It has no derivative until it is given one (func.h). */
+TN_API tn_status tn_run_kernel(const tn_kernel *kernel, tn_tensors inputs, tn_tensors like,
+                               tn_tensor **outputs);
+
 #endif

@@ -1,20 +1,32 @@
 /* Export to DLPack and import from it. */
+#include "io/dlpack.h"
+
+#include "backend/gpu/state.h"
 #include "core/memory.h"
+#include "core/thread.h"
 #include "graph/op.h"
-#include "io/dlpack_abi.h"
 #include "io/loan.h"
 
-#include <tenon/dlpack.h>
-#include <tenon/view.h>
+#include <tenon/tenon.h>
 
 /* What an export allocates. The consumer gets one of the two structs. */
 typedef struct {
     DLManagedTensorVersioned versioned;
     DLManagedTensor legacy;
     tn_loan loan;
+    tn_gpu *shared_with; /* where a stream that ours does not follow may be using the memory */
 } parcel;
 
+DLDevice tn_dlpack_device(tn_device space) {
+    return tn_is_cuda(space)     ? (DLDevice){TN_DL_CUDA, (int32_t)(space - TN_CUDA)}
+           : tn_is_gpu(space)    ? (DLDevice){TN_DL_OPENCL, (int32_t)(space - TN_OPENCL)}
+           : space == TN_MANAGED ? (DLDevice){TN_DL_CUDA_MANAGED, 0}
+                                 : (DLDevice){TN_DL_CPU, 0};
+}
+
 static void delete_parcel(parcel *p) {
+    if (p->shared_with)
+        tn_cuda_drain(p->shared_with, true);
     tn_loan_end(&p->loan);
     tn_free(p);
 }
@@ -45,14 +57,14 @@ static bool is_reversed(const tn_tensor *t) {
 }
 
 static tn_status lend_copy(tn_loan *loan, tn_tensor *t) {
-    tn_tensor *copy = tn_tensor_alloc("to_dlpack", tn_shape_of(t), t->dtype, NULL);
-    if (!copy)
-        return TN_ERROR_OUT_OF_MEMORY;
-    tn_status status = tn_to_data(t, copy->storage->data, copy->storage->bytes);
-    if (status == TN_OK)
-        status = tn_loan_begin(loan, copy);
-    tn_release(copy);
-    return status;
+    struct tn_trace *trace = tn_this_thread.trace;
+    tn_this_thread.trace = NULL; /* the consumer needs the values now */
+    tn_scope_begin();
+    tn_tensor *copy = tn_copy_in_order(tn_result(tn_tensor_alias(t)), TN_ROW_MAJOR);
+    tn_this_thread.trace = trace;
+    if (!copy->error)
+        tn_loan_begin(loan, copy);
+    return tn_scope_end_status();
 }
 
 static tn_status lend(tn_loan *loan, tn_tensor *t, tn_copy_policy copy, bool must_be_writable) {
@@ -73,14 +85,20 @@ static tn_status lend(tn_loan *loan, tn_tensor *t, tn_copy_policy copy, bool mus
 static parcel *pack(tn_tensor *t, tn_copy_policy copy, bool must_be_writable) {
     if (tn_check_tensors("to_dlpack", TN_TENSORS(t)) || tn_check_readable("to_dlpack", t))
         return NULL;
-    parcel *p = tn_malloc(sizeof *p);
+    if (tn_device_of(t) >= TN_OPENCL) {
+        tn_fail(TN_ERROR_NO_COMPATIBLE_DEVICE, "to_dlpack",
+                "no other library can use the memory of %s; move the tensor to the CPU first",
+                tn_device_name(tn_device_of(t)));
+        return NULL;
+    }
+    parcel *p = tn_calloc(1, sizeof *p);
     if (!p || lend(&p->loan, t, copy, must_be_writable)) {
         tn_free(p);
         return NULL;
     }
     tn_tensor *view = p->loan.view;
     DLTensor elements = {.data = view->count ? tn_address(view) : NULL,
-                         .device = {TN_DL_CPU, 0},
+                         .device = tn_dlpack_device(tn_device_of(view)),
                          .ndim = view->rank,
                          .dtype = {type_code(t->dtype), (uint8_t)(8 * tn_itemsize(t->dtype)), 1},
                          .shape = view->shape,
@@ -93,34 +111,82 @@ static parcel *pack(tn_tensor *t, tn_copy_policy copy, bool must_be_writable) {
     return p;
 }
 
+static tn_status hand_over(parcel *p, intptr_t stream) {
+    tn_device space = tn_device_of(p->loan.view);
+    if (!tn_is_cuda(space))
+        return tn_synchronize(space);
+    tn_gpu *gpu = tn_gpu_open(space);
+    if (!gpu)
+        return tn_last_error()->code;
+    if (stream == TN_DL_DEFAULT_STREAM || stream == TN_DL_NO_ORDER)
+        return TN_OK;
+    p->shared_with = gpu;
+    return stream == TN_DL_ANY_STREAM ? tn_gpu_wait(gpu) : tn_cuda_hand_over(gpu, (void *)stream);
+}
+
+void *tn_export_dlpack(tn_tensor *t, tn_copy_policy copy, bool versioned, intptr_t stream) {
+    parcel *p = pack(t, copy, !versioned);
+    if (!p)
+        return NULL;
+    if (hand_over(p, stream) == TN_OK)
+        return versioned ? (void *)&p->versioned : &p->legacy;
+    delete_parcel(p);
+    return NULL;
+}
+
 DLManagedTensorVersioned *tn_to_dlpack(tn_tensor *t, tn_copy_policy copy) {
-    parcel *p = pack(t, copy, false);
-    return p ? &p->versioned : NULL;
+    return tn_export_dlpack(t, copy, true, TN_DL_ANY_STREAM);
 }
 
 DLManagedTensor *tn_to_dlpack_legacy(tn_tensor *t, tn_copy_policy copy) {
-    parcel *p = pack(t, copy, true);
-    return p ? &p->legacy : NULL;
+    return tn_export_dlpack(t, copy, false, TN_DL_ANY_STREAM);
+}
+
+/* TN_META for memory that Tenon cannot use. */
+static tn_device space_of(DLDevice device) {
+    switch (device.device_type) {
+    case TN_DL_CPU:
+    case TN_DL_CUDA_HOST:
+    case TN_DL_ROCM_HOST:
+        return TN_CPU;
+    case TN_DL_CUDA:
+        return (uint32_t)device.device_id < TN_MAX_GPUS ? TN_CUDA + device.device_id : TN_META;
+    case TN_DL_CUDA_MANAGED:
+        return TN_MANAGED;
+    default:
+        return TN_META;
+    }
+}
+
+/* The producer may reuse the memory at once, on a stream of its own. */
+static void finish_with(const DLTensor *elements) {
+    tn_gpu *gpu = tn_gpu_if_open(tn_device_for(space_of(elements->device)));
+    if (gpu)
+        tn_cuda_drain(gpu, false);
 }
 
 static void release_versioned(void *context) {
     DLManagedTensorVersioned *managed = context;
+    if (managed->version.major == TN_DL_MAJOR && managed->deleter != delete_versioned)
+        finish_with(&managed->dl_tensor);
     if (managed->deleter)
         managed->deleter(managed);
 }
 
 static void release_legacy(void *context) {
     DLManagedTensor *managed = context;
+    if (managed->deleter != delete_legacy)
+        finish_with(&managed->dl_tensor);
     if (managed->deleter)
         managed->deleter(managed);
 }
 
 static tn_status check_import(const DLTensor *elements, tn_dtype *dtype) {
-    int device = elements->device.device_type;
-    if (device != TN_DL_CPU && device != TN_DL_CUDA_HOST && device != TN_DL_ROCM_HOST)
+    if (space_of(elements->device) == TN_META)
         return tn_fail(TN_ERROR_NO_COMPATIBLE_DEVICE, "from_dlpack",
                        "the memory is on DLPack's device type %d; move it to the CPU first",
-                       device);
+                       elements->device.device_type);
+    TN_TRY(tn_check_device(space_of(elements->device)));
     for (*dtype = 0; *dtype < TN_DTYPE_COUNT; ++*dtype)
         if (elements->dtype.code == type_code(*dtype) &&
             elements->dtype.bits == 8 * tn_itemsize(*dtype) && elements->dtype.lanes == 1)
@@ -157,9 +223,14 @@ static tn_tensor *wrap(const DLTensor *elements, tn_wrap_options owner, tn_copy_
         return released(&owner, tn_failure());
     char *data = elements->data ? (char *)elements->data + elements->byte_offset : NULL;
     owner.strides = elements->strides;
-    if ((uintptr_t)data % (uintptr_t)tn_itemsize(tn_real_dtype(dtype)) == 0)
-        return tn_wrap(data, (tn_ints){elements->shape, elements->ndim}, dtype, &owner);
-    if (copy != TN_COPY_NEVER)
+    tn_device space = space_of(elements->device);
+    if ((uintptr_t)data % (uintptr_t)tn_itemsize(tn_real_dtype(dtype)) == 0) {
+        tn_tensor *t = tn_wrap(data, (tn_ints){elements->shape, elements->ndim}, dtype, &owner);
+        if (!t->error)
+            t->storage->device = space;
+        return t;
+    }
+    if (copy != TN_COPY_NEVER && space == TN_CPU)
         return released(&owner, copy_misaligned(elements, data, dtype));
     return released(&owner, tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "from_dlpack",
                                             "address %p is not aligned for %s, which needs a copy",

@@ -5,15 +5,24 @@
 #include <stdint.h>
 
 enum { TN_DL_MAJOR = 1, TN_DL_MINOR = 0 };
-enum { TN_DL_CPU = 1, TN_DL_CUDA_HOST = 3, TN_DL_ROCM_HOST = 11 };
+enum {
+    TN_DL_CPU = 1,
+    TN_DL_CUDA,
+    TN_DL_CUDA_HOST,
+    TN_DL_OPENCL,
+    TN_DL_ROCM_HOST = 11,
+    TN_DL_CUDA_MANAGED = 13
+};
 enum { TN_DL_INT, TN_DL_UINT, TN_DL_FLOAT, TN_DL_BFLOAT = 4, TN_DL_COMPLEX, TN_DL_BOOL };
 enum { TN_DL_READ_ONLY = 1, TN_DL_IS_COPIED = 2 };
 
 typedef struct {
+    int32_t device_type, device_id;
+} DLDevice;
+
+typedef struct {
     void *data;
-    struct {
-        int32_t device_type, device_id;
-    } device;
+    DLDevice device;
     int32_t ndim;
     struct {
         uint8_t code, bits;

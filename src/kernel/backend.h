@@ -7,6 +7,7 @@
 /* Each primitive's parameters and operands are described in the header named beside it. */
 #define TN_PRIMITIVES(X)                        \
     X(PROGRAM, program)       /* program.h */   \
+    X(RAW, raw)               /* raw.h */       \
     X(TRANSFER, transfer)     /* below */       \
     X(REDUCE, reduce)         /* reduce.h */    \
     X(ARG_REDUCE, arg_reduce) /* reduce.h */    \

@@ -52,11 +52,11 @@ TEST_CASE(a_refused_import_is_deleted) {
     for (int i = 0; i < 5; i++)
         bad[i] = producer(data, NULL, &deletions);
     bad[0].version.major = 2;
-    bad[1].dl_tensor.device.device_type = 2;
+    bad[1].dl_tensor.device.device_type = 8;
     bad[2].dl_tensor.dtype.lanes = 4;
     bad[3].dl_tensor.shape = (int64_t[]){-1};
     assert_fails(tn_from_dlpack(&bad[0], 0), TN_ERROR_BAD_ARGUMENT, "DLPack 2");
-    assert_fails(tn_from_dlpack(&bad[1], 0), TN_ERROR_NO_COMPATIBLE_DEVICE, "type 2");
+    assert_fails(tn_from_dlpack(&bad[1], 0), TN_ERROR_NO_COMPATIBLE_DEVICE, "type 8");
     assert_fails(tn_from_dlpack(&bad[2], 0), TN_ERROR_UNSUPPORTED_DTYPE, "4 lanes");
     assert_fails(tn_from_dlpack(&bad[3], 0), TN_ERROR_BAD_ARGUMENT, "-1");
     assert_fails(tn_from_dlpack(&bad[4], 0), TN_ERROR_NULL_ARGUMENT, "from_dlpack");

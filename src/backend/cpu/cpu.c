@@ -19,6 +19,11 @@ tn_status tn_cpu_copy(tn_tensor *target, tn_tensor *source) {
     return run_program(&program, (tn_tensors){&source, 1}, target);
 }
 
+tn_status tn_cpu_raw(const tn_launch *launch) {
+    return tn_fail(TN_ERROR_NO_COMPATIBLE_DEVICE, launch->op,
+                   "a CUDA or OpenCL kernel does not run on the CPU; move its inputs to a GPU");
+}
+
 tn_status tn_cpu_transfer(const tn_launch *launch) {
     return tn_cpu_copy(launch->outputs.values[0], launch->inputs.values[0]);
 }

@@ -69,6 +69,7 @@ typedef struct {
     X(cuDevicePrimaryCtxRetain, 7000, (CUcontext *, int))                                        \
     X(cuDevicePrimaryCtxRelease, 11000, (int))                                                   \
     X(cuCtxGetCurrent, 4000, (CUcontext *))                                                      \
+    X(cuCtxSynchronize, 2000, (void))                                                            \
     X(cuCtxPushCurrent, 4000, (CUcontext))                                                       \
     X(cuCtxPopCurrent, 4000, (CUcontext *))                                                      \
     X(cuMemGetInfo, 3020, (size_t *, size_t *))                                                  \
@@ -102,6 +103,10 @@ typedef struct {
     X(cuGraphLaunch, 10000, (CUgraphExec, CUstream))                                             \
     X(cuGraphExecDestroy, 10000, (CUgraphExec))                                                  \
     X(cuGraphDestroy, 10000, (CUgraph))
+
+/* Those that the oldest drivers lack. */
+#define TN_CUDA_NEWER_FUNCTIONS(X) \
+    X(cuFuncGetParamInfo, 12040, (CUfunction, size_t, size_t *, size_t *))
 
 #define TN_NVRTC_FUNCTIONS(X)                                                                      \
     X(unsigned, nvrtcVersion, (int *, int *))                                                      \

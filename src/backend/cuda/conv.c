@@ -176,13 +176,6 @@ static plan *find_plan(tn_gpu *gpu, cudnnHandle_t handle, const plan_key *key) {
     return made;
 }
 
-/* The tensor if it is dense in that order and aligned, or else a new one that is. */
-static tn_tensor *usable(tn_gpu *gpu, tn_tensor *t, const int64_t *order) {
-    return (uintptr_t)tn_address(t) % ALIGNMENT
-               ? tn_gpu_tensor(gpu, tn_shape_of(t), t->dtype, order)
-               : tn_gpu_dense_target(gpu, t, t->dtype, order);
-}
-
 static tn_status add_bias(tn_gpu *gpu, tn_tensor *output, tn_tensor *sums, tn_tensor *bias) {
     tn_program program;
     tn_program_begin(&program, output->dtype);
@@ -206,9 +199,10 @@ static tn_status convolve(tn_gpu *gpu, const tn_launch *launch, const plan *made
     tn_tensor *output = launch->outputs.values[0];
     int64_t channels_last[TN_MAX_SPATIAL + 2];
     tn_channels_last(output->rank, channels_last);
+    const int64_t *order = key->format == CUDNN_TENSOR_NHWC ? channels_last : NULL;
     for (int i = 0; i < 3; i++) {
         tn_tensor *t = i < 2 ? launch->inputs.values[i] : output;
-        if (!(held[i] = usable(gpu, t, key->format == CUDNN_TENSOR_NHWC ? channels_last : NULL)))
+        if (!(held[i] = tn_gpu_aligned_target(gpu, t, order, ALIGNMENT)))
             return tn_last_error()->code;
         if (i < 2 && held[i] != t)
             TN_TRY(tn_gpu_copy(gpu, held[i], t));

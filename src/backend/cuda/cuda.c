@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <tenon/gpu.h>
 
 #define STAGE_BYTES ((size_t)2 << 20)
 #define OLDEST_MAJOR 12
@@ -50,8 +51,10 @@ static bool find_functions(void *library) {
 #define FIND(name, version, parameters) \
     found = found && !find(#name, (void **)&tn_cu.name, version, 0, NULL) && tn_cu.name;
     TN_CUDA_FUNCTIONS(FIND)
+    bool is_enough = found;
+    TN_CUDA_NEWER_FUNCTIONS(FIND)
 #undef FIND
-    return found;
+    return is_enough;
 }
 
 static int start(tn_text *missing) {
@@ -186,7 +189,8 @@ static void describe(tn_gpu *gpu, int device) {
 }
 
 static unsigned make_queue(tn_gpu *gpu, tn_cuda *cuda) {
-    unsigned code = tn_cu.cuStreamCreate(&cuda->queue, CU_STREAM_NON_BLOCKING);
+    /* It keeps in order with the default stream, where PyTorch and others work. */
+    unsigned code = tn_cu.cuStreamCreate(&cuda->queue, 0);
     code = code ? code : tn_cu.cuStreamCreate(&cuda->capturing, CU_STREAM_NON_BLOCKING);
     cuda->stream = cuda->queue;
     for (int i = 0; !code && i < TN_STAGES; i++)
@@ -272,6 +276,19 @@ static void unload(tn_gpu *gpu, void *kernel) {
     free(kernel);
 }
 
+/* CUDA reads as many arguments, of such sizes, as the kernel has. */
+static bool has_parameters(CUfunction function, const tn_gpu_call *call) {
+    size_t pointers = call->buffer_count, count = pointers + call->values_size / sizeof(uint64_t);
+    for (size_t i = 0, offset, size; tn_cu.cuFuncGetParamInfo && i <= count; i++) {
+        size_t given = i < pointers ? sizeof(char *)
+                       : i < count  ? call->raw_sizes[i - pointers]
+                                    : 0;
+        if ((tn_cu.cuFuncGetParamInfo(function, i, &offset, &size) ? 0 : size) != given)
+            return false;
+    }
+    return true;
+}
+
 static tn_status launch(tn_gpu *gpu, void *built, const tn_gpu_call *call) {
     cuda_kernel *kernel = built;
     if (call->dynamic_shared > kernel->dynamic_shared) {
@@ -285,6 +302,10 @@ static tn_status launch(tn_gpu *gpu, void *built, const tn_gpu_call *call) {
     for (int i = 0; i < call->buffer_count; i++)
         arguments[i] = (void *)&call->buffers[i];
     arguments[call->buffer_count] = (void *)call->values;
+    for (size_t i = 1; call->raw_sizes && i < call->values_size / sizeof(uint64_t); i++)
+        arguments[call->buffer_count + i] = (uint64_t *)call->values + i;
+    if (call->raw_sizes && !has_parameters(kernel->function, call))
+        return tn_gpu_fail_parameters(call);
     static tn_cuda_launch_attribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                              {1}};
     tn_cuda_launch_config config = {.threads = {call->threads, 1, 1},
@@ -325,17 +346,37 @@ static int64_t nanoseconds_between(void *earlier, void *later) {
     return (int64_t)(milliseconds * 1e6);
 }
 
-tn_status tn_cuda_order(tn_gpu *gpu, CUstream first, CUstream then) {
+tn_status tn_cuda_hand_over(tn_gpu *gpu, void *stream) {
     TN_TRY(tn_gpu_enter(gpu));
     CUevent event;
-    unsigned code = record(first, CU_EVENT_DISABLE_TIMING, &event);
-    code = code ? code : tn_cu.cuStreamWaitEvent(then, event, 0);
+    unsigned code = record(tn_cuda_of(gpu)->queue, CU_EVENT_DISABLE_TIMING, &event);
+    code = code ? code : tn_cu.cuStreamWaitEvent(stream, event, 0);
     drop_mark(event);
     return tn_gpu_leave(gpu, tn_cuda_check(gpu, "synchronize", code));
 }
 
 tn_status tn_cuda_follow(tn_gpu *gpu, tn_gpu *other) {
-    return tn_cuda_order(other, tn_cuda_of(other)->queue, tn_cuda_of(gpu)->queue);
+    return tn_cuda_hand_over(other, tn_cuda_of(gpu)->queue);
+}
+
+void tn_cuda_drain(tn_gpu *gpu, bool all_streams) {
+    if (!tn_gpu_try_enter(gpu))
+        return;
+    if (all_streams)
+        tn_cu.cuCtxSynchronize();
+    else
+        finish(gpu);
+    tn_gpu_leave(gpu, TN_OK);
+}
+
+void *tn_cuda_stream(tn_device device) {
+    if (!tn_is_cuda(device)) {
+        tn_fail(TN_ERROR_BAD_ARGUMENT, "cuda_stream", "%s is not a CUDA device",
+                tn_device_name(device));
+        return NULL;
+    }
+    tn_gpu *gpu = tn_gpu_open(device);
+    return gpu ? tn_cuda_of(gpu)->queue : NULL;
 }
 
 static void empty_library_caches(tn_gpu *gpu) {
@@ -357,6 +398,7 @@ const tn_gpu_driver tn_cuda_driver = {
     .build = build,
     .unload = unload,
     .launch = launch,
+    .raw_alignment = 16,
     .mark = mark,
     .nanoseconds_between = nanoseconds_between,
     .drop_mark = drop_mark,

@@ -8,7 +8,9 @@
 enum { TN_CUDA_CONSTANTS(TN_AS_ENUMERATOR) };
 
 #define TN_CUDA_POINTER(name, version, parameters) unsigned(*name) parameters;
-extern struct tn_cuda_api { TN_CUDA_FUNCTIONS(TN_CUDA_POINTER) } tn_cu;
+extern struct tn_cuda_api {
+    TN_CUDA_FUNCTIONS(TN_CUDA_POINTER) TN_CUDA_NEWER_FUNCTIONS(TN_CUDA_POINTER)
+} tn_cu;
 #undef TN_CUDA_POINTER
 
 #define TN_STAGES 4
@@ -42,9 +44,6 @@ static inline tn_cuda *tn_cuda_of(const tn_gpu *gpu) {
 
 /* Raises for a CUresult that is not 0. */
 tn_status tn_cuda_check(const tn_gpu *gpu, const char *op, int code);
-
-/* Has the stream `then` wait for all that is now on `first`, which is a stream of this GPU. */
-tn_status tn_cuda_order(tn_gpu *gpu, CUstream first, CUstream then);
 
 /* Opens "<stem>.so.13" or "<stem>.so.12": the newest that the driver can run. */
 void *tn_cuda_open_library(const char *stem);

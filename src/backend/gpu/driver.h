@@ -46,6 +46,7 @@ typedef struct {
     /* Queued work may still use the kernel. */
     void (*unload)(tn_gpu *gpu, void *kernel);
     tn_status (*launch)(tn_gpu *gpu, void *kernel, const tn_gpu_call *call);
+    uintptr_t raw_alignment; /* of the addresses that a user's kernel is given */
 
     /* A mark is a place in the queue, or NULL if none could be made. These never raise. */
     void *(*mark)(tn_gpu *gpu);
@@ -72,8 +73,17 @@ extern const tn_gpu_driver tn_cuda_driver, tn_opencl_driver;
 /* CUDA alone: later work on `gpu` comes after all that is now queued on `other`. */
 tn_status tn_cuda_follow(tn_gpu *gpu, tn_gpu *other);
 
+/* Has another library's CUstream wait for all that is now queued on `gpu`. */
+tn_status tn_cuda_hand_over(tn_gpu *gpu, void *stream);
+
+/* Waits for our queue, or for all streams of any library, without raising. */
+void tn_cuda_drain(tn_gpu *gpu, bool all_streams);
+
 /* Raises the error for a source that does not build. */
 tn_status tn_gpu_fail_build(const tn_gpu *gpu, const char *name, const char *log);
+
+/* Raises the error for a user's kernel whose parameters are not those that it was given. */
+tn_status tn_gpu_fail_parameters(const tn_gpu_call *call);
 
 /* Opens a shared library from the folders of tn_add_library_folder, or else the system's. NULL,
  * and no error, if it is not there. */

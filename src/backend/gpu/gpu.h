@@ -94,6 +94,9 @@ typedef struct {
     int buffer_count;
     const void *values;
     size_t values_size;
+    /* In a user's kernel, a buffer is one plain pointer, and each 8 bytes of the values hold one
+     * parameter, of the size given here. */
+    const uint8_t *raw_sizes;
 } tn_gpu_call;
 
 tn_status tn_gpu_launch(tn_gpu *gpu, const tn_gpu_call *call);

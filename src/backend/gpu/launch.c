@@ -81,7 +81,6 @@ static tn_status compile_and_save(tn_gpu *gpu, tn_gpu_kernel *kernel) {
 }
 
 static tn_status build(tn_gpu *gpu, tn_gpu_kernel *kernel) {
-    tn_dump_kernel(kernel->name, kernel->source);
     if (!load_saved(gpu, kernel))
         TN_TRY(compile_and_save(gpu, kernel));
     free(kernel->source);
@@ -133,8 +132,9 @@ static tn_status keep_in_graph(tn_gpu_graph *graph, tn_gpu_kernel *kernel) {
 
 static tn_status launch(tn_gpu *gpu, const tn_gpu_call *call) {
     tn_gpu_kernel *kernel = find_kernel(gpu, call);
-    if (kernel && !kernel->built && !kernel->source)
-        kernel->source = tn_print_to_string(call->write, call->key);
+    if (kernel && !kernel->built && !kernel->source &&
+        (kernel->source = tn_print_to_string(call->write, call->key)) && !call->raw_sizes)
+        tn_dump_kernel(kernel->name, kernel->source);
     if (!kernel || (!kernel->built && !kernel->source))
         return TN_ERROR_OUT_OF_MEMORY;
     tn_gpu_graph *capture = gpu->state->capture;

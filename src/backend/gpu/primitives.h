@@ -17,7 +17,7 @@ bool tn_gpu_has(tn_primitive primitive);
 typedef tn_status tn_gpu_primitive(tn_gpu *gpu, const tn_launch *launch);
 tn_gpu_primitive tn_gpu_program, tn_gpu_reduce, tn_gpu_arg_reduce, tn_gpu_random, tn_gpu_norm;
 tn_gpu_primitive tn_gpu_scan, tn_gpu_sort, tn_gpu_search, tn_gpu_gather, tn_gpu_scatter;
-tn_gpu_primitive tn_gpu_nonzero, tn_gpu_pool;
+tn_gpu_primitive tn_gpu_nonzero, tn_gpu_raw, tn_gpu_pool;
 /* These take every launch. A driver's library goes first where it has the case. */
 tn_gpu_primitive tn_gpu_matmul, tn_gpu_conv, tn_gpu_attention;
 
@@ -30,5 +30,9 @@ tn_tensor *tn_gpu_dense(tn_gpu *gpu, tn_tensor *source, tn_dtype dtype, const in
 tn_tensor *tn_gpu_dense_target(tn_gpu *gpu, tn_tensor *target, tn_dtype dtype,
                                const int64_t *order);
 tn_status tn_gpu_zero(tn_gpu *gpu, tn_tensor *target);
+
+/* tn_gpu_dense_target, in the same dtype, at an address that is a multiple of `alignment`. */
+tn_tensor *tn_gpu_aligned_target(tn_gpu *gpu, tn_tensor *target, const int64_t *order,
+                                 uintptr_t alignment);
 
 #endif

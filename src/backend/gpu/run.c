@@ -8,6 +8,8 @@
 #include "kernel/program.h"
 
 static tn_gpu_primitive *const kernels[TN_PRIMITIVE_COUNT] = {
+    [TN_PRIMITIVE_RAW] = tn_gpu_raw,
+
     [TN_PRIMITIVE_PROGRAM] = tn_gpu_program,
     [TN_PRIMITIVE_REDUCE] = tn_gpu_reduce,
     [TN_PRIMITIVE_ARG_REDUCE] = tn_gpu_arg_reduce,
@@ -68,6 +70,13 @@ tn_tensor *tn_gpu_dense_target(tn_gpu *gpu, tn_tensor *target, tn_dtype dtype,
     return target->storage->device != TN_CPU && tn_cpu_is_dense_as(target, dtype, order)
                ? tn_retain(target)
                : tn_gpu_tensor(gpu, tn_shape_of(target), dtype, order);
+}
+
+tn_tensor *tn_gpu_aligned_target(tn_gpu *gpu, tn_tensor *target, const int64_t *order,
+                                 uintptr_t alignment) {
+    return (uintptr_t)tn_address(target) % alignment
+               ? tn_gpu_tensor(gpu, tn_shape_of(target), target->dtype, order)
+               : tn_gpu_dense_target(gpu, target, target->dtype, order);
 }
 
 tn_tensor *tn_gpu_dense(tn_gpu *gpu, tn_tensor *source, tn_dtype dtype, const int64_t *order) {

@@ -20,6 +20,9 @@ typedef struct _cl_event *cl_event;
     X(CL_OUT_OF_RESOURCES, -5)                  \
     X(CL_OUT_OF_HOST_MEMORY, -6)                \
     X(CL_INVALID_BUFFER_SIZE, -61)              \
+    X(CL_KERNEL_ARG_ADDRESS_QUALIFIER, 0x1196)  \
+    X(CL_KERNEL_ARG_ADDRESS_PRIVATE, 0x119E)    \
+    X(CL_KERNEL_NUM_ARGS, 0x1191)               \
     X(CL_COMPLETE, 0)                           \
     X(CL_DEVICE_TYPE_CPU, 2)                    \
     X(CL_DEVICE_TYPE_GPU, 4)                    \
@@ -77,6 +80,8 @@ typedef struct _cl_event *cl_event;
     X(int, clGetProgramBuildInfo, (cl_program, cl_device_id, uint32_t, size_t, void *, size_t *)) \
     X(int, clReleaseProgram, (cl_program))                                                        \
     X(cl_kernel, clCreateKernel, (cl_program, const char *, int *))                               \
+    X(int, clGetKernelInfo, (cl_kernel, uint32_t, size_t, void *, size_t *))                      \
+    X(int, clGetKernelArgInfo, (cl_kernel, uint32_t, uint32_t, size_t, void *, size_t *))         \
     X(int, clReleaseKernel, (cl_kernel))                                                          \
     X(int, clSetKernelArg, (cl_kernel, uint32_t, size_t, const void *))                           \
     X(int, clEnqueueNDRangeKernel,                                                                \

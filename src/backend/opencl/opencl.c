@@ -10,7 +10,7 @@
 #define MOST_BUFFERS ((size_t)1 << (62 - OFFSET_BITS))
 #define MOST_PLATFORMS 16
 #define MOST_STAGED_BYTES ((size_t)1 << 20)
-#define OPTIONS "-cl-std=CL1.2 -w"
+#define OPTIONS "-cl-std=CL1.2 -cl-kernel-arg-info -w"
 
 enum { TN_OPENCL_CONSTANTS(TN_AS_ENUMERATOR) };
 
@@ -284,7 +284,7 @@ static void unload(tn_gpu *gpu, void *kernel) {
     api.clReleaseKernel(kernel);
 }
 
-static tn_status launch(tn_gpu *gpu, void *kernel, const tn_gpu_call *call) {
+static int set_arguments(tn_gpu *gpu, cl_kernel kernel, const tn_gpu_call *call) {
     uint32_t place = 0;
     int code = 0;
     for (int i = 0; !code && i < call->buffer_count; i++) {
@@ -295,6 +295,35 @@ static tn_status launch(tn_gpu *gpu, void *kernel, const tn_gpu_call *call) {
     }
     if (!code && call->values_size)
         code = api.clSetKernelArg(kernel, place, call->values_size, call->values);
+    return code;
+}
+
+/* Returns false unless the kernel has those parameters. A driver would follow a number that it is
+ * given for a pointer. */
+static bool set_raw_arguments(tn_gpu *gpu, cl_kernel kernel, const tn_gpu_call *call) {
+    const uint64_t *values = call->values;
+    uint32_t pointers = call->buffer_count, count = 0;
+    api.clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL);
+    bool fits = count == pointers + call->values_size / sizeof *values;
+    for (uint32_t i = 0; fits && i < count; i++) {
+        uint32_t space;
+        size_t offset;
+        cl_mem memory = i < pointers ? buffer_at(gpu, call->buffers[i], &offset) : NULL;
+        if (!api.clGetKernelArgInfo(kernel, i, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof space,
+                                    &space, NULL) &&
+            (space == CL_KERNEL_ARG_ADDRESS_PRIVATE) == (i < pointers))
+            return false;
+        fits = i < pointers ? !api.clSetKernelArg(kernel, i, sizeof memory, &memory)
+                            : !api.clSetKernelArg(kernel, i, call->raw_sizes[i - pointers],
+                                                  &values[i - pointers]);
+    }
+    return fits;
+}
+
+static tn_status launch(tn_gpu *gpu, void *kernel, const tn_gpu_call *call) {
+    if (call->raw_sizes && !set_raw_arguments(gpu, kernel, call))
+        return tn_gpu_fail_parameters(call);
+    int code = call->raw_sizes ? 0 : set_arguments(gpu, kernel, call);
     size_t group[3] = {(size_t)call->threads, 1, 1}, all[3];
     for (int axis = 0; axis < 3; axis++)
         all[axis] = group[axis] * (size_t)(call->groups[axis] ? call->groups[axis] : 1);
@@ -337,6 +366,7 @@ const tn_gpu_driver tn_opencl_driver = {
     .build = build,
     .unload = unload,
     .launch = launch,
+    .raw_alignment = (uintptr_t)1 << OFFSET_BITS,
     .mark = mark,
     .nanoseconds_between = nanoseconds_between,
     .drop_mark = drop_mark,
