@@ -13,3 +13,8 @@ endforeach()
 
 target_sources(test_fuzz_seeds PRIVATE ../fuzz/target.c)
 target_compile_definitions(test_fuzz_seeds PRIVATE SEEDS="${PROJECT_SOURCE_DIR}/tests/fuzz/seeds")
+
+find_path(CUDA_HEADERS cudaTypedefs.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  target_include_directories(test_gpu_headers SYSTEM PRIVATE ${CUDA_HEADERS})
+endif()
