@@ -26,12 +26,17 @@ def nvrtc():
     spec = find_spec("nvidia")
     roots = [*(spec.submodule_search_locations if spec else []), "/usr/local"]
     for name in ["libnvrtc.so.13", "libnvrtc.so.12"]:
-        for path in [*(path for root in roots for path in Path(root).glob(f"cu*/lib*/{name}")), name]:
+        for path in [
+            *(path for root in roots for path in Path(root).glob(f"cu*/lib*/{name}")),
+            name,
+        ]:
             try:
                 library = ctypes.CDLL(path)
             except OSError:
                 continue
-            for builtins in Path(path).parent.glob("libnvrtc-builtins.so.*") if path != name else []:
+            for builtins in (
+                Path(path).parent.glob("libnvrtc-builtins.so.*") if path != name else []
+            ):
                 ctypes.CDLL(builtins)
             return library
     sys.exit("NVRTC is missing; pip's nvidia-cuda-nvrtc has it")
@@ -60,7 +65,9 @@ def errors_of(path, target, optimize):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cache", type=Path, help="a folder to remember successes in")
     parser.add_argument("--optimize", action="store_true", help="as at run time, which is slower")
@@ -88,7 +95,9 @@ def main():
                 print(logs[0], file=sys.stderr)
             elif args.cache:
                 mark(path).touch()
-    print(f"{len(sources) - failures} of {len(sources)} kernels compile for {' and '.join(TARGETS)}")
+    print(
+        f"{len(sources) - failures} of {len(sources)} kernels compile for {' and '.join(TARGETS)}"
+    )
     sys.exit(failures > 0)
 
 

@@ -52,8 +52,8 @@ def test_a_raw_kernel_is_compiled_mapped_and_given_a_derivative(gpu):
     for scale in (1, 2, 3):
         assert twice(x * scale).tolist() == [[7 * scale, 14 * scale], [21 * scale, 28 * scale]]
     assert tn.vmap(lambda row: axpy(2.0, row, x[0]))(x).tolist() == [[3, 6], [7, 10]]
-    with pytest.raises(RuntimeError, match="run_kernel"):
-        axpy(2.0, x.detach().requires_grad_(), x).sum().backward()
+    with pytest.raises(RuntimeError, match="run_kernel: it has no derivative"):
+        tn.grad(lambda x: axpy(2.0, x, x).sum())(x)
 
     class Triple(tn.autograd.Function):
         @staticmethod
