@@ -3,7 +3,9 @@
 #ifndef TENON_TENON_H
 #define TENON_TENON_H
 
+#include <tenon/activation.h>
 #include <tenon/attention.h>
+#include <tenon/autocast.h>
 #include <tenon/autograd.h>
 #include <tenon/base.h>
 #include <tenon/compile.h>
@@ -31,6 +33,7 @@
 #include <tenon/profile.h>
 #include <tenon/quantized.h>
 #include <tenon/random.h>
+#include <tenon/recurrent.h>
 #include <tenon/reduce.h>
 #include <tenon/runtime.h>
 #include <tenon/scope.h>

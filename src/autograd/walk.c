@@ -207,6 +207,7 @@ static tn_status run_visit(walk *w, const visit *v) {
     tn_tensor **seeds = &w->slots[v->first_slot];
     bool any = false, failed = false;
     tn_scope_begin();
+    tn_this_thread.modes.autocast = 0; /* rules keep the dtypes that they are given */
     for (int i = 0; i < slots_of(node); i++) {
         if (seeds[i] && node->hooks)
             tn_assign(&seeds[i], tn_run_hooks(node, i, seeds[i]));

@@ -9,6 +9,7 @@
 #include "core/memory.h"
 #include "graph/place.h"
 #include "graph/profile.h"
+#include "kernel/index.h"
 
 /* A lookup has a table, an index for each axis, values and an output. */
 enum { MOST_OPERANDS = TN_MAX_RANK + 3, MOST_SPLIT_SIZES = TN_MAX_SPLIT_OPERANDS * TN_MAX_RANK };
@@ -281,6 +282,11 @@ static bool waits(const tn_trace *trace, const tn_command *command) {
                : !tn_gpu_has(command->primitive);
 }
 
+static bool fills_vacancy(const tn_command *command) {
+    return command->primitive == TN_PRIMITIVE_SCATTER &&
+           ((const tn_lookup *)command->params)->vacant;
+}
+
 void tn_mark_commands(tn_trace *trace) {
     bool check_follows = false, wait_follows = false, report_follows = false;
     for (int i = trace->command_count - 1; i >= 0; i--) {
@@ -288,7 +294,7 @@ void tn_mark_commands(tn_trace *trace) {
         bool on_host = command->device == TN_CPU;
         command->away = !tn_runs_at_home(trace, command);
         command->undoable = (check_follows || (on_host ? wait_follows : report_follows)) &&
-                            tn_writes_lasting(trace, command);
+                            tn_writes_lasting(trace, command) && !fills_vacancy(command);
         check_follows |= on_host && tn_checks_indices(command);
         wait_follows |= waits(trace, command);
         report_follows |= wait_follows && tn_checks_indices(command);

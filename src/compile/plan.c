@@ -113,7 +113,7 @@ static tn_status sign_input(tn_signature *signature, const tn_compiled_plan *pla
 tn_status tn_append_signature(tn_signature *signature, const tn_compiled_plan *plan,
                               tn_tensors inputs) {
     const tn_modes *modes = &tn_this_thread.modes;
-    tn_status status = append(signature, TN_INTS(modes->no_grad, modes->device,
+    tn_status status = append(signature, TN_INTS(modes->no_grad, modes->device, modes->autocast,
                                                  tn_get_default_dtype(), tn_get_num_threads()));
     tn_table seen = {0};
     for (int i = 0; !status && i < inputs.count; i++)

@@ -134,6 +134,7 @@ static tn_status apply(const tn_call *call, tn_tensor **outputs) {
     }
     if (!plain) {
         tn_scope_begin();
+        tn_this_thread.modes.autocast = 0; /* rules keep the dtypes that they are given */
         int count = apply_tracked(call, outputs) ? 0 : call->output_count;
         return tn_scope_end_with_tensors(outputs, count);
     }

@@ -10,7 +10,11 @@
  *
  * Either may have two more inputs: the mask [..., l, s], which is bool or is added, and then with
  * dropout a random u32 for each query, the draws [..., l, 1]. All operands have the same leading
- * sizes, no size is 0, and the dtype is f32 or f64. No output overlaps an input. */
+ * sizes, no size is 0, and the dtype is f32 or f64. No output overlaps an input.
+ *
+ * A `positioned` launch is forward and causal, and has no dropout. Its last input is i64 [..., 1,
+ * 1]: the place p of the first query, which is clamped to the range from 0 to s. Query i sees the
+ * keys up to p + i, and later ones are never read. */
 #ifndef TN_KERNEL_ATTENTION_H
 #define TN_KERNEL_ATTENTION_H
 
@@ -18,11 +22,12 @@
 
 typedef struct {
     double scale, dropout_p;
-    uint8_t backward, causal, masked;
-    uint8_t unused[5]; /* zeros, so that equal parameters have equal bytes */
+    uint8_t backward, causal, masked, positioned;
+    uint8_t unused[4]; /* zeros, so that equal parameters have equal bytes */
 } tn_attention_params;
 
-/* The operands, in the order in which inputs and then outputs are listed, but for the last two. */
+/* The operands, in the order in which inputs and then outputs are listed, but for the last three.
+ */
 enum {
     TN_QUERY,
     TN_KEY,
@@ -35,6 +40,7 @@ enum {
     TN_VALUE_GRAD,
     TN_ATTENTION_MASK,
     TN_ATTENTION_DRAWS,
+    TN_ATTENTION_PLACE,
     TN_ATTENTION_OPERANDS
 };
 

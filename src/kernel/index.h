@@ -30,7 +30,8 @@ typedef struct {
     bool distinct;   /* no element of the table is selected twice */
     bool from_start; /* a negative index is out of range, as a label is */
     bool fresh;      /* the table is a new result, which an error discards */
-    uint8_t rank;    /* of the selection */
+    bool vacant;  /* what a scatter overwrites is of no use, so a failed step need not restore it */
+    uint8_t rank; /* of the selection */
     uint8_t index_count;
     struct {
         uint8_t table, index;

@@ -17,7 +17,8 @@ typedef enum { TN_NORMALIZE, TN_NORM_INPUT_GRADIENT, TN_NORM_AFFINE_GRADIENT } t
 
 typedef struct {
     double eps;
-    int32_t mode;         /* a tn_norm_mode */
+    int16_t mode;         /* a tn_norm_mode */
+    int16_t rms;          /* RMS normalization: the mean is taken as 0, whatever x is */
     int16_t weight, bias; /* their places among the inputs, or 0 */
 } tn_norm_params;
 

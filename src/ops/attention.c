@@ -2,6 +2,7 @@
  * tensor ops do the rest. */
 #include "kernel/attention.h"
 
+#include "ops/autocast.h"
 #include "ops/rules.h"
 #include "ops/softmax.h"
 
@@ -310,6 +311,13 @@ tn_tensor *tn_scaled_dot_product_attention(tn_tensor *query, tn_tensor *key, tn_
     TN_REQUIRE(name, query, key, value);
     const tn_attention_options o = options ? *options : *TN_ATTENTION();
     tn_tensor *in[] = {query, key, value, o.attn_mask, NULL};
+    if (tn_autocasts()) {
+        tn_attention_options cast = o;
+        tn_scope_begin();
+        tn_autocast_product(in, 4);
+        cast.attn_mask = in[3];
+        return tn_scope_end_with(tn_scaled_dot_product_attention(in[0], in[1], in[2], &cast));
+    }
     tn_dims leading;
     if (check_operands(in, o.enable_gqa) || find_leading(in, o.enable_gqa, &leading))
         return tn_failure();

@@ -1,4 +1,5 @@
 /* Joining tensors, along an axis that they have or along a new one. */
+#include "ops/autocast.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
@@ -96,7 +97,8 @@ static tn_tensor *join(const char *op, tn_tensors tensors, join_attrs attrs) {
     if (tn_check_tensors(op, tensors) ||
         tn_check_axis(op, &attrs.axis, tensors.values[0]->rank + attrs.stacks))
         return tn_failure();
-    return tn_apply(&(tn_call){&join_op, op, tensors, &attrs, sizeof attrs, 1});
+    tn_call call = {&join_op, op, tensors, &attrs, sizeof attrs, 1};
+    return tn_autocast_mixes(tensors) ? tn_apply_widened(&call) : tn_apply(&call);
 }
 
 tn_tensor *tn_concat(tn_tensors tensors, int axis) {

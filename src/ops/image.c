@@ -12,7 +12,7 @@ tn_status tn_check_image(const char *op, const tn_tensor *x, int spatial) {
                    spatial + 2, spatial + 1, TN_SHAPE_TEXT(x));
 }
 
-static tn_status check_window(const char *op, const tn_window *w, int64_t size) {
+tn_status tn_check_window(const char *op, const tn_window *w, int64_t size) {
     const char *names[] = {"kernel size", "stride", "dilation", "padding"};
     const int64_t values[] = {w->taps, w->stride, w->dilation, w->padding}, lowest[] = {1, 1, 1, 0};
     for (int i = 0; i < 4; i++) {
@@ -35,7 +35,7 @@ tn_status tn_count_windows(const char *op, const tn_tensor *x, int spatial,
     for (int i = 0; i < spatial; i++) {
         const tn_window *w = &windows[i];
         int axis = x->rank - spatial + i;
-        TN_TRY(check_window(op, w, x->shape[axis]));
+        TN_TRY(tn_check_window(op, w, x->shape[axis]));
         int64_t padded = x->shape[axis] + 2 * w->padding, reach = (w->taps - 1) * w->dilation + 1;
         int64_t room = padded - reach + (partial ? w->stride - 1 : 0);
         if (room < 0)
@@ -63,4 +63,11 @@ tn_tensor *tn_split_batch(tn_tensor *x, int axis, int64_t size, int64_t length) 
         shape.sizes[shape.rank++] = i == axis ? length : x->shape[i];
     }
     return tn_moveaxis(tn_reshape(x, tn_dims_ints(&shape)), TN_AXES(axis), TN_AXES(0));
+}
+
+tn_tensor *tn_per_channel(tn_tensor *x, int spatial) {
+    tn_dims shape = {1 + spatial, {tn_count(x)}};
+    for (int i = 1; i <= spatial; i++)
+        shape.sizes[i] = 1;
+    return tn_reshape(x, tn_dims_ints(&shape));
 }

@@ -1,9 +1,9 @@
 /* The losses. Inside, the classes lie along the last axis, and what belongs to a sample has a last
  * axis of size 1 and the compute dtype. */
-#include "kernel/emit.h"
+#include "ops/autocast.h"
 #include "ops/entropy.h"
+#include "ops/fused.h"
 #include "ops/lookup.h"
-#include "ops/program.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
 
@@ -19,9 +19,21 @@ static tn_tensor *widen(tn_tensor *x) {
     return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
 }
 
+/* The dtype of a loss of `x`. */
+static tn_dtype loss_dtype(const tn_tensor *x) {
+    return tn_autocasts() ? tn_compute_dtype(x->dtype) : x->dtype;
+}
+
+static tn_status check_dtypes(const char *op, tn_tensor *x, tn_tensor *other) {
+    return tn_autocast_mixes(TN_TENSORS(x, other))
+               ? TN_OK
+               : tn_check_same_dtype(op, x->dtype, other->dtype);
+}
+
 static tn_status check_reduction(const char *op, tn_reduction reduction) {
     if ((unsigned)reduction > TN_REDUCTION_NONE)
-        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%d is not a tn_reduction", (int)reduction);
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%d is not a tn_reduction that it takes",
+                       (int)reduction);
     return TN_OK;
 }
 
@@ -39,7 +51,7 @@ static tn_status check_classes(const char *op, tn_tensor *x, tn_tensor *targets,
         return tn_fail(TN_ERROR_SHAPE_MISMATCH, op,
                        "an input of shape %s needs weights of shape [%lld], not %s",
                        TN_SHAPE_TEXT(x), (long long)x->shape[class_axis(x)], TN_SHAPE_TEXT(weight));
-    return tn_check_same_dtype(op, x->dtype, weight->dtype);
+    return check_dtypes(op, x, weight);
 }
 
 static tn_status check_labels(const char *op, tn_tensor *x, tn_tensor *labels) {
@@ -125,7 +137,7 @@ static tn_tensor *reduce_losses(const char *op, tn_tensor *losses, tn_tensor *we
 
 static tn_tensor *reduce_samples(const samples *batch, tn_tensor *losses, tn_reduction reduction) {
     return reduce_losses(batch->op, losses, batch->weights ? batch->weights : batch->counts,
-                         reduction, batch->input->dtype);
+                         reduction, loss_dtype(batch->input));
 }
 
 tn_tensor *tn_nll_loss(tn_tensor *log_probs, tn_tensor *labels,
@@ -181,7 +193,7 @@ static tn_tensor *entropy_with_probabilities(const char *op, tn_tensor *logits, 
                                "%s; labels must be integers",
                                tn_dtype_name(targets->dtype), TN_SHAPE_TEXT(logits),
                                TN_SHAPE_TEXT(targets));
-    if (tn_check_same_dtype(op, logits->dtype, targets->dtype))
+    if (check_dtypes(op, logits, targets))
         return tn_failure();
     targets = widen(classes_last(targets));
     if (options->label_smoothing > 0) {
@@ -191,7 +203,7 @@ static tn_tensor *entropy_with_probabilities(const char *op, tn_tensor *logits, 
     if (options->weight)
         targets = tn_multiply(targets, widen(options->weight));
     return reduce_losses(op, entropy_with(logits, targets), NULL, options->reduction,
-                         logits->dtype);
+                         loss_dtype(logits));
 }
 
 tn_tensor *tn_cross_entropy(tn_tensor *logits, tn_tensor *targets,
@@ -209,20 +221,128 @@ tn_tensor *tn_cross_entropy(tn_tensor *logits, tn_tensor *targets,
     return tn_scope_end_with(entropy_with_labels(op, logits, targets, &use));
 }
 
-tn_tensor *tn_mse_loss(tn_tensor *x, tn_tensor *target, tn_reduction reduction) {
-    const char *op = "mse_loss";
-    TN_REQUIRE(op, x, target);
-    if (tn_check_dtype(op, x->dtype, TN_KIND_FLOAT) ||
-        tn_check_same_dtype(op, x->dtype, target->dtype) || check_reduction(op, reduction))
-        return tn_failure();
+/* Losses of single elements */
+
+enum { X, TARGET, WEIGHT, POSITIVE_WEIGHT }; /* the registers of the inputs */
+
+typedef tn_register formula(tn_program *program, double setting);
+
+static tn_status check_elements(const char *op, tn_tensors inputs) {
+    TN_TRY(tn_check_tensors(op, inputs));
+    tn_tensor *x = inputs.values[X], *target = inputs.values[TARGET];
+    TN_TRY(tn_check_dtype(op, x->dtype, TN_KIND_FLOAT));
+    for (int i = TARGET; i < inputs.count; i++)
+        TN_TRY(check_dtypes(op, x, inputs.values[i]));
     if (!tn_ints_equal(tn_shape_of(x), tn_shape_of(target)))
-        return tn_error_tensor(
+        return tn_fail(
             TN_ERROR_SHAPE_MISMATCH, op,
             "shapes %s and %s differ: reshape one, or use tn_broadcast_to if that is meant",
             TN_SHAPE_TEXT(x), TN_SHAPE_TEXT(target));
+    for (int i = WEIGHT; i < inputs.count; i++)
+        if (!tn_broadcasts_to(tn_shape_of(inputs.values[i]), tn_shape_of(x)))
+            return tn_fail(TN_ERROR_BROADCAST, op, "weights of shape %s do not broadcast to %s",
+                           TN_SHAPE_TEXT(inputs.values[i]), TN_SHAPE_TEXT(x));
+    return TN_OK;
+}
+
+static tn_register squared_error(tn_program *program, double unused) {
+    (void)unused;
+    return SQUARE(SUB(X, TARGET));
+}
+
+/* The Huber loss over its delta. */
+static tn_register smooth_error(tn_program *program, double beta) {
+    tn_register error = SUB(X, TARGET), size = ABS(error);
+    if (beta == 0)
+        return size;
+    return WHERE(LT(size, K(beta)), MUL(SQUARE(error), K(0.5 / beta)), SUB(size, K(0.5 * beta)));
+}
+
+static tn_register huber_error(tn_program *program, double delta) {
+    tn_register error = SUB(X, TARGET), size = ABS(error);
+    return WHERE(LT(size, K(delta)), MUL(SQUARE(error), K(0.5)),
+                 MUL(SUB(size, K(0.5 * delta)), K(delta)));
+}
+
+/* The surprises are minus the logarithms of the input's probability and of its complement. */
+static tn_register binary_entropy(tn_program *program, double of_logits) {
+    tn_register if_true = of_logits != 0 ? WORD1(softplus, NEG(X)) : MIN(NEG(LOG(X)), K(100));
+    tn_register if_false = of_logits != 0 ? WORD1(softplus, X) : MIN(NEG(LOG1P(NEG(X))), K(100));
+    tn_register positive = CHAIN(MUL(TARGET, POSITIVE_WEIGHT), if_true);
+    tn_register loss = CHAIN(WEIGHT, ADD(positive, CHAIN(SUB(K(1), TARGET), if_false)));
+    tn_register spoiled = ADD(if_true, if_false); /* which a product with 0 would hide */
+    return WHERE(ISNAN(spoiled), spoiled, loss);
+}
+
+static tn_register divergence(tn_program *program, double log_target) {
+    return log_target != 0 ? CHAIN(EXP(TARGET), SUB(TARGET, X))
+                           : CHAIN(TARGET, SUB(LOG(TARGET), X));
+}
+
+static tn_tensor *element_loss(const char *op, formula *emit, double setting, tn_tensors inputs,
+                               tn_reduction reduction) {
+    bool by_batch = emit == divergence && reduction == TN_REDUCTION_BATCH_MEAN;
+    if (check_elements(op, inputs) || (!by_batch && check_reduction(op, reduction)))
+        return tn_failure();
+    const tn_tensor *x = inputs.values[X];
+    tn_program room, *program = &room;
+    tn_begin_formula(program, inputs);
+    tn_emit_store(program, CAST(emit(program, setting),
+                                reduction == TN_REDUCTION_NONE ? loss_dtype(x) : program->dtype));
     tn_scope_begin();
-    tn_tensor *losses = tn_square(tn_subtract(widen(x), widen(target)));
+    tn_tensor *losses = tn_apply_fused(op, program, inputs);
     if (reduction == TN_REDUCTION_NONE)
-        return tn_scope_end_with(tn_astype(losses, x->dtype));
-    return tn_scope_end_with(reduce_losses(op, losses, NULL, reduction, x->dtype));
+        return tn_scope_end_with(losses);
+    int64_t count = reduction == TN_REDUCTION_MEAN ? x->count
+                    : by_batch && x->rank          ? x->shape[0]
+                                                   : 1;
+    return tn_scope_end_with(total(op, losses, (double)count, loss_dtype(x)));
+}
+
+tn_tensor *tn_mse_loss(tn_tensor *x, tn_tensor *target, tn_reduction reduction) {
+    return element_loss("mse_loss", squared_error, 0, TN_TENSORS(x, target), reduction);
+}
+
+tn_tensor *tn_l1_loss(tn_tensor *x, tn_tensor *target, tn_reduction reduction) {
+    return element_loss("l1_loss", smooth_error, 0, TN_TENSORS(x, target), reduction);
+}
+
+tn_tensor *tn_huber_loss(tn_tensor *x, tn_tensor *target, double delta, tn_reduction reduction) {
+    if (!(delta > 0))
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "huber_loss",
+                               "delta must be positive, not %g", delta);
+    return element_loss("huber_loss", huber_error, delta, TN_TENSORS(x, target), reduction);
+}
+
+tn_tensor *tn_smooth_l1_loss(tn_tensor *x, tn_tensor *target, double beta, tn_reduction reduction) {
+    if (!(beta >= 0))
+        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "smooth_l1_loss",
+                               "beta must be at least 0, not %g", beta);
+    return element_loss("smooth_l1_loss", smooth_error, beta, TN_TENSORS(x, target), reduction);
+}
+
+static tn_tensor *binary_loss(const char *op, tn_tensor *x, tn_tensor *target, bool of_logits,
+                              const tn_bce_options *options) {
+    TN_REQUIRE(op, x);
+    const tn_bce_options o = options ? *options : *TN_BCE();
+    tn_scope_begin();
+    tn_tensor *one = tn_scalar_like(x, 1);
+    tn_tensors inputs =
+        TN_TENSORS(x, target, o.weight ? o.weight : one, o.pos_weight ? o.pos_weight : one);
+    return tn_scope_end_with(element_loss(op, binary_entropy, of_logits, inputs, o.reduction));
+}
+
+tn_tensor *tn_binary_cross_entropy_with_logits(tn_tensor *logits, tn_tensor *target,
+                                               const tn_bce_options *options) {
+    return binary_loss("binary_cross_entropy_with_logits", logits, target, true, options);
+}
+
+tn_tensor *tn_binary_cross_entropy(tn_tensor *probabilities, tn_tensor *target,
+                                   const tn_bce_options *options) {
+    return binary_loss("binary_cross_entropy", probabilities, target, false, options);
+}
+
+tn_tensor *tn_kl_div(tn_tensor *log_probs, tn_tensor *target, bool log_target,
+                     tn_reduction reduction) {
+    return element_loss("kl_div", divergence, log_target, TN_TENSORS(log_probs, target), reduction);
 }

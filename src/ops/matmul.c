@@ -1,6 +1,7 @@
 /* The matrix product, its rules, and the products that are written with it. */
 #include "kernel/matmul.h"
 
+#include "ops/autocast.h"
 #include "ops/rules.h"
 
 typedef struct {
@@ -172,6 +173,14 @@ static tn_status join_dtype(const char *name, tn_dtype *dtype, const tn_tensor *
 
 /* tn_matmul of factors that may be 1-d and may differ in dtype, plus a bias that fits. */
 static tn_tensor *product(const char *name, factor a, factor b, tn_tensor *bias) {
+    if (tn_autocasts()) {
+        tn_tensor *cast[] = {a.tensor, b.tensor, bias};
+        tn_scope_begin();
+        tn_autocast_product(cast, 3);
+        a.tensor = cast[0], b.tensor = cast[1];
+        bool failed = tn_check_tensors(name, (tn_tensors){cast, bias ? 3 : 2});
+        return tn_scope_end_with(failed ? tn_failure() : product(name, a, b, cast[2]));
+    }
     tn_tensor *x = a.tensor, *y = b.tensor;
     tn_dtype dtype = x->dtype;
     if (join_dtype(name, &dtype, y) || (bias && join_dtype(name, &dtype, bias)))

@@ -1,11 +1,12 @@
-/* Layer normalization. The primitive does it and its first gradients; the same formulas in tensor
- * ops serve forward mode, vmap and higher derivatives. */
+/* Layer and RMS normalization. The primitive does them and their first gradients; the same formulas
+ * in tensor ops serve forward mode, vmap and higher derivatives. */
 #include "kernel/norm.h"
 
+#include "ops/autocast.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
-static const char *const name = "layer_norm";
+#include <float.h>
 
 static const tn_norm_params *params_of(const tn_call *call) {
     return call->attrs;
@@ -16,6 +17,7 @@ static const tn_norm_params *params_of(const tn_call *call) {
 typedef struct {
     tn_tensor *gain;       /* 1 / sqrt(variance + eps) */
     tn_tensor *normalized; /* (x - mean) gain */
+    bool rms;
 } moments;
 
 static tn_tensor *widened(tn_tensor *x) {
@@ -27,16 +29,19 @@ static tn_tensor *row_mean(tn_tensor *x) {
 }
 
 static moments moments_of(const tn_call *call) {
-    tn_tensor *x = widened(call->inputs.values[0]), *centered = tn_subtract(x, row_mean(x));
+    bool rms = params_of(call)->rms;
+    tn_tensor *x = widened(call->inputs.values[0]),
+              *centered = rms ? x : tn_subtract(x, row_mean(x));
     tn_tensor *gain =
         tn_rsqrt(tn_add(row_mean(tn_square(centered)), tn_scalar_like(x, params_of(call)->eps)));
-    return (moments){gain, tn_multiply(centered, gain)};
+    return (moments){gain, tn_multiply(centered, gain), rms};
 }
 
 /* The Jacobian of the normalized values, which is symmetric, times `seed`. */
 static tn_tensor *through_norm(moments m, tn_tensor *seed) {
     tn_tensor *along = tn_multiply(m.normalized, row_mean(tn_multiply(seed, m.normalized)));
-    return tn_multiply(tn_subtract(tn_subtract(seed, row_mean(seed)), along), m.gain);
+    tn_tensor *centered = m.rms ? seed : tn_subtract(seed, row_mean(seed));
+    return tn_multiply(tn_subtract(centered, along), m.gain);
 }
 
 static tn_tensor *weighted(const tn_call *call, tn_tensor *x) {
@@ -100,7 +105,7 @@ static tn_status run_gradients(const tn_call *call, tn_tensor *const *outputs) {
     if (!status)
         status = tn_run(&(tn_launch){TN_PRIMITIVE_NORM, call->name, call->attrs, call->attrs_size,
                                      call->inputs, TN_TENSORS(outputs[0], kept)});
-    const tn_norm_params sums = {.mode = TN_NORM_AFFINE_GRADIENT};
+    const tn_norm_params sums = {.mode = TN_NORM_AFFINE_GRADIENT, .rms = params_of(call)->rms};
     if (!status && call->output_count == 2)
         status = tn_run(&(tn_launch){TN_PRIMITIVE_NORM, call->name, &sums, sizeof sums,
                                      TN_TENSORS(x, seed, kept), TN_TENSORS(outputs[1])});
@@ -139,15 +144,15 @@ static unsigned saves_norm(const tn_call *call, const bool *wanted) {
 
 static void vjp_norm(const tn_rule *rule, tn_tensor **grads) {
     const tn_norm_params *forward = params_of(rule->call);
-    const tn_norm_params params = {forward->eps, TN_NORM_INPUT_GRADIENT, forward->weight ? 2 : 0,
-                                   0};
+    const tn_norm_params params = {forward->eps, TN_NORM_INPUT_GRADIENT, forward->rms,
+                                   forward->weight ? 2 : 0, 0};
     tn_tensor *inputs[] = {rule->inputs[0], rule->seeds[0], rule->inputs[forward->weight]},
               *outputs[2];
     bool affine = false;
     for (int i = 1; i < rule->call->inputs.count; i++)
         affine |= rule->wanted[i];
     tn_apply_all(&(tn_call){&gradients_op,
-                            "layer_norm_backward",
+                            params.rms ? "rms_norm_backward" : "layer_norm_backward",
                             {inputs, params.weight ? 3 : 2},
                             &params,
                             sizeof params,
@@ -172,7 +177,8 @@ static void batch_rows(const tn_call *call, const bool *batched, int64_t size,
         return;
     }
     int rank = x->rank + !batched[0];
-    x = tn_layer_norm(x, TN_SHAPE(tn_size(x, -1)), NULL, NULL, TN_LAYER_NORM(.eps = params->eps));
+    const tn_norm_params plain = {.eps = params->eps, .mode = TN_NORMALIZE, .rms = params->rms};
+    x = tn_apply(TN_CALL(call->op, call->name, &plain, x));
     x = params->weight ? tn_multiply(x, lined_up(call, batched, params->weight, rank)) : x;
     outputs[0] = params->bias ? tn_add(x, lined_up(call, batched, params->bias, rank)) : x;
 }
@@ -184,7 +190,7 @@ static const tn_op norm_op = {.infer = infer_norm,
                               .jvp = jvp_norm,
                               .batch = batch_rows};
 
-static tn_status check_shapes(tn_ints shape, tn_tensors inputs) {
+static tn_status check_shapes(const char *name, tn_ints shape, tn_tensors inputs) {
     const tn_tensor *x = inputs.values[0];
     TN_TRY(tn_check_tensors(name, inputs));
     TN_TRY(tn_check_dtype(name, x->dtype, TN_KIND_FLOAT));
@@ -206,23 +212,40 @@ static tn_status check_shapes(tn_ints shape, tn_tensors inputs) {
     return TN_OK;
 }
 
-tn_tensor *tn_layer_norm(tn_tensor *x, tn_ints normalized_shape, tn_tensor *weight, tn_tensor *bias,
-                         const tn_layer_norm_options *options) {
+static tn_tensor *normalize(const char *name, tn_norm_params params, tn_tensor *x, tn_ints shape,
+                            tn_tensor *weight, tn_tensor *bias) {
     tn_tensor *inputs[3] = {x};
-    tn_norm_params params = {.eps = (options ? options : TN_LAYER_NORM())->eps,
-                             .mode = TN_NORMALIZE};
     int16_t count = 1;
     if (weight)
         inputs[params.weight = count++] = weight;
     if (bias)
         inputs[params.bias = count++] = bias;
     tn_call call = {&norm_op, name, {inputs, count}, &params, sizeof params, 1};
-    if (check_shapes(normalized_shape, call.inputs))
-        return tn_failure();
-    if (normalized_shape.count == 1)
-        return tn_apply(&call);
     tn_scope_begin();
+    for (int i = 1; i < count; i++)
+        if (tn_autocast_mixes(TN_TENSORS(x, inputs[i])))
+            inputs[i] = tn_astype(inputs[i], x->dtype);
+    if (check_shapes(name, shape, call.inputs))
+        return tn_scope_end_with(tn_failure());
+    if (shape.count == 1)
+        return tn_scope_end_with(tn_apply(&call));
     for (int i = 0; i < count; i++)
-        inputs[i] = tn_flatten(inputs[i], -normalized_shape.count, -1);
+        inputs[i] = tn_flatten(inputs[i], -shape.count, -1);
     return tn_scope_end_with(tn_reshape(tn_apply(&call), tn_shape_of(x)));
+}
+
+tn_tensor *tn_layer_norm(tn_tensor *x, tn_ints normalized_shape, tn_tensor *weight, tn_tensor *bias,
+                         const tn_layer_norm_options *options) {
+    tn_norm_params params = {.eps = (options ? options : TN_LAYER_NORM())->eps,
+                             .mode = TN_NORMALIZE};
+    return normalize("layer_norm", params, x, normalized_shape, weight, bias);
+}
+
+tn_tensor *tn_rms_norm(tn_tensor *x, tn_ints normalized_shape, tn_tensor *weight,
+                       const tn_rms_norm_options *options) {
+    double eps = (options ? options : TN_RMS_NORM())->eps;
+    if (isnan(eps))
+        eps = tn_dtype_of(x) == TN_F64 ? DBL_EPSILON : FLT_EPSILON;
+    tn_norm_params params = {.eps = eps, .mode = TN_NORMALIZE, .rms = true};
+    return normalize("rms_norm", params, x, normalized_shape, weight, NULL);
 }

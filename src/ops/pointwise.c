@@ -1,5 +1,6 @@
 /* Reads ops.def as ops: one descriptor serves every row, and takes its derivatives from the row. */
 #include "kernel/emit.h"
+#include "ops/autocast.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
@@ -179,6 +180,8 @@ static void complexify(tn_call *call, int place, tn_tensor **operands) {
 
 tn_tensor *tn_apply_row(tn_opcode code, tn_tensor *const *operands) {
     tn_call call = row_call(&code, operands);
+    if (tn_autocasts() && tn_autocast_mixes(call.inputs))
+        return tn_apply_widened(&call);
     int real = real_beside_complex(&call);
     if (real < 0)
         return tn_apply(&call);
@@ -190,6 +193,12 @@ tn_tensor *tn_apply_row(tn_opcode code, tn_tensor *const *operands) {
 
 tn_status tn_apply_row_in_place(tn_opcode code, tn_tensor *const *operands) {
     tn_call call = row_call(&code, operands);
+    if (tn_autocasts() && call.inputs.count == 2 && tn_autocast_mixes(call.inputs)) {
+        tn_scope_begin();
+        tn_apply_row_in_place(
+            code, TN_TENSORS(*operands, tn_astype(operands[1], (*operands)->dtype)).values);
+        return tn_scope_end_status();
+    }
     int real = real_beside_complex(&call);
     if (real < 0)
         return tn_apply_into(&call, operands);

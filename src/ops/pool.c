@@ -84,59 +84,116 @@ static const tn_op pool_op = {.infer = infer_pool,
                               .jvp = pool_jvp,
                               .batch = pool_batch};
 
+/* Pooling over 1 to 3 spatial axes */
+
+typedef struct {
+    tn_pool_mode mode;
+    bool count_padding, ceil_mode;
+    int spatial;
+    tn_window windows[TN_MAX_SPATIAL];
+    int64_t counts[TN_MAX_SPATIAL];
+} pooling;
+
 /* Completes the windows with the kernel's size, and counts them. */
-static tn_status plan_windows(const char *op, const tn_tensor *x, tn_ints kernel_size,
-                              bool ceil_mode, pool_attrs *attrs) {
-    TN_TRY(tn_check_image(op, x, 2));
+static tn_status plan_windows(const char *op, const tn_tensor *x, tn_ints kernel_size, pooling *p) {
+    static const char *const amounts[] = {"", "one number", "one or two numbers",
+                                          "one or three numbers"};
+    TN_TRY(tn_check_image(op, x, p->spatial));
     TN_TRY(tn_check_ints(op, kernel_size));
-    if (kernel_size.count != 1 && kernel_size.count != 2)
-        return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
-                       "the kernel size must be one or two numbers, not %s",
-                       tn_ints_text(kernel_size).text);
-    tn_window *windows = attrs->params.windows;
-    for (int i = 0; i < 2; i++) {
-        windows[i].taps = kernel_size.values[i % kernel_size.count];
-        if (windows[i].stride == TN_NONE)
-            windows[i].stride = windows[i].taps;
-        attrs->x_sizes[i] = x->shape[x->rank - 2 + i];
-        if (attrs->x_sizes[i] == 0)
+    if (kernel_size.count != 1 && kernel_size.count != p->spatial)
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "the kernel size must be %s, not %s",
+                       amounts[p->spatial], tn_ints_text(kernel_size).text);
+    for (int i = 0; i < p->spatial; i++) {
+        tn_window *w = &p->windows[i];
+        w->taps = kernel_size.values[i % kernel_size.count];
+        w->stride = w->stride == TN_NONE ? w->taps : w->stride;
+        if (x->shape[x->rank - p->spatial + i] == 0)
             return tn_fail(TN_ERROR_EMPTY_INPUT, op, "shape %s has no pixels", TN_SHAPE_TEXT(x));
     }
-    TN_TRY(tn_count_windows(op, x, 2, windows, ceil_mode, attrs->y_sizes));
-    for (int i = 0; i < 2; i++)
-        if (windows[i].padding > windows[i].taps / 2)
+    TN_TRY(tn_count_windows(op, x, p->spatial, p->windows, p->ceil_mode, p->counts));
+    int64_t taps = 1;
+    for (int i = 0; i < p->spatial; i++) {
+        const tn_window *w = &p->windows[i];
+        if (w->padding > w->taps / 2)
             return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
                            "the padding %lld is more than half the kernel size %lld",
-                           (long long)windows[i].padding, (long long)windows[i].taps);
-    if (windows[0].taps > INT32_MAX / windows[1].taps)
-        return tn_fail(TN_ERROR_OVERFLOW, op, "a kernel of size %s has more than 2^31 taps",
-                       tn_ints_text(kernel_size).text);
+                           (long long)w->padding, (long long)w->taps);
+        if (w->taps > INT32_MAX / taps)
+            return tn_fail(TN_ERROR_OVERFLOW, op, "a kernel of size %s has more than 2^31 taps",
+                           tn_ints_text(kernel_size).text);
+        taps *= w->taps;
+    }
     return TN_OK;
 }
 
-static tn_tensor *pool(const char *op, tn_tensor *x, unsigned kinds, tn_ints kernel_size,
-                       bool ceil_mode, pool_attrs attrs) {
+/* Pools x [batch, channels, height, width] by two of the windows. -1 leaves an axis as it is. */
+static tn_tensor *pool_plane(const char *op, const pooling *p, tn_tensor *x, int rows,
+                             int columns) {
     TN_REQUIRE(op, x);
-    if (tn_check_dtype(op, x->dtype, kinds) || plan_windows(op, x, kernel_size, ceil_mode, &attrs))
+    pool_attrs attrs = {.params = {.mode = p->mode, .count_padding = p->count_padding}};
+    for (int i = 0; i < 2; i++) {
+        int window = i ? columns : rows;
+        attrs.params.windows[i] = window < 0 ? (tn_window){1, 1, 0, 1} : p->windows[window];
+        attrs.x_sizes[i] = x->shape[2 + i];
+        attrs.y_sizes[i] = window < 0 ? x->shape[2 + i] : p->counts[window];
+    }
+    return apply_pool(op, attrs, p->mode, x, NULL);
+}
+
+/* Each plane, and then along the depth. The first of equal values is still the first. */
+static tn_tensor *pool_volume(const char *op, const pooling *p, tn_tensor *x) {
+    TN_REQUIRE(op, x);
+    int64_t batch = x->shape[0], channels = x->shape[1], depth = x->shape[2];
+    const int64_t *counts = p->counts;
+    tn_tensor *wide = p->mode == TN_POOL_MEAN ? tn_astype(x, tn_compute_dtype(x->dtype)) : x;
+    tn_tensor *planes = pool_plane(op, p, tn_flatten(tn_swapaxes(wide, 1, 2), 0, 1), 1, 2);
+    planes = tn_reshape(planes, TN_SHAPE(batch, depth, channels, counts[1] * counts[2]));
+    tn_tensor *y = pool_plane(op, p, tn_swapaxes(planes, 1, 2), 0, -1);
+    return tn_astype(tn_reshape(y, TN_SHAPE(batch, channels, counts[0], counts[1], counts[2])),
+                     x->dtype);
+}
+
+static tn_tensor *pool(const char *op, tn_tensor *x, unsigned kinds, tn_ints kernel_size,
+                       pooling *p) {
+    TN_REQUIRE(op, x);
+    if (tn_check_dtype(op, x->dtype, kinds) || plan_windows(op, x, kernel_size, p))
         return tn_failure();
     tn_scope_begin();
-    bool single = x->rank == 3;
-    tn_tensor *y = apply_pool(op, attrs, attrs.params.mode, single ? tn_unsqueeze(x, 0) : x, NULL);
+    bool single = x->rank == p->spatial + 1;
+    x = single ? tn_unsqueeze(x, 0) : x;
+    tn_tensor *y = p->spatial == 1
+                       ? tn_squeeze(pool_plane(op, p, tn_unsqueeze(x, 2), -1, 0), TN_AXES(2))
+                   : p->spatial == 2 ? pool_plane(op, p, x, 0, 1)
+                                     : pool_volume(op, p, x);
     return tn_scope_end_with(single ? tn_squeeze(y, TN_AXES(0)) : y);
 }
 
-tn_tensor *tn_max_pool2d(tn_tensor *x, tn_ints kernel_size, const tn_max_pool2d_options *options) {
-    tn_max_pool2d_options o = *(options ? options : TN_MAX_POOL2D());
-    pool_attrs attrs = {.params.mode = TN_POOL_MAX};
-    for (int i = 0; i < 2; i++)
-        attrs.params.windows[i] = (tn_window){0, o.stride[i], o.padding[i], o.dilation[i]};
-    return pool("max_pool2d", x, TN_KIND_REAL, kernel_size, o.ceil_mode, attrs);
+tn_tensor *tn_max_pool(const char *op, tn_tensor *x, int spatial, tn_ints kernel_size,
+                       const tn_max_pool_options *options) {
+    tn_max_pool_options o = *(options ? options : TN_MAX_POOL());
+    pooling p = {.mode = TN_POOL_MAX, .ceil_mode = o.ceil_mode, .spatial = spatial};
+    for (int i = 0; i < spatial; i++)
+        p.windows[i] = (tn_window){0, o.stride[i], o.padding[i], o.dilation[i]};
+    return pool(op, x, TN_KIND_REAL, kernel_size, &p);
 }
 
-tn_tensor *tn_avg_pool2d(tn_tensor *x, tn_ints kernel_size, const tn_avg_pool2d_options *options) {
-    tn_avg_pool2d_options o = *(options ? options : TN_AVG_POOL2D());
-    pool_attrs attrs = {.params = {.mode = TN_POOL_MEAN, .count_padding = o.count_include_pad}};
-    for (int i = 0; i < 2; i++)
-        attrs.params.windows[i] = (tn_window){0, o.stride[i], o.padding[i], 1};
-    return pool("avg_pool2d", x, TN_KIND_FLOAT, kernel_size, o.ceil_mode, attrs);
+tn_tensor *tn_avg_pool(const char *op, tn_tensor *x, int spatial, tn_ints kernel_size,
+                       const tn_avg_pool_options *options) {
+    tn_avg_pool_options o = *(options ? options : TN_AVG_POOL());
+    pooling p = {TN_POOL_MEAN, o.count_include_pad, o.ceil_mode, .spatial = spatial};
+    for (int i = 0; i < spatial; i++)
+        p.windows[i] = (tn_window){0, o.stride[i], o.padding[i], 1};
+    return pool(op, x, TN_KIND_FLOAT, kernel_size, &p);
 }
+
+#define POOL(kind, spatial)                                                                    \
+    tn_tensor *tn_##kind##_pool##spatial##d(tn_tensor *x, tn_ints kernel_size,                 \
+                                            const tn_##kind##_pool_options *options) {         \
+        return tn_##kind##_pool(#kind "_pool" #spatial "d", x, spatial, kernel_size, options); \
+    }
+POOL(max, 1)
+POOL(max, 2)
+POOL(max, 3)
+POOL(avg, 1)
+POOL(avg, 2)
+POOL(avg, 3)

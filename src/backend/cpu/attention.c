@@ -17,6 +17,11 @@ typedef struct {
     int64_t part_bytes;
 } job;
 
+static void read_place(tn_head *head) {
+    const int64_t *place = (const int64_t *)head->operands[TN_ATTENTION_PLACE].data;
+    head->place = place && *place > 0 ? tn_least(*place, head->keys) : 0;
+}
+
 static tn_head head_at(const job *j, int64_t index) {
     tn_head head = j->first;
     const tn_tensor *query = j->operands[TN_QUERY];
@@ -29,6 +34,7 @@ static tn_head head_at(const job *j, int64_t index) {
                 head.operands[k].data += position * t->strides[axis] * tn_itemsize(t->dtype);
         }
     }
+    read_place(&head);
     return head;
 }
 
@@ -49,6 +55,8 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
 
 static void list_operands(job *j, const tn_launch *launch, const tn_attention_params *params) {
     int inputs = launch->inputs.count;
+    if (params->positioned)
+        j->operands[TN_ATTENTION_PLACE] = launch->inputs.values[--inputs];
     if (params->dropout_p > 0)
         j->operands[TN_ATTENTION_DRAWS] = launch->inputs.values[--inputs];
     if (params->masked)
@@ -77,11 +85,16 @@ static void describe_first_head(job *j, const tn_attention_params *params) {
             j->first.operands[k] =
                 (tn_matrix){tn_address(t), t->strides[rows], t->strides[columns]};
     }
+    read_place(&j->first);
 }
 
 static double head_nanoseconds(const tn_head *head, bool backward) {
     double products = (double)(head->key_size + head->value_size) * (backward ? 2.5 : 1);
-    return (double)head->queries * (double)head->keys *
+    int64_t keys =
+        head->operands[TN_ATTENTION_PLACE].data ? head->place + head->queries : head->keys;
+    if (head->operands[TN_ATTENTION_PLACE].data && head->queries <= TN_FEW_QUERIES)
+        products *= 3; /* each key is read for one product */
+    return (double)head->queries * (double)keys *
            (nanoseconds_per_score + products * nanoseconds_per_product);
 }
 

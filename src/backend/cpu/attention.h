@@ -9,8 +9,12 @@
  */
 enum { TN_TILE_KEYS = 96, TN_QUERY_BLOCK_BYTES = 256 };
 
+/* So few queries at a place in a cache go one at a time, with a key in each lane. */
+enum { TN_FEW_QUERIES = 4 };
+
 typedef struct {
     int64_t queries, keys, key_size, value_size;
+    int64_t place; /* of the first query among the keys, for the causal rule */
     double scale, dropout_p;
     bool causal, bool_mask;
     tn_matrix operands[TN_ATTENTION_OPERANDS]; /* without data where the launch has none */

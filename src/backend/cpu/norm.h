@@ -5,10 +5,13 @@
 #include "backend/cpu/isa.h"
 #include "kernel/norm.h"
 
+#include <stdbool.h>
+
 /* The operands of kernel/norm.h; NULL where there is none. */
 typedef struct {
     int64_t length;
     double eps;
+    bool rms;
     const void *x, *seed, *weight, *bias;
     void *result, *moments;
 } tn_norm_arrays;

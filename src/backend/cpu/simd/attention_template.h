@@ -25,6 +25,7 @@ typedef struct {
      */
     T *seeds, *slopes, *query_grads, *centers;
     T *query_rows, *seed_rows, *key_grads, *value_grads;
+    T *row; /* the scores of one query, where they go one at a time */
     T *gemm;
 } space;
 
@@ -45,6 +46,10 @@ INLINE int64_t padded(int64_t count) {
     return (count + 15) & -16;
 }
 
+INLINE bool is_thin(const tn_head *head) {
+    return head->operands[TN_ATTENTION_PLACE].data && head->queries <= TN_FEW_QUERIES;
+}
+
 /* Shares out the space from `start`, and returns where it ends. */
 INLINE uintptr_t lay_out(space *s, const tn_head *head, bool backward, uintptr_t start) {
     int64_t e = head->key_size, v = head->value_size;
@@ -57,6 +62,8 @@ INLINE uintptr_t lay_out(space *s, const tn_head *head, bool backward, uintptr_t
         TAKE(query_rows, QUERIES * padded(e)), TAKE(seed_rows, QUERIES * padded(v));
         TAKE(key_grads, head->keys * padded(e)), TAKE(value_grads, head->keys * padded(v));
     }
+    if (is_thin(head))
+        TAKE(row, padded(head->keys));
     TAKE(mask, TN_TILE_KEYS * QUERIES), TAKE(gemm, TN_GEMM_SPACE / SIZE);
 #undef TAKE
     return start;
@@ -140,14 +147,19 @@ static void add_to_rows(const block *b, tile t, T *sums, T *rows, T *weights, in
 
 /* Scores */
 
+/* The last key that the block's first query sees under the causal rule. */
+INLINE int64_t place_of(const block *b) {
+    return b->head->place + b->start;
+}
+
 /* The tile that starts at `key`. It is empty once the block sees no more keys. */
 INLINE tile tile_at(const block *b, int64_t key) {
-    int64_t keys = b->head->keys;
-    if (b->head->causal && key >= b->start)
-        return (tile){key, tn_least(tn_least(keys, b->start + b->count) - key, DIAGONAL_KEYS),
-                      key - b->start};
+    int64_t keys = b->head->keys, place = place_of(b);
+    if (b->head->causal && key >= place)
+        return (tile){key, tn_least(tn_least(keys, place + b->count) - key, DIAGONAL_KEYS),
+                      key - place};
     return (tile){
-        key, tn_least((b->head->causal ? tn_least(keys, b->start) : keys) - key, TN_TILE_KEYS), 0};
+        key, tn_least((b->head->causal ? tn_least(keys, place) : keys) - key, TN_TILE_KEYS), 0};
 }
 
 /* What the mask adds to a vector of scores, given its place in the panel. */
@@ -201,7 +213,7 @@ static bool make_scores(const block *b, tile t) {
     multiply_across(b, t, b->s.scores, TN_KEY, b->s.queries, b->head->key_size);
     if (masked)
         apply_mask(b, t);
-    if (b->head->causal && t.start >= b->start)
+    if (b->head->causal && t.start >= place_of(b))
         hide_future(b, t);
     return true;
 }
@@ -274,9 +286,65 @@ static void take_powers(const block *b, tile t) {
     }
 }
 
+static void mask_row(const block *b, int64_t query, int64_t keys) {
+    tn_matrix mask = b->head->operands[TN_ATTENTION_MASK];
+    for (int64_t j = 0; mask.data && j < keys; j++) {
+        int64_t at = query * mask.row_stride + j * mask.column_stride;
+        if (!b->head->bool_mask)
+            b->s.row[j] += ((const T *)mask.data)[at];
+        else if (!mask.data[at])
+            b->s.row[j] = -INFINITY;
+    }
+}
+
+/* Turns a row of scores into powers, and sets its summary. */
+static void take_row_powers(T *row, int64_t keys, T summary[2]) {
+    for (int64_t j = keys; j < padded(keys); j++)
+        row[j] = -INFINITY;
+    V most = SPLAT(-BY_WIDTH(FLT_MAX, DBL_MAX)), sums = SPLAT(0);
+    for (int64_t j = 0; j < keys; j += W)
+        most = OP(at_least)(most, OP(load)(row + j));
+    T largest = most[0], total = 0;
+    for (int lane = 1; lane < W; lane++)
+        largest = most[lane] > largest ? most[lane] : largest;
+    for (int64_t j = 0; j < keys; j += W)
+        sums += *(V *)(row + j) = decay(OP(load)(row + j) - largest);
+    for (int lane = 0; lane < W; lane++)
+        total += sums[lane];
+    summary[0] = largest;
+    summary[1] = total == 0 ? 0 : 1 / total;
+}
+
+static void forward_one(const block *b, int64_t query) {
+    const tn_head *head = b->head;
+    int64_t keys = tn_least(head->keys, head->place + query + 1);
+    int64_t e = head->key_size, v = head->value_size;
+    tn_matrix scaled = rows_at(b->s.queries, e), row = rows_at(b->s.row, keys),
+              mixed = rows_at(b->s.mixed, v);
+    move(scaled, operand_from(b, TN_QUERY, query), 1, e, SIZE);
+    for (int64_t i = 0; i < e; i += W)
+        *(V *)(b->s.queries + i) *= SPLAT(head->scale);
+    multiply(b, (tn_gemm){1, keys, e, .a = scaled, .b = tn_transposed(head->operands[TN_KEY]),
+                          .c = row});
+    mask_row(b, query, keys);
+    T summary[2];
+    take_row_powers(b->s.row, keys, summary);
+    multiply(b, (tn_gemm){1, v, keys, .a = row, .b = head->operands[TN_VALUE], .c = mixed});
+    for (int64_t i = 0; i < v; i += W)
+        *(V *)(b->s.mixed + i) *= summary[1];
+    move(operand_from(b, TN_MIXED, query), mixed, 1, v, SIZE);
+    move(tn_matrix_from(head->operands[TN_SUMMARY], 0, query, SIZE), rows_at(summary, 1), 2, 1,
+         SIZE);
+}
+
 static void forward(const tn_head *head, int64_t query_block, void *memory) {
     block room = {.head = head}, *b = &room;
     lay_out(&b->s, head, false, (uintptr_t)memory);
+    if (is_thin(head)) {
+        for (int64_t query = 0; query < head->queries; query++)
+            forward_one(b, query);
+        return;
+    }
     begin_block(b, query_block * QUERIES);
     memset(b->s.mixed, 0, (size_t)(head->value_size * QUERIES * SIZE));
     for (int64_t i = 0; i < b->width; i += W) {

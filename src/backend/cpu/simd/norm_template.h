@@ -102,12 +102,13 @@ INLINE void measure_block(moments *m, summing what, const tn_norm_arrays *a, int
                           int64_t rows) {
     T length = (T)a->length, share = 1 / length;
     for (int64_t k = 0; k < rows; k++)
-        m->means[k] = across_lanes(sum_row(VALUES, row_at(a, first + k, 0)).values) / length;
+        m->means[k] =
+            a->rms ? 0 : across_lanes(sum_row(VALUES, row_at(a, first + k, 0)).values) / length;
     for (int64_t k = 0; k < rows; k++) {
         sums s = sum_row(what, row_at(a, first + k, m->means[k]));
         m->gains[k] = across_lanes(s.values) * share + (T)a->eps;
         if (what == WITH_SEEDS) {
-            m->offsets[k] = across_lanes(s.seeds) * share;
+            m->offsets[k] = a->rms ? 0 : across_lanes(s.seeds) * share;
             m->tilts[k] = across_lanes(s.products) * share / m->gains[k];
         }
     }
