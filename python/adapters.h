@@ -3,6 +3,7 @@
 #ifndef TN_PYTHON_ADAPTERS_H
 #define TN_PYTHON_ADAPTERS_H
 
+#include "nn/move.h"
 #include "transforms.h"
 
 /* What None becomes. */
@@ -103,5 +104,21 @@ PyObject *tn_py_habit(const char *name, const char *format, ...);
 PyObject *tn_py_to_dlpack(tn_tensor *t, PyObject *stream, const int64_t *max_version,
                           const int64_t *device, tn_copy_policy copy);
 PyObject *tn_py_dlpack_device(tn_tensor *t);
+
+/* nn.c */
+
+tn_module *tn_py_conv_layer(int spatial, bool transposed, int64_t in_channels, int64_t out_channels,
+                            tn_ints kernel_size, const tn_nn_conv_options *options);
+/* These store the result, if there is one, and then the state. */
+tn_status tn_py_rnn(tn_rnn_kind kind, tn_tensor *x, tn_tensors weights, tn_rnn_state state,
+                    const tn_rnn_options *options, tn_tensor **out);
+tn_status tn_py_rnn_cell(tn_rnn_kind kind, tn_tensor *x, tn_tensors weights, tn_rnn_state state,
+                         tn_tensor **out);
+tn_status tn_py_kv_cache(tn_module *module, tn_tensor **out);
+/* `inputs` are the three sequences and the two masks, and the other lists follow their structs. */
+tn_status tn_py_multi_head(tn_tensors inputs, tn_tensors weights, tn_tensors cache, int64_t heads,
+                           const tn_multi_head_options *options, tn_tensor **out);
+/* `factor` takes the step and the group as tensors. */
+tn_scheduler *tn_py_lambda_lr(tn_optimizer *optimizer, tn_function *factor);
 
 #endif

@@ -280,6 +280,61 @@ CONVERTER(tn_py_to_pair) {
     return read_pair(call, parameter, value->object, make_room(value, 2));
 }
 
+/* The parameter's detail is the number of spatial axes, as a digit. */
+CONVERTER(tn_py_to_sizes) {
+    int status = read_ints(value->object, value), count = value->ints.count;
+    if (status)
+        return status;
+    if (count != 1 && count != *(const char *)parameter->detail - '0')
+        return refuse_value(call, parameter, value->object);
+    for (int i = count; i < 3; i++)
+        value->buffer[i] = value->buffer[0];
+    return 0;
+}
+
+CONVERTER(tn_py_to_padding) {
+    if (!PyUnicode_Check(value->object))
+        return tn_py_to_sizes(call, parameter, value);
+    bool same = PyUnicode_CompareWithASCIIString(value->object, "same") == 0;
+    if (!same && PyUnicode_CompareWithASCIIString(value->object, "valid") != 0)
+        return refuse_value(call, parameter, value->object);
+    for (int i = 0; i < 3; i++)
+        value->buffer[i] = same ? TN_SAME : 0;
+    return 0;
+}
+
+/* Those that are left out are 0. */
+CONVERTER(tn_py_to_scales) {
+    PyObject *items =
+        is_list(value->object) ? PySequence_Tuple(value->object) : PyTuple_Pack(1, value->object);
+    if (!items)
+        return -1;
+    Py_ssize_t count = PyTuple_GET_SIZE(items);
+    bool valid = count >= 1 && count <= 3;
+    for (int i = 0; valid && i < 3; i++) {
+        value->reals[i] = i < count ? PyFloat_AsDouble(PyTuple_GET_ITEM(items, i)) : 0;
+        valid = i >= count || value->reals[i] > 0;
+    }
+    Py_DECREF(items);
+    return PyErr_Occurred() ? -1 : valid ? 0 : refuse_value(call, parameter, value->object);
+}
+
+/* Integers, among which None stands for TN_NONE. */
+CONVERTER(tn_py_to_output_sizes) {
+    if (!is_list(value->object))
+        return read_ints(value->object, value);
+    PyObject *items = PySequence_Tuple(value->object);
+    int64_t *room = items ? make_room(value, PyTuple_GET_SIZE(items)) : NULL;
+    int status = room ? 0 : -1;
+    for (int i = 0; status == 0 && i < value->ints.count; i++) {
+        room[i] = TN_NONE;
+        if (PyTuple_GET_ITEM(items, i) != Py_None)
+            status = read_integer(PyTuple_GET_ITEM(items, i), &room[i]);
+    }
+    Py_XDECREF(items);
+    return status;
+}
+
 CONVERTER(tn_py_to_widths) {
     if (!is_list(value->object))
         return tn_py_to_pair(call, parameter, value);

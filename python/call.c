@@ -123,6 +123,9 @@ static int promote(tn_py_call *call) {
     tn_dtype dtype = tn_py_promoted(promotion);
     if (binding->flags & TN_PY_INEXACT && !tn_isdtype(dtype, TN_KIND_INEXACT))
         dtype = tn_get_default_dtype();
+    if (binding->flags & TN_PY_PRODUCT && tn_compute_dtype(dtype) == TN_F32 &&
+        tn_get_autocast() != TN_F32)
+        dtype = tn_get_autocast();
     for (int i = 0; i < binding->count; i++) {
         tn_py_value *value = &call->values[i];
         if (is_operand(call, i) && (!value->tensor || value->tensor->dtype != dtype) &&

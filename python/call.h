@@ -10,7 +10,7 @@
 
 #include "binding.h"
 
-#define TN_PY_MAX_PARAMETERS 10
+#define TN_PY_MAX_PARAMETERS 16
 
 typedef struct tn_py_call tn_py_call;
 typedef struct tn_py_parameter tn_py_parameter;
@@ -32,6 +32,7 @@ typedef struct {
         tn_py_scalar scalar;
         int64_t integer;
         double real;
+        double reals[3];
         const char *text;
         void *handle;
     };
@@ -47,8 +48,9 @@ tn_py_converter tn_py_to_array, tn_py_to_indices, tn_py_to_tensor, tn_py_to_oper
     tn_py_to_source, tn_py_to_tensors, tn_py_to_seeds, tn_py_to_operands, tn_py_to_int,
     tn_py_to_int64, tn_py_to_count, tn_py_to_diagonal, tn_py_to_seed, tn_py_to_float, tn_py_to_bool,
     tn_py_to_copy, tn_py_to_scalar, tn_py_to_ints, tn_py_to_shape, tn_py_to_pair, tn_py_to_widths,
-    tn_py_to_axis_pairs, tn_py_to_repeats, tn_py_to_dtype, tn_py_to_device, tn_py_to_choice,
-    tn_py_to_text, tn_py_to_path, tn_py_to_dict, tn_py_to_handle, tn_py_to_object;
+    tn_py_to_sizes, tn_py_to_padding, tn_py_to_output_sizes, tn_py_to_scales, tn_py_to_axis_pairs,
+    tn_py_to_repeats, tn_py_to_dtype, tn_py_to_device, tn_py_to_choice, tn_py_to_text,
+    tn_py_to_path, tn_py_to_dict, tn_py_to_handle, tn_py_to_object;
 
 /* A class whose instances hold one counted handle. */
 typedef struct {
@@ -84,7 +86,8 @@ enum {
     TN_PY_SPREAD = 8,         /* the last positional parameter may be written out: f(2, 3) */
     TN_PY_PROMOTES = 16,      /* some parameters are operands */
     TN_PY_ONLY_OPERANDS = 32, /* those are the positional ones, and the rest default to None */
-    TN_PY_INEXACT = 64        /* integer operands become floats */
+    TN_PY_INEXACT = 64,       /* integer operands become floats */
+    TN_PY_PRODUCT = 128       /* under autocast, operands go straight to its dtype */
 };
 
 typedef struct {

@@ -52,8 +52,8 @@ typedef struct {
 TN_API tn_tensor *tn_cache_positions(const tn_kv_cache *cache, int64_t tokens);
 
 typedef struct {
-    tn_tensor *attn_mask; /**< as in tn_attention_options, with the capacity as the keys */
-    double scale;         /**< likewise */
+    tn_tensor *attn_mask; /**< hides keys or adds to scores, which are [..., tokens, capacity] */
+    double scale;         /**< multiplies the products; NAN for 1 / sqrt(the query's last size) */
     bool advance; /**< add the tokens to the position; layers that share one leave it to the last */
 } tn_cached_attention_options;
 #define TN_CACHED_ATTENTION(...) \

@@ -12,6 +12,7 @@ PRELUDE = """\
 #define OBJECT(name) (name##_value->object)
 #define GIVEN(name) (OBJECT(name) != Py_None)
 #define PAIR(name) {name[0], name[1]}
+#define SIZES(name) {name[0], name[1], name[2]}
 """
 
 
@@ -40,6 +41,7 @@ def flags(row: Row) -> str:
         and operands == row.parameters[: row.positional]
         and all(p.kind.optional and p.default == "None" for p in row.parameters[row.positional :]),
         "INEXACT": "inexact" in row.marks,
+        "PRODUCT": "product" in row.marks,
     }
     return " | ".join(f"TN_PY_{flag}" for flag, on in applies.items() if on) or "0"
 

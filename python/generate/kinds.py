@@ -25,6 +25,14 @@ def choice(*choices: str) -> Kind:
     )
 
 
+def sizes(converter: str, count: int, stub: str = "Ints") -> Kind:
+    """One integer, or one for each of `count` spatial axes, as three."""
+    expected = "an integer" if count == 1 else f"one or {('two', 'three')[count - 2]} integers"
+    none = "(const int64_t[]){TN_NONE, TN_NONE, TN_NONE}"
+    expected += ", 'same' or 'valid'" * (converter == "padding")
+    return Kind(converter, "const int64_t *", "buffer", stub, expected, none, detail=f'"{count}"')
+
+
 def handle(name: str, c_type: str) -> Kind:
     return Kind("handle", f"{c_type} *", "handle", name, f"a {name}", detail=f"&class_{name}")
 
@@ -70,7 +78,7 @@ KINDS = {
         "a number",
         "(tn_py_scalar){.dtype = TN_PY_NO_DTYPE}",
     ),
-    "Ints": INTS,
+    "Ints": replace(INTS, none="(tn_ints){0}"),
     "Axes": replace(INTS, none="TN_ALL_AXES", optional=True),
     "Shape": replace(INTS, converter="shape"),  # of the result
     "IntOrShape": replace(INTS, converter="shape", c_type=WHOLE_VALUE, member=""),
@@ -82,6 +90,9 @@ KINDS = {
         "one or two integers",
         "(const int64_t[]){TN_NONE, TN_NONE}",
     ),
+    **{f"Sizes{n}": sizes("sizes", n) for n in (1, 2, 3)},
+    **{f"Padding{n}": sizes("padding", n, "Ints | str") for n in (1, 2, 3)},
+    "OutputSizes": replace(INTS, converter="output_sizes", stub="int | Sequence[int | None]"),
     "Widths": Kind(
         "widths", "tn_ints", "ints", "Ints | Sequence[Ints]", "a width, a pair, or a pair an axis"
     ),
@@ -100,6 +111,19 @@ KINDS = {
     "Order": choice("C", "F"),
     "Quant": choice("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),
     "Reduction": choice("mean", "sum", "none"),
+    "Cell": choice("tanh", "relu", "lstm", "gru"),
+    "PaddingMode": choice("zeros", "replicate", "reflect", "symmetric", "circular"),
+    "ResizeMode": choice(
+        "nearest", "nearest-exact", "linear", "bicubic", "area", "bilinear", "trilinear"
+    ),
+    "Scales": Kind(
+        "scales",
+        "const double *",
+        "reals",
+        "float | Sequence[float]",
+        "one to three positive numbers",
+        "(const double[]){0, 0, 0}",
+    ),
     "str": Kind("text", "const char *", "text", "str", "a string"),
     "Path": Kind("path", "const char *", "text", "str | bytes | PathLike[str]", "a path"),
     "Dict": Kind("dict", "tn_dict *", "handle", "Iterable[tuple[str, ArrayLike | str]]", "pairs"),
@@ -113,6 +137,7 @@ RESULTS = {
     "Tensor | None": ("tensor", "Tensor | None"),  # lent
     "None": ("none", "None"),
     "Self": ("self", "Self"),
+    "Same": ("self", "Tensor"),  # the first argument
     "bool": ("bool", "bool"),
     "int": ("int", "int"),
     "float": ("float", "float"),

@@ -22,6 +22,7 @@ MARKS = {
     "setter": "sets the property before it",
     "unscoped": "runs outside a scope of its own",
     "inexact": "turns integer operands into floats",
+    "product": "under autocast, promotes its operands to the dtype of that",
 }
 CREATION = "device: Device | None = None, requires_grad: bool = False"
 ROW = re.compile(

@@ -26,6 +26,7 @@ from ._array_api import iinfo as iinfo
 from ._array_api import isdtype as isdtype
 from ._array_api import meshgrid as meshgrid
 from ._array_api import result_type as result_type
+from ._autocast import autocast as autocast
 from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile

@@ -152,6 +152,7 @@ tn_status tn_trace_tensor(tn_trace *trace, tn_tensor *t) {
     if (t->id > trace->first_id)
         return TN_OK;
     TN_TRY(watch_derivatives(trace, t));
+    TN_TRY(watch(trace, t, &t->storage, sizeof(void *))); /* a module may move */
     if (t->base)
         TN_TRY(watch_derivatives(trace, t->base));
     if (!t->storage)

@@ -8,7 +8,10 @@
 #define TN_KERNEL_UPDATE_H
 
 /* Each with its number of states. */
-#define TN_UPDATES(X) X(SGD, 0) X(MOMENTUM, 1) X(NESTEROV, 1) X(ADAMW, 2) X(AMSGRAD, 3)
+#define TN_UPDATES(X)                                                                     \
+    X(SGD, 0)                                                                             \
+    X(MOMENTUM, 1) X(NESTEROV, 1) X(ADAMW, 2) X(AMSGRAD, 3) X(ADAM, 2) X(ADAM_AMSGRAD, 3) \
+        X(ADAGRAD, 1) X(RMSPROP, 1) X(RMSPROP_MOMENTUM, 2) X(RMSPROP_CENTERED, 3)
 
 #define TN_UPDATE_ID(ID, states) TN_UPDATE_##ID,
 typedef enum { TN_UPDATE_NONE, TN_UPDATES(TN_UPDATE_ID) TN_UPDATE_COUNT } tn_update;
@@ -23,10 +26,10 @@ static inline int tn_update_states(tn_update update) {
     return counts[update];
 }
 
-/* The scalars of the first three updates, and of the last two. */
+/* The scalars of the first three updates, of the next four, and of the last four. */
 enum { TN_SGD_RATE, TN_SGD_KEEP, TN_SGD_GAIN, TN_SGD_DECAY, TN_SGD_SIGN, TN_SGD_SCALARS };
 enum {
-    TN_ADAM_SHRINK,
+    TN_ADAM_SHRINK, /* or, where weight decay joins the gradient, the factor of that */
     TN_ADAM_KEEP1,
     TN_ADAM_GAIN1,
     TN_ADAM_KEEP2,
@@ -34,6 +37,17 @@ enum {
     TN_ADAM_RATE,
     TN_ADAM_EPSILON,
     TN_ADAM_SCALARS
+};
+enum {
+    TN_RMS_RATE,
+    TN_RMS_DECAY,
+    TN_RMS_EPSILON,
+    TN_RMS_KEEP, /* or, in Adagrad, what the sum of squares starts from */
+    TN_ADAGRAD_SCALARS,
+    TN_RMS_GAIN = TN_ADAGRAD_SCALARS,
+    TN_RMS_MOMENTUM,
+    TN_RMS_SIGN,
+    TN_RMS_SCALARS
 };
 
 #endif

@@ -18,20 +18,37 @@ static void finalize(void *object) {
     }
     tn_free(module->members);
     tn_release(module->listed);
-    if (module->release)
-        module->release(module->context);
+    tn_release(module->context_owner);
+}
+
+typedef struct {
+    tn_object object;
+    void *context;
+    void (*release)(void *context);
+} context_owner;
+
+static void release_context(void *object) {
+    const context_owner *owner = object;
+    owner->release(owner->context);
 }
 
 tn_module *tn_module_new(tn_forward_fn *forward, void *context, void (*release)(void *)) {
+    context_owner *owner = release ? tn_object_new(sizeof *owner, release_context) : NULL;
+    if (owner) {
+        owner->context = context;
+        owner->release = release;
+    } else if (release) {
+        release(context);
+        return NULL;
+    }
     tn_module *module = tn_object_new(sizeof *module, finalize);
     if (!module) {
-        if (release)
-            release(context);
+        tn_release(owner);
         return NULL;
     }
     module->forward = forward;
     module->context = context;
-    module->release = release;
+    module->context_owner = owner;
     module->training = true;
     return tn_give(module);
 }
@@ -60,24 +77,55 @@ tn_tensor *tn_forward(tn_module *module, tn_tensor *x) {
     return tn_scope_end_with(module->forward(module, x));
 }
 
-static void set_training(tn_module *module, bool training) {
+tn_status tn_module_apply(tn_module *module,
+                          tn_status (*function)(tn_module *module, void *context), void *context) {
+    TN_TRY(tn_check_pointer("module_apply", "module", module));
+    TN_TRY(function ? TN_OK : tn_check_pointer("module_apply", "function", NULL));
     watch(module);
-    module->training = training;
     for (size_t i = 0; i < module->count; i++)
         if (module->members[i].kind == TN_MEMBER_CHILD)
-            set_training(module->members[i].handle, training);
+            TN_TRY(tn_module_apply(module->members[i].handle, function, context));
+    return function(module, context);
+}
+
+static tn_status set_training(tn_module *module, void *training) {
+    module->training = *(const bool *)training;
+    return TN_OK;
 }
 
 tn_status tn_train(tn_module *module) {
     TN_TRY(tn_check_pointer("train", "module", module));
-    set_training(module, true);
-    return TN_OK;
+    return tn_module_apply(module, set_training, &(bool){true});
 }
 
 tn_status tn_eval(tn_module *module) {
     TN_TRY(tn_check_pointer("eval", "module", module));
-    set_training(module, false);
+    return tn_module_apply(module, set_training, &(bool){false});
+}
+
+static tn_status set_requires_grad(tn_module *module, void *requires_grad) {
+    for (size_t i = 0; i < module->count; i++)
+        if (module->members[i].kind == TN_MEMBER_PARAMETER)
+            TN_TRY(tn_set_requires_grad(module->members[i].handle, *(const bool *)requires_grad));
     return TN_OK;
+}
+
+tn_status tn_module_requires_grad(tn_module *module, bool requires_grad) {
+    TN_TRY(tn_check_pointer("module_requires_grad", "module", module));
+    return tn_module_apply(module, set_requires_grad, &requires_grad);
+}
+
+static tn_status drop_gradients(tn_module *module, void *unused) {
+    (void)unused;
+    for (size_t i = 0; i < module->count; i++)
+        if (module->members[i].kind == TN_MEMBER_PARAMETER)
+            TN_TRY(tn_set_grad(module->members[i].handle, NULL));
+    return TN_OK;
+}
+
+tn_status tn_module_zero_grad(tn_module *module) {
+    TN_TRY(tn_check_pointer("module_zero_grad", "module", module));
+    return tn_module_apply(module, drop_gradients, NULL);
 }
 
 bool tn_is_training(const tn_module *module) {
@@ -141,22 +189,27 @@ static tn_status check_name(const char *op, const tn_module *module, const char 
     return TN_OK;
 }
 
-static tn_status set_member(tn_module *module, const char *name, tn_member_kind kind,
-                            void *handle) {
-    tn_member *member = find_member(module, name, strlen(name));
+tn_status tn_set_member(tn_module *module, const tn_member *given) {
+    tn_member *member = find_member(module, given->name, strlen(given->name));
     if (!member) {
         TN_TRY(tn_reserve(&module->members, &module->capacity, module->count + 1, sizeof *member));
         member = &module->members[module->count];
-        *member = (tn_member){tn_strdup(name), kind, NULL};
+        *member = (tn_member){tn_strdup(given->name), given->kind, .wide = given->wide};
         if (!member->name)
             return TN_ERROR_OUT_OF_MEMORY;
         module->count++;
     }
     module->changes++;
     void *old = member->handle;
-    member->handle = tn_retain(handle);
+    member->handle = tn_retain(given->handle);
+    member->unsaved = given->unsaved;
     tn_release(old);
     return TN_OK;
+}
+
+static tn_status set_member(tn_module *module, const char *name, tn_member_kind kind,
+                            void *handle) {
+    return tn_set_member(module, &(tn_member){(char *)name, kind, .handle = handle});
 }
 
 tn_status tn_module_set_parameter(tn_module *module, const char *name, tn_tensor *t) {
@@ -170,10 +223,20 @@ tn_status tn_module_set_parameter(tn_module *module, const char *name, tn_tensor
     return set_member(module, name, TN_MEMBER_PARAMETER, t);
 }
 
+static tn_status set_buffer(const char *op, tn_module *module, const char *name, tn_tensor *t,
+                            bool unsaved) {
+    TN_TRY(tn_check_tensors(op, TN_TENSORS(t)));
+    TN_TRY(check_name(op, module, name, TN_MEMBER_BUFFER));
+    return tn_set_member(module,
+                         &(tn_member){(char *)name, TN_MEMBER_BUFFER, t, .unsaved = unsaved});
+}
+
 tn_status tn_module_set_buffer(tn_module *module, const char *name, tn_tensor *t) {
-    TN_TRY(tn_check_tensors("module_set_buffer", TN_TENSORS(t)));
-    TN_TRY(check_name("module_set_buffer", module, name, TN_MEMBER_BUFFER));
-    return set_member(module, name, TN_MEMBER_BUFFER, t);
+    return set_buffer("module_set_buffer", module, name, t, false);
+}
+
+tn_status tn_module_set_unsaved_buffer(tn_module *module, const char *name, tn_tensor *t) {
+    return set_buffer("module_set_unsaved_buffer", module, name, t, true);
 }
 
 static bool contains(const tn_module *outer, const tn_module *inner) {

@@ -1,7 +1,9 @@
 /* A module's tensors by name: listing them, and loading values into them. */
+#include "core/arena.h"
 #include "core/memory.h"
 #include "io/names.h"
 #include "nn/module.h"
+#include "nn/move.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -11,8 +13,11 @@
 
 /* Listing */
 
+typedef enum { PARAMETERS, STATE, DETACHED_STATE } selection;
+
 typedef struct {
     tn_dict *found;
+    selection wanted;
     tn_dict *seen; /* by id, when parameters are listed once each; NULL for the whole state */
     char *path;
     size_t capacity;
@@ -20,7 +25,7 @@ typedef struct {
 
 static tn_status list_tensor(listing *list, tn_tensor *t) {
     if (!list->seen)
-        return tn_dict_set(list->found, list->path, tn_detach(t));
+        return tn_dict_set(list->found, list->path, list->wanted == STATE ? t : tn_detach(t));
     tn_text id = tn_id_text(t);
     if (tn_dict_find(list->seen, id.text))
         return TN_OK;
@@ -33,7 +38,7 @@ static tn_status list_members(listing *list, const tn_module *module, size_t len
     for (tn_member_kind kind = TN_MEMBER_PARAMETER; kind <= TN_MEMBER_CHILD; kind++)
         for (size_t i = 0; i < module->count; i++) {
             const tn_member *member = &module->members[i];
-            if (member->kind != kind || (kind == TN_MEMBER_BUFFER && list->seen))
+            if (member->kind != kind || member->unsaved || (kind == TN_MEMBER_BUFFER && list->seen))
                 continue;
             size_t end = length + strlen(member->name) + 1;
             TN_TRY(tn_reserve(&list->path, &list->capacity, end, 1));
@@ -46,22 +51,24 @@ static tn_status list_members(listing *list, const tn_module *module, size_t len
     return TN_OK;
 }
 
-static tn_dict *list_tensors(const char *op, const tn_module *module, bool whole_state) {
+static tn_dict *list_tensors(const char *op, const tn_module *module, selection wanted) {
     if (tn_check_pointer(op, "module", module))
         return NULL;
     tn_scope_begin();
-    listing list = {.found = tn_dict_new(), .seen = whole_state ? NULL : tn_dict_new()};
+    listing list = {.found = tn_dict_new(),
+                    .wanted = wanted,
+                    .seen = wanted == PARAMETERS ? tn_dict_new() : NULL};
     list_members(&list, module, 0);
     tn_free(list.path);
     return tn_scope_end_with_object(list.found);
 }
 
 tn_dict *tn_named_parameters(const tn_module *module) {
-    return list_tensors("named_parameters", module, false);
+    return list_tensors("named_parameters", module, PARAMETERS);
 }
 
 tn_dict *tn_state_dict(const tn_module *module) {
-    return list_tensors("state_dict", module, true);
+    return list_tensors("state_dict", module, DETACHED_STATE);
 }
 
 static bool same_tensors(tn_tensors a, tn_tensors b) {
@@ -71,7 +78,7 @@ static bool same_tensors(tn_tensors a, tn_tensors b) {
 
 tn_tensors tn_parameters(tn_module *module) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    tn_dict *spare = tn_claim(list_tensors("parameters", module, false));
+    tn_dict *spare = tn_claim(list_tensors("parameters", module, PARAMETERS));
     if (!spare)
         return (tn_tensors){NULL, 0};
     pthread_mutex_lock(&lock);
@@ -115,13 +122,15 @@ static const char *finish_faults(faults *list) {
     return list->text;
 }
 
-static tn_status check_names_and_shapes(const tn_dict *targets, const tn_dict *state, bool strict) {
+/* `given` has the place of a name under which the state holds each target, if it does. */
+static tn_status check_names_and_shapes(const tn_dict *targets, const tn_dict *state,
+                                        const tn_table *given, bool strict) {
     faults missing = {.kind = "missing"}, unexpected = {.kind = "unexpected"},
            misshapen = {.kind = "misshapen"};
     for (int i = 0; i < tn_dict_count(targets); i++) {
         const char *name = tn_dict_name(targets, i);
         const tn_tensor *target = tn_dict_find(targets, name), *source = tn_dict_find(state, name);
-        if (!source && strict)
+        if (strict && tn_table_find(given, (uintptr_t)target) < 0)
             note_fault(&missing, name, "");
         if (source && !tn_ints_equal(tn_shape(source), tn_shape(target))) {
             char detail[2 * sizeof(tn_text) + 16];
@@ -141,11 +150,11 @@ static tn_status check_names_and_shapes(const tn_dict *targets, const tn_dict *s
                    finish_faults(&unexpected), finish_faults(&misshapen));
 }
 
-static tn_status check_copy(const char *name, const tn_tensor *target, const tn_tensor *source) {
-    if (tn_is_meta(target) || tn_is_meta(source))
-        return tn_fail(TN_ERROR_META_TENSOR, OP, "\"%s\" is a meta tensor in the %s", name,
-                       tn_is_meta(source) ? "state" : "module");
-    if (tn_is_read_only(target) || tn_overlaps_itself(target))
+static tn_status check_value(const char *name, const tn_tensor *target, const tn_tensor *source,
+                             bool replaces) {
+    if (tn_is_meta(source))
+        return tn_fail(TN_ERROR_META_TENSOR, OP, "\"%s\" is a meta tensor in the state", name);
+    if (!replaces && (tn_is_read_only(target) || tn_overlaps_itself(target)))
         return tn_fail(TN_ERROR_CANNOT_SET_VARIABLE, OP,
                        "\"%s\" is read-only or a broadcast, and cannot be written", name);
     if (tn_isdtype(source->dtype, TN_KIND_COMPLEX) && !tn_isdtype(target->dtype, TN_KIND_COMPLEX))
@@ -155,37 +164,78 @@ static tn_status check_copy(const char *name, const tn_tensor *target, const tn_
     return TN_OK;
 }
 
-/* Does all that can fail before the first write. */
-static tn_status convert_all(const tn_dict *targets, const tn_dict *state, tn_dict *values) {
+/* Tensors, and the values that they are to get. */
+typedef struct {
+    tn_dict *targets, *values;
+} changes;
+
+static tn_tensor *value_for(const tn_tensor *target, tn_tensor *source, bool assign) {
+    tn_tensor *value = tn_detach(source);
+    if (assign)
+        return value;
+    if (!tn_is_meta(target))
+        return tn_to(tn_astype(value, target->dtype), tn_device_of(target));
+    return source->dtype == target->dtype ? tn_copy_in_order(value, TN_ROW_MAJOR)
+                                          : tn_astype(value, target->dtype);
+}
+
+/* All that can fail comes before the first write. */
+static tn_status load(const tn_dict *targets, const tn_dict *state, const tn_table *given,
+                      bool assign) {
+    changes written = {tn_dict_new(), tn_dict_new()}, replaced = {tn_dict_new(), tn_dict_new()};
     for (int i = 0; i < tn_dict_count(targets); i++) {
         const char *name = tn_dict_name(targets, i);
         tn_tensor *target = tn_dict_find(targets, name), *source = tn_dict_find(state, name);
-        if (source) {
-            TN_TRY(check_copy(name, target, source));
-            TN_TRY(tn_dict_set(values, name,
-                               tn_to(tn_astype(source, target->dtype), tn_device_of(target))));
-        }
+        if (tn_table_find(given, (uintptr_t)target) != i)
+            continue;
+        const changes *kind = assign || tn_is_meta(target) ? &replaced : &written;
+        TN_TRY(check_value(name, target, source, kind == &replaced));
+        TN_TRY(tn_dict_set(kind->targets, name, target));
+        TN_TRY(tn_dict_set(kind->values, name, value_for(target, source, assign)));
     }
+    TN_TRY(
+        tn_replace_values(OP, tn_dict_values(replaced.targets), tn_dict_values(replaced.values)));
+    for (int i = 0; i < tn_dict_count(written.values); i++)
+        TN_TRY(tn_set_value(tn_dict_values(written.targets).values[i],
+                            tn_dict_values(written.values).values[i]));
     return TN_OK;
 }
 
-tn_status tn_load_state_into(const tn_dict *targets, const tn_dict *state, bool strict) {
+static tn_status load_into(const tn_dict *targets, const tn_dict *state, bool strict, bool assign) {
     TN_TRY(tn_check_pointer(OP, "targets", targets));
     TN_TRY(tn_check_pointer(OP, "state", state));
-    TN_TRY(check_names_and_shapes(targets, state, strict));
     tn_scope_begin();
     tn_no_grad();
-    tn_dict *values = tn_dict_new();
-    tn_status status = convert_all(targets, state, values);
-    for (int i = 0; i < tn_dict_count(values) && !status; i++)
-        status = tn_set_value(tn_dict_find(targets, tn_dict_name(values, i)),
-                              tn_dict_values(values).values[i]);
+    tn_table given = {0};
+    tn_status status = TN_OK;
+    for (int i = 0; !status && i < tn_dict_count(targets); i++)
+        if (tn_dict_find(state, tn_dict_name(targets, i)))
+            status = tn_table_set(&given, (uintptr_t)tn_dict_values(targets).values[i], i);
+    if (!status && !check_names_and_shapes(targets, state, &given, strict))
+        load(targets, state, &given, assign);
+    tn_table_free(&given);
+    return tn_scope_end_status();
+}
+
+tn_status tn_load_state_into(const tn_dict *targets, const tn_dict *state, bool strict) {
+    return load_into(targets, state, strict, false);
+}
+
+tn_status tn_assign_state_to(const tn_dict *targets, const tn_dict *state, bool strict) {
+    return load_into(targets, state, strict, true);
+}
+
+static tn_status load_module(tn_module *module, const tn_dict *state, bool assign) {
+    TN_TRY(tn_check_pointer(OP, "module", module));
+    tn_scope_begin();
+    load_into(list_tensors(OP, module, STATE), state, true, assign);
     return tn_scope_end_status();
 }
 
 tn_status tn_load_state_dict(tn_module *module, const tn_dict *state) {
-    TN_TRY(tn_check_pointer(OP, "module", module));
-    tn_scope_begin();
-    tn_load_state_into(tn_state_dict(module), state, true);
-    return tn_scope_end_status();
+    return load_module(module, state, false);
+}
+
+tn_status tn_assign_state_dict(tn_module *module, const tn_dict *state) {
+    return load_module(module, state, true);
 }

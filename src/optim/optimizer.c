@@ -29,6 +29,7 @@ static void finalize(void *object) {
     for (int i = 0; i < optimizer->group_count; i++)
         free_group(&optimizer->groups[i]);
     tn_free(optimizer->groups);
+    tn_release(optimizer->history);
 }
 
 void tn_watch_optimizer(const tn_optimizer *optimizer) {
@@ -79,6 +80,11 @@ static tn_status fill_group(const char *op, const tn_optimizer *optimizer, tn_te
     for (int i = 0; i < parameters.count; i++) {
         tn_tensor *t = parameters.values[i];
         TN_TRY(check_parameter(op, t, i, grouped));
+        if (optimizer->method->precondition &&
+            (t->rank != 2 || !tn_isdtype(t->dtype, TN_KIND_FLOAT)))
+            return tn_fail(TN_ERROR_WRONG_RANK, op,
+                           "parameter %d is %s of shape %s, not a real matrix; give it to adamw", i,
+                           tn_dtype_name(t->dtype), TN_SHAPE_TEXT(t));
         TN_TRY(tn_dict_set(distinct, tn_id_text(t).text, t));
     }
     parameters = tn_dict_values(distinct);
@@ -100,7 +106,10 @@ static tn_status add_group(const char *op, tn_optimizer *optimizer, tn_tensors p
     TN_TRY(tn_check_tensors(op, parameters));
     TN_TRY(tn_reserve(&optimizer->groups, &optimizer->capacity, (size_t)optimizer->group_count + 1,
                       sizeof(tn_group)));
-    tn_group group = {0};
+    if (optimizer->method->minimize && optimizer->group_count)
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%s takes only one group",
+                       optimizer->method->name);
+    tn_group group = {.initial_lr = NAN};
     count_change(optimizer);
     tn_scope_begin();
     fill_group(op, optimizer, parameters, &group);
@@ -169,7 +178,9 @@ tn_status tn_check_option(const char *op, const tn_option *option, double value)
     } ranges[] = {[TN_NOT_NEGATIVE] = {value >= 0 && isfinite(value), "finite and at least 0"},
                   [TN_BELOW_ONE] = {value >= 0 && value < 1, "at least 0 and below 1"},
                   [TN_ANY_FINITE] = {isfinite(value), "finite"},
-                  [TN_FLAG] = {value == 0 || value == 1, "0 or 1"}};
+                  [TN_FLAG] = {value == 0 || value == 1, "0 or 1"},
+                  [TN_WHOLE] = {value >= 0 && value <= INT32_MAX && value == floor(value),
+                                "a whole number from 0 to below 2^31"}};
     if (ranges[option->range].holds)
         return TN_OK;
     return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%s is %g, but must be %s", option->name, value,
@@ -192,7 +203,9 @@ static tn_status set_option(const char *op, tn_optimizer *optimizer, int group, 
     int place = 0;
     TN_TRY(find_option(op, optimizer, group, name, &place));
     TN_TRY(tn_check_option(op, &optimizer->method->options[place], value));
-    if ((value == 0) != (optimizer->groups[group].values[place] == 0))
+    double old = optimizer->groups[group].values[place];
+    if (optimizer->method->options[place].range == TN_WHOLE ? value != old
+                                                            : (value == 0) != (old == 0))
         count_change(optimizer);
     tn_scope_begin();
     if (!tn_set_value(optimizer->groups[group].options[place], tn_scalar(value, TN_F64)))

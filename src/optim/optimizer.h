@@ -39,6 +39,7 @@ typedef struct {
     tn_parameter_state *states;
     double values[TN_MAX_OPTIONS];
     tn_tensor *options[TN_MAX_OPTIONS]; /* the same values, as 0-d f64 tensors on the host */
+    double initial_lr;                  /* what schedules start from; NAN until there is one */
     tn_bank *banks;
     size_t bank_capacity;
 } tn_group;
@@ -50,6 +51,7 @@ struct tn_optimizer {
     tn_group *groups;
     size_t capacity;
     int group_count;
+    tn_dict *history; /* of a method that minimizes by itself; never changed, but replaced */
     uint64_t changes; /* to which programs a step runs: groups, and options that are 0 or not */
 };
 

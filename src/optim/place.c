@@ -1,6 +1,6 @@
 /* Makes an optimizer's state where its parameters are, and has it follow them when they move. */
-#include "core/memory.h"
 #include "graph/place.h"
+#include "core/memory.h"
 #include "graph/trace.h"
 #include "optim/optimizer.h"
 
@@ -18,7 +18,7 @@ static tn_tensor *fill_now(tn_tensor *t, tn_tensor *values) {
     tn_trace *trace = tn_this_thread.trace;
     tn_this_thread.trace = NULL;
     tn_scope_begin();
-    tn_copy_from(t, values ? tn_to(values, tn_device_of(t)) : tn_scalar_like(t, 0));
+    tn_copy_from(t, values ? tn_astype(values, t->dtype) : tn_scalar_like(t, 0));
     tn_this_thread.trace = trace;
     if (tn_scope_end_status() == TN_OK)
         return t;

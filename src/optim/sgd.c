@@ -13,7 +13,7 @@ static tn_update update(const double *values) {
  * gradient with weight decay times that sign, and the other scalars undo the sign. */
 static tn_register prepare(tn_program *program, const tn_register *options, tn_register steps,
                            tn_register *scalars) {
-    tn_register sign = SUB(K(1), MUL(K(2), options[MAXIMIZE]));
+    tn_register sign = tn_emit_sign(program, options[MAXIMIZE]);
     scalars[TN_SGD_RATE] = options[LR];
     scalars[TN_SGD_KEEP] = options[MOMENTUM];
     /* The first gradient is the velocity, undamped. So only steps with momentum count. */

@@ -3,9 +3,11 @@
 
 #include <stdio.h>
 #include <tenon/create.h>
-#include <tenon/nn.h>
+#include <tenon/module.h>
+#include <tenon/view.h>
 
 #define LOAD "optimizer_load_state_dict"
+#define HISTORY "state.0."
 
 static tn_text option_key(const tn_method *method, int group, int option) {
     tn_text key;
@@ -73,6 +75,8 @@ tn_dict *tn_optimizer_state_dict(const tn_optimizer *optimizer) {
     tn_scope_begin();
     tn_dict *dict = list_options(optimizer);
     for_each_slot(optimizer, list_kept, dict, NULL);
+    if (optimizer->history)
+        tn_dict_update(dict, HISTORY, optimizer->history);
     return tn_scope_end_with_object(dict);
 }
 
@@ -121,13 +125,31 @@ static tn_status check_options(const tn_optimizer *optimizer, const tn_dict *sta
     return TN_OK;
 }
 
+/* Loads the options into `targets`, and replaces the history by a copy of the one that comes. */
+static tn_status load_history(tn_optimizer *optimizer, tn_dict *targets, const tn_dict *state) {
+    tn_dict *history = tn_dict_under(state, HISTORY);
+    TN_TRY(history ? optimizer->method->check_history(optimizer, history) : tn_last_error()->code);
+    for (int i = 0; i < tn_dict_count(history); i++)
+        TN_TRY(tn_dict_set(history, tn_dict_name(history, i),
+                           tn_copy(tn_detach(tn_dict_values(history).values[i]))));
+    TN_TRY(tn_dict_update(targets, HISTORY, history));
+    TN_TRY(tn_load_state_into(targets, state, true));
+    tn_release(optimizer->history);
+    optimizer->history = tn_dict_count(history) ? tn_retain(history) : NULL;
+    return TN_OK;
+}
+
+static tn_status load_slots(tn_optimizer *optimizer, tn_dict *targets, const tn_dict *state) {
+    TN_TRY(for_each_slot(optimizer, list_targets, targets, state));
+    TN_TRY(tn_load_state_into(targets, state, true));
+    return for_each_slot(optimizer, adopt_targets, targets, NULL);
+}
+
 static tn_status load_state(tn_optimizer *optimizer, const tn_dict *state) {
     const tn_method *method = optimizer->method;
     TN_TRY(check_options(optimizer, state));
     tn_dict *targets = list_options(optimizer);
-    TN_TRY(for_each_slot(optimizer, list_targets, targets, state));
-    TN_TRY(tn_load_state_into(targets, state, true));
-    TN_TRY(for_each_slot(optimizer, adopt_targets, targets, NULL));
+    TN_TRY((method->minimize ? load_history : load_slots)(optimizer, targets, state));
     for (int g = 0; g < optimizer->group_count; g++)
         for (int k = 0; k < method->option_count; k++)
             TN_TRY(tn_optimizer_set_option(

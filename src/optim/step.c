@@ -4,6 +4,7 @@
 #include "optim/optimizer.h"
 
 #include <float.h>
+#include <tenon/autocast.h>
 #include <tenon/autograd.h>
 #include <tenon/view.h>
 
@@ -15,7 +16,8 @@ bool tn_step_keeps(const tn_method *method, const double *values, const tn_tenso
                    int place) {
     if (place == TN_KEPT_MASTER)
         return tn_compute_dtype(parameter->dtype) != parameter->dtype;
-    return place == TN_KEPT_STEP || place < tn_update_states(method->update(values));
+    return place == TN_KEPT_STEP || (place == 0 && method->precondition) ||
+           place < tn_update_states(method->update(values));
 }
 
 static tn_status make_state(const tn_method *method, tn_group *group, int index) {
@@ -111,7 +113,11 @@ static tn_status update_parameter(const tn_method *method, const tn_group *group
     begin(&j, tn_working_dtype(parameter));
 
     tn_register p = load(&j, pairs), state[TN_MAX_STATES] = {0}, scalars[TN_MAX_SCALARS] = {0};
-    tn_register g = load(&j, as_pairs(tn_grad(parameter), parameter));
+    tn_tensor *grad = as_pairs(tn_grad(parameter), parameter);
+    if (method->precondition)
+        grad = method->precondition(group->values, group->options, grad, own->kept[0]);
+    TN_TRY(tn_status_of(grad));
+    tn_register g = load(&j, grad);
     for (int k = 0; k < state_count; k++)
         state[k] = load(&j, states[k] = as_pairs(own->kept[k], parameter));
     for (int k = 0; k < method->scalar_count; k++)
@@ -135,15 +141,24 @@ static tn_status step_group(const tn_method *method, tn_group *group) {
         TN_TRY(tn_mark_moving(group, b, &any));
         TN_TRY(any ? compute_scalars(method, group, &group->banks[b]) : TN_OK);
     }
-    for (int i = 0; i < group->count; i++)
-        if (tn_is_moving(group->parameters[i]))
-            TN_TRY(update_parameter(method, group, i));
+    for (int i = 0; i < group->count; i++) {
+        if (!tn_is_moving(group->parameters[i]))
+            continue;
+        tn_scope_begin();
+        update_parameter(method, group, i);
+        TN_TRY(tn_scope_end_status());
+    }
     return TN_OK;
 }
 
 tn_status tn_optimizer_step(tn_optimizer *optimizer) {
     TN_TRY(tn_check_no_pending_error(OP));
     TN_TRY(tn_check_pointer(OP, "optimizer", optimizer));
+    if (optimizer->method->minimize)
+        return tn_fail(
+            TN_ERROR_BAD_ARGUMENT, OP,
+            "%s needs a closure that works the loss out again; use tn_optimizer_step_with",
+            optimizer->method->name);
     tn_watch_optimizer(optimizer);
     /* All the state comes first, so that a lack of memory for it leaves no step half made. */
     for (int g = 0; g < optimizer->group_count; g++)
@@ -152,8 +167,23 @@ tn_status tn_optimizer_step(tn_optimizer *optimizer) {
                 TN_TRY(make_state(optimizer->method, &optimizer->groups[g], i));
     tn_scope_begin();
     tn_no_grad();
+    tn_set_autocast(TN_F32);
     tn_status status = TN_OK;
     for (int g = 0; g < optimizer->group_count && !status; g++)
         status = step_group(optimizer->method, &optimizer->groups[g]);
     return tn_scope_end_status();
+}
+
+tn_tensor *tn_optimizer_step_with(tn_optimizer *optimizer, tn_function *closure) {
+    if (tn_check_no_pending_error(OP) || tn_check_pointer(OP, "optimizer", optimizer) ||
+        tn_check_pointer(OP, "closure", closure))
+        return tn_failure();
+    tn_scope_begin();
+    tn_set_grad_enabled(true);
+    if (optimizer->method->minimize)
+        return tn_scope_end_with(optimizer->method->minimize(optimizer, closure));
+    tn_tensor *loss = tn_invoke(closure, (tn_tensors){NULL, 0});
+    if (!loss->error)
+        tn_optimizer_step(optimizer);
+    return tn_scope_end_with(loss);
 }

@@ -111,7 +111,7 @@ class TestOnAGpu:
 
     def test_numbers_lists_and_indices_go_with_any_device(self, device):
         x = tn.arange(4.0)
-        y = (x * tn.asarray(2.0, device="cpu") + [1, 0, 1, 0])[tn.asarray([3, 0], device="cpu")]  # noqa: RUF005
+        y = (x * tn.asarray(2.0, device="cpu") + [1, 0, 1, 0])[tn.asarray([3, 0], device="cpu")]
         assert (y.device, y.tolist()) == (device, [6, 1])
         x[[0, 1]] = [7.0, 8.0]
         x[2:] = tn.zeros(2, device="cpu")

@@ -7,6 +7,7 @@ import inspect
 import math
 import operator
 import pickle
+import re
 import weakref
 
 import numpy as np
@@ -340,7 +341,7 @@ def test_every_function_has_a_docstring_and_a_signature():
         for name, item in vars(home).items():
             if not name.startswith("_") and (inspect.isroutine(item) or isinstance(item, property)):
                 assert item.__doc__, name
-                assert "tn_" not in item.__doc__, name
+                assert not re.search(r"\btn_", item.__doc__), name
                 inspect.signature(getattr(item, "fget", item))
     assert str(inspect.signature(tn.ones(1).max)) == "(*, axis=None, keepdims=False)"
 

@@ -43,6 +43,7 @@ NOT_OPS = """
     devices check_device device_description synchronize get_default_device set_default_device
     set_allow_tf32 get_allow_tf32 add_library_folder run_kernel
     compute_devices prefer cuda pin_memory
+    cached_attention is_autocast_enabled get_autocast_dtype
     load save save_png to_string from_dlpack item tolist tobytes numpy cpu to_device
     is_empty is_scalar check_scalar is_conj is_read_only is_contiguous is_floating_point is_complex
     storage iterate shares_storage numel dim stride transpose retain_grad register_hook

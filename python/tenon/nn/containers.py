@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
-from .module import Module
+from .._tenon import Tensor
+from .module import Module, Parameter
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-__all__ = ["ModuleDict", "ModuleList", "Sequential"]
+__all__ = ["ModuleDict", "ModuleList", "ParameterList", "Sequential"]
 
 
 class ModuleList(Module):
@@ -97,3 +98,27 @@ class ModuleDict(Module):
 
     def values(self) -> list[Module]:
         return [module for _, module in self.items()]
+
+
+class ParameterList(Module):
+    """A list of parameters, named "0", "1" and so on."""
+
+    def __init__(self, values: Iterable[Tensor] = ()) -> None:
+        for value in values:
+            self.append(value)
+
+    def append(self, value: Tensor) -> Self:
+        setattr(self, str(len(self)), value if isinstance(value, Parameter) else Parameter(value))
+        return self
+
+    def _list(self) -> list[Tensor]:
+        return [value for _, value in self._own(Tensor)]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._list())
+
+    def __len__(self) -> int:
+        return len(self._list())
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self._list()[index]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -10,7 +11,7 @@ from .. import _private
 from .. import _tenon as tn
 from .._tenon import Tensor
 from .._typing import ArrayLike, DTypeLike
-from ..optim import zero_gradients
+from ..optim.optimizers import zero_gradients
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -125,6 +126,15 @@ class Module:
     def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
 
+    def get_submodule(self, target: str) -> Module:
+        """The module at a path such as "blocks.2"; this one for ""."""
+        module = self
+        for name in target.split(".") if target else ():
+            module = getattr(module, name)
+            if not isinstance(module, Module):
+                raise AttributeError(f"{name} in {target!r} is not a module")
+        return module
+
     def named_parameters(
         self, prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
@@ -149,17 +159,21 @@ class Module:
         return {prefix + name: t.detach() for name, t in self._members(Module._own_state, "", True)}
 
     def load_state_dict(
-        self, state_dict: Mapping[str, ArrayLike], strict: bool = True
+        self, state_dict: Mapping[str, ArrayLike], strict: bool = True, assign: bool = False
     ) -> UnmatchedKeys:
-        """Copies values into the parameters and buffers, converting their dtype.
+        """Copies values into the parameters and buffers, converting their dtype and device.
 
-        The error lists the names that are misshapen, or with `strict` missing or unexpected, and
-        then nothing has changed.
+        One that is a meta tensor gets memory on its value's device. With `assign` nothing is
+        copied: each takes the memory, dtype and device of its value. A tied weight needs only one
+        of its names. The error lists the names that are misshapen, or with `strict` missing or
+        unexpected, and then nothing has changed.
         """
         targets = dict(self._members(Module._own_state, "", True))
-        _private.load_state_into(targets.items(), state_dict.items(), strict)
+        load = _private.assign_state_to if assign else _private.load_state_into
+        load(targets.items(), state_dict.items(), strict)
+        loaded = {id(target) for name, target in targets.items() if name in state_dict}
         return UnmatchedKeys(
-            [name for name in targets if name not in state_dict],
+            [name for name, target in targets.items() if id(target) not in loaded],
             [name for name in state_dict if name not in targets],
         )
 
@@ -194,24 +208,76 @@ class Module:
         for parameter in self.parameters():
             parameter.grad = None
 
-    def to(self, target: DTypeLike | None = None, /, **options: Any) -> Self:
-        """Moves the parameters and buffers to a device, or the floating-point ones to a dtype.
+    def _kept_dtype(self, dtype: DTypeLike) -> DTypeLike:
+        """The dtype of the module's own tensors, when it is converted to `dtype`."""
+        return dtype
 
-        Those that change become new tensors, so make the optimizer afterwards.
-        """
-        converted: dict[Tensor, Tensor] = {}
+    def _replace(self, convert: Callable[[Module, Tensor], Tensor]) -> Self:
+        """Parameters change in place. A buffer may be the caller's tensor, so it is replaced."""
+        values: dict[Tensor, Tensor] = {}
+        buffers = []
         for module in self.modules():
             for name, old in [*module._own(Parameter), *module._own_buffers()]:
-                if old not in converted:
-                    converted[old] = _converted(old, target, options)
-                setattr(module, name, converted[old])
+                if old not in values:
+                    values[old] = convert(module, old.detach())
+                new = values[old]
+                same = (new.dtype, new.device) == (old.dtype, old.device)
+                if not same and not isinstance(old, Parameter):
+                    buffers.append((module, name, new))
+        parameters = [old for old in values if isinstance(old, Parameter)]
+        _private.replace_values(parameters, [values[old] for old in parameters])
+        for module, name, new in buffers:
+            setattr(module, name, new)
         return self
+
+    def to(self, *targets: Any, **options: Any) -> Self:
+        """Moves the parameters, their gradients and the buffers to a device, or the floating-point
+        ones to a dtype, with the arguments of `Tensor.to`.
+
+        The parameters stay the same objects, so ties, optimizers and compiled steps follow.
+        """
+
+        def convert(module: Module, old: Tensor) -> Tensor:
+            probe = tn.empty(0, dtype=old.dtype, device=old.device).to(*targets, **options)
+            if not old.is_floating_point():
+                return old.to(probe.device)
+            if not probe.is_floating_point() and not probe.is_complex():
+                raise TypeError(f"to: a module's dtype must be floating-point, not {probe.dtype}")
+            return old.to(probe.device, module._kept_dtype(probe.dtype))
+
+        return self._replace(convert)
+
+    def to_empty(self, *, device: str) -> Self:
+        """`to(device)`, in which meta tensors become zeros."""
+        return self._replace(
+            lambda _, old: tn.zeros_like(old, device=device) if old.is_meta else old.to(device)
+        )
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: int = 0) -> Self:
+        return self.to(f"cuda:{device}")
+
+    def half(self) -> Self:
+        return self.to(tn.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(tn.bfloat16)
 
     def float(self) -> Self:
         return self.to(tn.float32)
 
     def double(self) -> Self:
         return self.to(tn.float64)
+
+    def clone(self) -> Self:
+        """`copy.deepcopy`: the same structure and ties, with tensors of its own."""
+        return copy.deepcopy(self)
+
+    def summary(self) -> str:
+        """A table of the parameters' names, shapes, counts, dtypes and devices, with totals."""
+        return _private.summarize(self.named_parameters())
 
     def extra_repr(self) -> str:
         """What `repr` shows of the module's own settings."""
@@ -223,12 +289,3 @@ class Module:
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join([*self.extra_repr().splitlines(), *lines])
         return f"{type(self).__name__}(\n{textwrap.indent(body, '  ')}\n)"
-
-
-def _converted(old: Tensor, target: DTypeLike | None, options: dict[str, Any]) -> Tensor:
-    new = old.detach().to(target, **options)
-    if not old.is_floating_point():
-        new = old.detach().to(new.device)
-    if (new.dtype, new.device) == (old.dtype, old.device):
-        return old
-    return Parameter(new, old.requires_grad) if isinstance(old, Parameter) else new

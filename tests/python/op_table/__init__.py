@@ -8,6 +8,7 @@ import pytest
 from . import (
     create,
     index,
+    layers,
     linalg,
     losses,
     pointwise,
@@ -24,6 +25,7 @@ OPS = [
     for row in family.ROWS
 ]
 OPS += quantized.ROWS
+OPS += layers.ROWS
 OPS += linalg.ROWS
 
 

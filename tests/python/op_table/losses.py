@@ -64,9 +64,28 @@ def cross_entropy(x, target, **options):
     return nll_loss(log_softmax(x, min(x.ndim - 1, 1)), target, **options)
 
 
-def mse_arguments(d):
+def compared(d, within=(-3, 3), target=(-3, 3), weights=(), **options):
     shape = d.shape()
-    return args(d.tensor(shape), d.tensor(shape), reduction=d.choice("mean", "sum", "none"))
+    for name in weights:
+        options[name] = d.choice(None, d.tensor(d.shrunk(shape), within=(0.5, 2)))
+    x, y = d.tensor(shape, within=within), d.tensor(shape, within=target)
+    return args(x, y, reduction=d.choice("mean", "sum", "none"), **options)
+
+
+def elementwise(name, formula, **options):
+    def reference(x, y, reduction, **given):
+        given = {key: 1 if value is None else value for key, value in given.items()}
+        return reduced(formula(x, y, **given), reduction, x.size)
+
+    return Op(f"F.{name}", FLOAT, lambda d: compared(d, **options), reference, SUMMED)
+
+
+def huber(x, y, delta):
+    return np.where(abs(x - y) < delta, (x - y) ** 2 / 2, delta * (abs(x - y) - delta / 2))
+
+
+def binary_entropy(p, y, weight, pos_weight=1):
+    return -weight * (pos_weight * y * np.log(p) + (1 - y) * np.log1p(-p))
 
 
 ROWS = [
@@ -76,6 +95,14 @@ ROWS = [
     Op("F.cross_entropy", FLOAT, lambda d: labelled(d, label_smoothing=d.choice(0, 0, 0.25)),
        cross_entropy, SUMMED),
     Op("F.cross_entropy with probabilities", FLOAT, with_probabilities, cross_entropy, SUMMED),
-    Op("F.mse_loss", FLOAT, mse_arguments,
-       lambda x, y, reduction: reduced((x - y) ** 2, reduction, x.size), SUMMED),
+    elementwise("mse_loss", lambda x, y: (x - y) ** 2),
+    elementwise("l1_loss", lambda x, y: abs(x - y)),
+    elementwise("huber_loss", huber, delta=1.5),
+    elementwise("smooth_l1_loss", lambda x, y, beta: huber(x, y, beta) / beta, beta=1.5),
+    elementwise("binary_cross_entropy", binary_entropy, within=(0.125, 0.875), target=(0, 1),
+                weights=["weight"]),
+    elementwise("binary_cross_entropy_with_logits",
+                lambda x, y, **weights: binary_entropy(1 / (1 + np.exp(-x)), y, **weights),
+                target=(0, 1), weights=["weight", "pos_weight"]),
+    elementwise("kl_div", lambda x, y: y * (np.log(y) - x), target=(0.125, 1)),
 ]  # fmt: skip

@@ -58,6 +58,13 @@ def permutation(x):
     return tn.reshape((order - tn.roll(order, 1)) % count / count, x.shape)
 
 
+def channels_dropped(x, spatial):
+    channels = x.reshape(-1, *[1] * spatial).expand(-1, *[2] * spatial)
+    dropped = getattr(F, f"dropout{spatial}d")(channels, 0.75).flatten(1)
+    assert tn.all(dropped == dropped[:, :1])
+    return dropped[:, 0].reshape(x.shape)
+
+
 EIGHTHS = discrete({0: 1 / 8, 2: 3 / 8, 3: 4 / 8})
 
 ROWS = [
@@ -79,4 +86,6 @@ ROWS = [
     Distribution("multinomial", FLOAT, multinomial, EIGHTHS),
     Distribution("multinomial without replacement", FLOAT, first_without_replacement, EIGHTHS),
     Distribution("F.dropout", FLOAT, lambda x: F.dropout(x, 0.75), discrete({0: 0.75, 4: 0.25})),
+    *(Distribution(f"F.dropout{n}d", FLOAT, lambda x, n=n: channels_dropped(x, n),
+                   discrete({0: 0.75, 4: 0.25})) for n in (1, 2, 3)),
 ]  # fmt: skip

@@ -1,29 +1,46 @@
-"""Optimizers, with PyTorch's arguments, defaults and arithmetic."""
+"""The optimizers. Each update is fused, whatever `fused` or `foreach` says."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias, TypeVar
 
-from . import _private
-from ._recording import get_option, set_option
-from ._tenon import Tensor, zeros
-from .autograd import enable_grad, no_grad
+from .. import _private
+from .._recording import get_option, set_option
+from .._tenon import Tensor, asarray, float64, zeros
+from ..autograd import enable_grad, no_grad
 
-__all__ = ["SGD", "AdamW", "Optimizer", "ParamGroup"]
+__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Muon", "Optimizer", "ParamGroup", "RMSprop"]
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Loss = TypeVar("Loss")
 
 
+# The options that C holds otherwise: as several numbers, or as a flag that picks the second choice.
+_TUPLES = {"betas": ("beta1", "beta2"), "ns_coefficients": ("ns_a", "ns_b", "ns_c")}
+_CHOICES = {
+    "adjust_lr_fn": ("match_rms_adamw", ("original", "match_rms_adamw")),
+    "line_search_fn": ("strong_wolfe", (None, "strong_wolfe")),
+}
+_COUNTS = ("ns_steps", "max_iter", "max_eval", "history_size")
+
+
 def _c_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    flat = dict(options)
-    if "betas" in flat:
-        betas = flat.pop("betas")
-        try:
-            flat["beta1"], flat["beta2"] = betas
-        except (TypeError, ValueError):
-            raise ValueError(f"adamw: betas is {betas!r}, but must be a pair of numbers") from None
+    flat: dict[str, Any] = {}
+    for key, value in options.items():
+        if key in _TUPLES:
+            try:
+                flat.update(zip(_TUPLES[key], value, strict=True))
+            except (TypeError, ValueError):
+                count = "a pair of" if len(_TUPLES[key]) == 2 else "three"
+                raise ValueError(f"{key} is {value!r}, but must be {count} numbers") from None
+        elif key in _CHOICES:
+            flag, choices = _CHOICES[key]
+            if value not in (None, *choices):
+                raise ValueError(f"{key} is {value!r}, but must be one of {choices}")
+            flat[flag] = value == choices[1]
+        else:
+            flat[key] = value
     return flat
 
 
@@ -40,10 +57,15 @@ class ParamGroup(MutableMapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         if key not in self._defaults:
             return self._others[key]
-        if key == "betas":
-            return tuple(get_option(self._handle, self._index, name) for name in ("beta1", "beta2"))
+        if key in _TUPLES:
+            return tuple(get_option(self._handle, self._index, name) for name in _TUPLES[key])
+        if key in _CHOICES:
+            flag, choices = _CHOICES[key]
+            return choices[bool(get_option(self._handle, self._index, flag))]
         value = get_option(self._handle, self._index, key)
-        return bool(value) if isinstance(self._defaults[key], bool) else value
+        if isinstance(self._defaults[key], bool):
+            return bool(value)
+        return int(value) if key in _COUNTS else value
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "params":
@@ -70,7 +92,7 @@ class ParamGroup(MutableMapping[str, Any]):
 
 
 class Optimizer:
-    """What SGD and AdamW share. `params` holds leaves, or dictionaries of "params" and options."""
+    """What they all share. `params` holds leaves, or dictionaries of "params" and options."""
 
     def __init__(
         self, make: Callable[..., _private.Optimizer], params: Params, defaults: dict[str, Any]
@@ -106,7 +128,7 @@ class Optimizer:
         """Adds "params" that are in no group yet, with any options of their own."""
         params = self._tensors(param_group)
         # A group cannot be taken back, so its options are first tried on a spare optimizer.
-        spare = Optimizer(self._make, [zeros(())], self.defaults).param_groups[0]
+        spare = Optimizer(self._make, [zeros((1, 1), device="meta")], self.defaults).param_groups[0]
         spare.update({key: param_group[key] for key in self.defaults if key in param_group})
         self._handle.add_group(params)
         self._describe_group(params, param_group)
@@ -175,6 +197,8 @@ class SGD(Optimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -187,8 +211,35 @@ class SGD(Optimizer):
         super().__init__(_private.sgd, params, defaults)
 
 
+class Adam(Optimizer):
+    """Adam, whose weight decay joins the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": bool(amsgrad),
+            "maximize": bool(maximize),
+        }
+        super().__init__(_private.adam, params, defaults)
+
+
 class AdamW(Optimizer):
-    """Adam with decoupled weight decay. The update is always fused, whatever `fused` says."""
+    """Adam with decoupled weight decay."""
 
     def __init__(
         self,
@@ -200,6 +251,7 @@ class AdamW(Optimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
         defaults = {
@@ -211,3 +263,128 @@ class AdamW(Optimizer):
             "maximize": bool(maximize),
         }
         super().__init__(_private.adamw, params, defaults)
+
+
+class RMSprop(Optimizer):
+    """Divides the gradient by the root of its running mean square."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "alpha": alpha,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "centered": bool(centered),
+            "maximize": bool(maximize),
+        }
+        super().__init__(_private.rmsprop, params, defaults)
+
+
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of its squares so far."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0.0,
+        weight_decay: float = 0.0,
+        initial_accumulator_value: float = 0.0,
+        eps: float = 1e-10,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "lr_decay": lr_decay,
+            "weight_decay": weight_decay,
+            "initial_accumulator_value": initial_accumulator_value,
+            "eps": eps,
+            "maximize": bool(maximize),
+        }
+        super().__init__(_private.adagrad, params, defaults)
+
+
+class Muon(Optimizer):
+    """For real matrices alone: moves each by its momentum, made nearly orthogonal in bfloat16."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "nesterov": bool(nesterov),
+            "ns_coefficients": ns_coefficients,
+            "eps": eps,
+            "ns_steps": ns_steps,
+            "adjust_lr_fn": adjust_lr_fn,
+        }
+        super().__init__(_private.muon, params, defaults)
+
+
+class LBFGS(Optimizer):
+    """L-BFGS, on one group. Its step cannot be compiled, though its closure can."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: str | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "max_iter": max_iter,
+            "max_eval": max_iter * 5 // 4 if max_eval is None else max_eval,
+            "tolerance_grad": tolerance_grad,
+            "tolerance_change": tolerance_change,
+            "history_size": history_size,
+            "line_search_fn": line_search_fn,
+        }
+        super().__init__(_private.lbfgs, params, defaults)
+
+    def step(self, closure: Callable[[], Loss] | None = None) -> Loss | None:
+        """Makes up to `max_iter` moves. `closure` drops the gradients, works the loss out, runs
+        backward and gives the loss. Its first result is the step's."""
+        if closure is None:
+            raise TypeError("lbfgs: a step needs a closure that works the loss out again")
+        first: list[Loss] = []
+
+        def evaluate(_: object) -> tuple[list[Tensor], list[Tensor]]:
+            loss: Any = closure()
+            first[:] = first or [loss]
+            return [loss if isinstance(loss, Tensor) else asarray(loss, float64)], []
+
+        self._handle.step_with(_private.Function(evaluate))
+        return first[0]

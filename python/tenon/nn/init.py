@@ -1,0 +1,3 @@
+"""Initializers. Each writes a tensor in place, unseen by autograd, and gives it back."""
+
+from .._init import *  # noqa: F403
