@@ -130,9 +130,9 @@ OUTLINE C COP(pow)(C x, C z) {
 
 /* cosh(re) times one part of `x`, and sinh(re) times the other. */
 OUTLINE C COP(times_cosh_sinh)(C x, T re) {
-    if (fabs(re) > EXP_LIMIT)
-        return COP(times_exp)(COMPLEX(x.re * K(0.5), x.im * copysign(K(0.5), re)), fabs(re));
-    return COMPLEX(x.re * OP(cosh)(re), x.im * OP(sinh)(re));
+    T within = fabs(re) > EXP_LIMIT ? copysign((T)EXP_LIMIT, re) : re;
+    C y = COMPLEX(x.re * OP(cosh)(within), x.im * OP(sinh)(within));
+    return fabs(re) > EXP_LIMIT ? COP(times_exp)(y, fabs(re) - EXP_LIMIT) : y;
 }
 
 OUTLINE C COP(sinh)(C x) {
