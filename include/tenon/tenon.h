@@ -16,6 +16,7 @@
 #include <tenon/dlpack.h>
 #include <tenon/dtype.h>
 #include <tenon/error.h>
+#include <tenon/formula.h>
 #include <tenon/func.h>
 #include <tenon/functional.h>
 #include <tenon/gpu.h>

@@ -36,6 +36,7 @@ from ._files import TensorFile as TensorFile
 from ._files import TensorInfo as TensorInfo
 from ._files import load as load
 from ._files import save as save
+from ._formula import Formula as Formula
 from ._kernel import run_kernel as run_kernel
 from ._profile import Profile as Profile
 from ._status import Status as Status

@@ -1,4 +1,4 @@
-"""A GPU's programs, reductions, draws and norms, at the layouts and sizes that choose their kernels.
+"""A GPU's programs, reductions, draws and norms, at the layouts that choose their kernels.
 
 The CPU, which has its own tests, gives the expected values.
 """
@@ -32,7 +32,9 @@ def drawn(*shape, dtype="float32", seed=0):
     values = random.normal(size=shape)
     if dtype in COMPLEX:
         values = values + 1j * random.normal(size=shape)
-    return to_tensor(values if dtype in EPSILON or dtype in COMPLEX else 40 * values % 100, dtype, "cpu")
+    return to_tensor(
+        values if dtype in EPSILON or dtype in COMPLEX else 40 * values % 100, dtype, "cpu"
+    )
 
 
 def check(function, *inputs, ulps=8):
@@ -41,7 +43,9 @@ def check(function, *inputs, ulps=8):
     with tn.device("cpu"):
         expected = function(*[tn.copy(x) for x in inputs])
     got = function(*moved)
-    for a, b in zip(*[r if isinstance(r, tuple | list) else [r] for r in (got, expected)], strict=True):
+    for a, b in zip(
+        *[r if isinstance(r, tuple | list) else [r] for r in (got, expected)], strict=True
+    ):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         part, a, b = real_part(name_of(a)), to_numpy(a), to_numpy(b)
         if part not in EPSILON:
@@ -62,9 +66,9 @@ def with_gradients(function):
 
 
 UNARY = """sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh
-    acosh atanh abs sign reciprocal round""".split()
+    acosh atanh abs sign reciprocal round""".split()  # noqa: SIM905
 REAL_UNARY = [tn.erf, tn.sigmoid, tn.floor, F.softplus, F.silu, F.gelu]
-BINARY = "pow divide remainder floor_divide atan2 hypot nextafter maximum logaddexp".split()
+BINARY = "pow divide remainder floor_divide atan2 hypot nextafter maximum logaddexp".split()  # noqa: SIM905
 
 
 def awkward(dtype):
@@ -123,7 +127,14 @@ def test_complex_functions_at_special_values(dtype):
 
 def test_every_cast():
     whole = [0, 1, -1, 127, 128, 255, 257, 2049, 65520, 2**31, 2**32 + 2**24 + 1, 2**62 + 2**54 + 1]
-    floats = [*awkward("float32"), *whole, 1 + 2**-8 + 2**-40, 1 + 2**-11 + 2**-40, 2.0**63, 2.0**64]
+    floats = [
+        *awkward("float32"),
+        *whole,
+        1 + 2**-8 + 2**-40,
+        1 + 2**-11 + 2**-40,
+        2.0**63,
+        2.0**64,
+    ]
     for seed in (to_tensor(whole, "int64", "cpu"), to_tensor(floats, "float64", "cpu")):
         for source, target in itertools.product(ANY, repeat=2):
             x, dtype = tn.astype(seed, getattr(tn, source)), getattr(tn, target)
@@ -150,9 +161,15 @@ ELEMENTWISE = {
     "short rows": (lambda x: x // x[0], drawn(500, 3, dtype="int8")),
     "ragged rows": (lambda x: x + x[:, :1], drawn(600, 259, dtype="bfloat16")),
     "transposed": (lambda x: x[0] + x[1].mT, drawn(2, 3, 45, 45)),
-    "turned bytes": (lambda x: tn.permute_dims(x, (2, 1, 0)).contiguous(), drawn(70, 3, 90, dtype="uint8")),
+    "turned bytes": (
+        lambda x: tn.permute_dims(x, (2, 1, 0)).contiguous(),
+        drawn(70, 3, 90, dtype="uint8"),
+    ),
     "conjugated": (lambda x: tn.conj(x) * (2 + 1j), drawn(300, dtype="complex64")),
-    "many axes": (lambda x: tn.permute_dims(x, tuple(range(11, -1, -1))).contiguous(), drawn(*[2] * 12)),
+    "many axes": (
+        lambda x: tn.permute_dims(x, tuple(range(11, -1, -1))).contiguous(),
+        drawn(*[2] * 12),
+    ),
 }
 
 

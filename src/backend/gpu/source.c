@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the files' own includes */
 static void include(FILE *source, const char *name, size_t length) {
     static const char directive[] = "\n#include \"";
     const tn_gpu_file *file = tn_gpu_files;
