@@ -23,7 +23,8 @@ static void write_program(tn_program *program, const tn_launch *launch) {
     double length = (double)input->shape[input->rank - 1];
     tn_program_begin(program, tn_compute_dtype(input->dtype));
     tn_register x = load(program, launch, 0), share = K(1 / length);
-    tn_register mean = DIV(ROW_SUM(x), K(length)), centered = SUB(x, mean);
+    tn_register mean = params->rms ? K(0) : DIV(ROW_SUM(x), K(length));
+    tn_register centered = params->rms ? x : SUB(x, mean);
     tn_register variance = ADD(MUL(ROW_SUM(SQUARE(centered)), share), K(params->eps));
     tn_register gain = RSQRT(variance);
     if (params->mode == TN_NORMALIZE) {
@@ -36,7 +37,7 @@ static void write_program(tn_program *program, const tn_launch *launch) {
     tn_register seed = load(program, launch, 1);
     seed = params->weight ? MUL(seed, load(program, launch, params->weight)) : seed;
     tn_register tilt = DIV(MUL(ROW_SUM(MUL(seed, centered)), share), variance);
-    seed = SUB(seed, MUL(ROW_SUM(seed), share));
+    seed = params->rms ? seed : SUB(seed, MUL(ROW_SUM(seed), share));
     tn_emit_store(program, CAST(MUL(SUB(seed, MUL(centered, tilt)), gain), dtype));
     tn_emit_store(program, mean);
     tn_emit_store(program, gain);
