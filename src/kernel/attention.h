@@ -18,7 +18,7 @@
 #ifndef TN_KERNEL_ATTENTION_H
 #define TN_KERNEL_ATTENTION_H
 
-#include <stdint.h>
+#include "kernel/backend.h"
 
 typedef struct {
     double scale, dropout_p;
@@ -43,6 +43,9 @@ enum {
     TN_ATTENTION_PLACE,
     TN_ATTENTION_OPERANDS
 };
+
+/* Sets all of those, to NULL where the launch has none. */
+void tn_attention_operands(const tn_launch *launch, tn_tensor **operands);
 
 /* Dropout keeps no mask. It hashes draw + key number * TN_KEY_STEP, with a round of x = (x ^ x >>
  * shift) * factor for each entry here, as MurmurHash3 ends. If that is at least the threshold, the

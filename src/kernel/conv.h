@@ -31,6 +31,20 @@ static inline tn_conv_role tn_conv_input_role(tn_conv_role result, int input) {
     return (tn_conv_role)(input + (input >= (int)result));
 }
 
+/* The pixels of x at `first`, first + stride and so on are all reached by the same taps, from
+ * consecutive windows. So their gradient is a correlation of y with those taps, last first: pixel i
+ * meets tap first_tap + t * tap_step in window first_window + i + t * dilation. */
+typedef struct {
+    int64_t pixels, taps; /* zeros if no tap reaches them */
+    int64_t first_tap, tap_step, first_window, dilation;
+} tn_conv_phase;
+
+/* The phase that starts at pixel `first` of `size`. */
+tn_conv_phase tn_conv_phase_of(tn_window window, int64_t size, int64_t first);
+
+/* Whether some tap reaches every phase of the first `axes` spatial axes. */
+bool tn_conv_reaches_all_phases(const tn_conv_params *params, int axes);
+
 /* TN_PRIMITIVE_POOL, over 2 spatial axes. y has an element for each window. `taps` has y's shape,
  * and numbers a tap of each window in row-major order, as u8 for up to 128 taps and else as i32. */
 typedef enum {

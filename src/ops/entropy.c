@@ -77,7 +77,7 @@ static tn_status run_slopes(const tn_call *call, tn_tensor *const *outputs) {
     write_slopes(&program, call);
     tn_lookup lookup;
     tn_lookup_along(&lookup, slopes->rank, slopes->rank - 1);
-    lookup.distinct = true;
+    lookup.distinct = lookup.fresh = true;
     tn_status status =
         tn_run_program(call->name, &program, call->inputs, TN_TENSORS(slopes, at_labels).values);
     if (!status)

@@ -9,7 +9,7 @@ static const double nanoseconds_per_product = 0.012, nanoseconds_per_score = 0.2
 
 typedef struct {
     const tn_attention_kernels *kernels;
-    const tn_tensor *operands[TN_ATTENTION_OPERANDS];
+    tn_tensor *operands[TN_ATTENTION_OPERANDS];
     tn_head first;
     bool backward;
     int64_t items_per_head;
@@ -53,20 +53,6 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
     }
 }
 
-static void list_operands(job *j, const tn_launch *launch, const tn_attention_params *params) {
-    int inputs = launch->inputs.count;
-    if (params->positioned)
-        j->operands[TN_ATTENTION_PLACE] = launch->inputs.values[--inputs];
-    if (params->dropout_p > 0)
-        j->operands[TN_ATTENTION_DRAWS] = launch->inputs.values[--inputs];
-    if (params->masked)
-        j->operands[TN_ATTENTION_MASK] = launch->inputs.values[--inputs];
-    for (int i = 0; i < inputs; i++)
-        j->operands[i] = launch->inputs.values[i];
-    for (int i = 0; i < launch->outputs.count; i++)
-        j->operands[inputs + i] = launch->outputs.values[i];
-}
-
 static void describe_first_head(job *j, const tn_attention_params *params) {
     const tn_tensor *query = j->operands[TN_QUERY], *value = j->operands[TN_VALUE];
     int rows = query->rank - 2, columns = query->rank - 1;
@@ -104,7 +90,7 @@ tn_status tn_cpu_attention(const tn_launch *launch) {
     job j = {.kernels = query->dtype == TN_F32 ? TN_SIMD_PICK(tn_attention_f32)
                                                : TN_SIMD_PICK(tn_attention_f64),
              .backward = params->backward};
-    list_operands(&j, launch, params);
+    tn_attention_operands(launch, j.operands);
     describe_first_head(&j, params);
 
     int64_t block = TN_QUERY_BLOCK_BYTES / tn_itemsize(query->dtype);

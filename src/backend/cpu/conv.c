@@ -100,29 +100,6 @@ static tn_status correlate_x(const operands *o) {
     return correlate(o, &job, taps);
 }
 
-static int64_t gcd(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b, b = rest;
-    }
-    return a;
-}
-
-/* The pixels of x at phase, phase + stride and so on are all reached by the same taps, from
- * consecutive windows. So their gradient is a correlation of y with those taps, last first. Returns
- * whether there are any. */
-static bool choose_phase(tn_window w, int64_t size, int64_t phase, tn_window_axis *axis,
-                         tap_choice *taps) {
-    int64_t last = w.taps - 1, common = gcd(w.stride, w.dilation), step = w.stride / common;
-    while (last >= 0 && (phase + w.padding - last * w.dilation) % w.stride != 0)
-        last--;
-    *axis =
-        (tn_window_axis){(size - phase - 1) / w.stride + 1, last / step + 1, 1, w.dilation / common,
-                         (phase + w.padding - last * w.dilation) / w.stride};
-    *taps = (tap_choice){last, -step};
-    return last >= 0;
-}
-
 /* Chooses each phase of the image's axes from `axis` on, and runs those that some tap reaches. */
 static tn_status correlate_phases(const operands *o, tn_correlation job, tap_choice *taps,
                                   int axis) {
@@ -131,9 +108,13 @@ static tn_status correlate_phases(const operands *o, tn_correlation job, tap_cho
     tn_window w = window_of(o, axis);
     tn_image whole = job.target;
     for (int64_t phase = 0; phase < w.stride && phase < whole.sizes[axis]; phase++) {
-        if (!choose_phase(w, whole.sizes[axis], phase, &job.windows.axes[axis], &taps[axis]))
+        tn_conv_phase reach = tn_conv_phase_of(w, whole.sizes[axis], phase);
+        if (!reach.taps)
             continue;
-        int64_t count = job.windows.axes[axis].count;
+        int64_t count = reach.pixels;
+        job.windows.axes[axis] =
+            (tn_window_axis){count, reach.taps, 1, reach.dilation, reach.first_window};
+        taps[axis] = (tap_choice){reach.first_tap, reach.tap_step};
         job.target.data = whole.data + phase * whole.strides[axis] * tn_itemsize(o->dtype);
         job.target.sizes[axis] = count;
         job.target.strides[axis] = count > 1 ? w.stride * whole.strides[axis] : 0;
@@ -143,12 +124,7 @@ static tn_status correlate_phases(const operands *o, tn_correlation job, tap_cho
 }
 
 static tn_status correlate_y(const operands *o) {
-    bool all_reached = true;
-    for (int i = 0; i < TN_IMAGE_AXES; i++) {
-        tn_window w = window_of(o, i);
-        all_reached &= w.taps >= w.stride && gcd(w.stride, w.dilation) == 1;
-    }
-    if (!all_reached)
+    if (!tn_conv_reaches_all_phases(o->params, o->x->rank - 2))
         TN_TRY(tn_cpu_zero(o->x));
     tap_choice taps[TN_IMAGE_AXES];
     return correlate_phases(o, correlation_of(o, o->y, o->x), taps, 0);

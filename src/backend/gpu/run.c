@@ -16,17 +16,17 @@ static tn_gpu_primitive *const kernels[TN_PRIMITIVE_COUNT] = {
     [TN_PRIMITIVE_RANDOM] = tn_gpu_random,
     [TN_PRIMITIVE_NORM] = tn_gpu_norm,
 
-    /* [TN_PRIMITIVE_SCAN] = tn_gpu_scan, */
-    /* [TN_PRIMITIVE_SORT] = tn_gpu_sort, */
-    /* [TN_PRIMITIVE_SEARCH] = tn_gpu_search, */
-    /* [TN_PRIMITIVE_GATHER] = tn_gpu_gather, */
-    /* [TN_PRIMITIVE_SCATTER] = tn_gpu_scatter, */
-    /* [TN_PRIMITIVE_NONZERO] = tn_gpu_nonzero, */
-    /* [TN_PRIMITIVE_POOL] = tn_gpu_pool, */
-    /* [TN_PRIMITIVE_MATMUL] = tn_gpu_matmul, */
-    /* [TN_PRIMITIVE_CONV] = tn_gpu_conv, */
+    [TN_PRIMITIVE_SCAN] = tn_gpu_scan,
+    [TN_PRIMITIVE_SORT] = tn_gpu_sort,
+    [TN_PRIMITIVE_SEARCH] = tn_gpu_search,
+    [TN_PRIMITIVE_GATHER] = tn_gpu_gather,
+    [TN_PRIMITIVE_SCATTER] = tn_gpu_scatter,
+    [TN_PRIMITIVE_NONZERO] = tn_gpu_nonzero,
+    [TN_PRIMITIVE_POOL] = tn_gpu_pool,
+    [TN_PRIMITIVE_MATMUL] = tn_gpu_matmul,
+    [TN_PRIMITIVE_CONV] = tn_gpu_conv,
 
-    /* [TN_PRIMITIVE_ATTENTION] = tn_gpu_attention, */
+    [TN_PRIMITIVE_ATTENTION] = tn_gpu_attention,
 };
 
 bool tn_gpu_has(tn_primitive primitive) {

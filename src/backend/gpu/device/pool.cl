@@ -1,0 +1,140 @@
+/* POOL, with a thread for each element of the result. Towards x, it collects from the windows that
+ * it is in. */
+#include "number.cl"
+
+/* One axis of the windows. */
+typedef struct {
+    sindex taps, stride, dilation, padding, pixels, windows, margin;
+} sliding;
+
+#define SLIDING(axis, NAME)                                                                 \
+    {                                                                                       \
+        (sindex) TAPS_##NAME, (sindex)STRIDE_##NAME, (sindex)DILATION_##NAME,               \
+            (sindex)job->axis.padding, (sindex)job->axis.pixels, (sindex)job->axis.windows, \
+            (sindex)job->axis.margin                                                        \
+    }
+
+/* An operand's element, from the start of its channel. */
+#define AT(operand, row, column) \
+    ((row) * (sindex)job->down.steps[operand] + (column) * (sindex)job->across.steps[operand])
+
+INLINE sindex pixel_of(sliding s, sindex window, sindex tap) {
+    return window * s.stride - s.padding + tap * s.dilation;
+}
+
+INLINE bool has_pixel(sliding s, sindex pixel) {
+    return (uindex)pixel < (uindex)s.pixels;
+}
+
+/* One axis's factor of a mean's divisor. Means have no dilation. */
+INLINE number counted_taps(sliding s, sindex window) {
+    sindex start = pixel_of(s, window, 0);
+    return (number)(LESSER(start + s.taps, s.pixels + s.margin) - GREATER(start, -s.margin));
+}
+
+INLINE sindex first_window(sliding s, sindex pixel) {
+    sindex beyond = pixel + s.padding - (s.taps - 1) * s.dilation;
+    return beyond > 0 ? (sindex)((uindex)(beyond - 1) / (uindex)s.stride) + 1 : 0;
+}
+
+INLINE sindex last_window(sliding s, sindex pixel) {
+    return LESSER((sindex)((uindex)(pixel + s.padding) / (uindex)s.stride), s.windows - 1);
+}
+
+/* Which tap of a window that spans the pixel is on it, or -1. */
+INLINE sindex tap_on(sliding s, sindex window, sindex pixel) {
+    uindex distance = (uindex)(pixel - pixel_of(s, window, 0));
+    return distance % (uindex)s.dilation ? -1 : (sindex)(distance / (uindex)s.dilation);
+}
+
+INLINE u64 lowest_bits(int dtype) {
+    return is_float(dtype)    ? top_bit(dtype) | infinity_bits(dtype)
+           : is_signed(dtype) ? top_bit(dtype)
+                              : 0;
+}
+
+/* Gives the bits of the window's largest value, and sets its first tap. */
+INLINE u64 largest(const pool_job *job, sliding down, sliding across, GLOBAL const char *x,
+                   sindex row, sindex column, sindex *chosen) {
+    u64 best = lowest_bits(DTYPE), best_order = 0;
+    *chosen = -1;
+    for (sindex i = 0; i < down.taps; i++) {
+        for (sindex j = 0; j < across.taps; j++) {
+            sindex r = pixel_of(down, row, i), c = pixel_of(across, column, j);
+            bool inside = has_pixel(down, r) && has_pixel(across, c);
+            u64 bits = inside ? load_bits(x + AT(POOL_X, r, c), size_of(DTYPE)) : 0;
+            u64 order = order_of(bits, DTYPE);
+            if (inside && (*chosen < 0 || order > best_order))
+                best = bits, best_order = order, *chosen = i * across.taps + j;
+        }
+    }
+    return best;
+}
+
+INLINE number value_at_tap(const pool_job *job, sliding down, sliding across, GLOBAL const char *x,
+                           sindex row, sindex column, sindex i, sindex j) {
+    sindex r = pixel_of(down, row, i), c = pixel_of(across, column, j);
+    return has_pixel(down, r) && has_pixel(across, c) ? load_number(x + AT(POOL_X, r, c), DTYPE)
+                                                      : 0;
+}
+
+/* Summing each row apart keeps large windows accurate. */
+INLINE number mean(const pool_job *job, sliding down, sliding across, GLOBAL const char *x,
+                   sindex row, sindex column) {
+    number sum = 0;
+    for (sindex i = 0; i < down.taps; i++) {
+        number part = 0;
+        for (sindex j = 0; j < across.taps; j++)
+            part += value_at_tap(job, down, across, x, row, column, i, j);
+        sum += part;
+    }
+    return sum / (counted_taps(down, row) * counted_taps(across, column));
+}
+
+INLINE number collected(const pool_job *job, sliding down, sliding across, GLOBAL const char *y,
+                        GLOBAL const char *taps, sindex row, sindex column) {
+    number sum = 0;
+    for (sindex r = first_window(down, row); r <= last_window(down, row); r++) {
+        for (sindex c = first_window(across, column); c <= last_window(across, column); c++) {
+            sindex i = tap_on(down, r, row), j = tap_on(across, c, column);
+            number value = load_number(y + AT(POOL_Y, r, c), DTYPE);
+            if (!TAP_SIZE)
+                sum += value / (counted_taps(down, r) * counted_taps(across, c));
+            else if ((sindex)load_bits(taps + AT(POOL_TAPS, r, c), TAP_SIZE) ==
+                     (i < 0 || j < 0 ? -1 : i * across.taps + j))
+                sum += value;
+        }
+    }
+    return sum;
+}
+
+GENERIC_KERNEL pool(BUFFER(x), BUFFER(y), BUFFER(taps), VALUES(pool_job, given)) {
+    AWAIT_EARLIER_KERNELS();
+    const pool_job *job = &given;
+    if (GRID_THREAD >= job->count)
+        return;
+    sliding down = SLIDING(down, DOWN), across = SLIDING(across, ACROSS);
+    sindex at[OPERANDS], chosen;
+    WALK(0, GRID_THREAD, at);
+    sindex row = at[POOL_ROW], column = at[POOL_COLUMN];
+    GLOBAL char *x = ADDRESS(x) + at[POOL_X], *y = ADDRESS(y) + at[POOL_Y];
+    GLOBAL char *taps = ADDRESS(taps) + at[POOL_TAPS];
+    if (MAKES_X) {
+        store_number(x + AT(POOL_X, row, column), DTYPE,
+                     collected(job, down, across, y, taps, row, column));
+        return;
+    }
+    y += AT(POOL_Y, row, column);
+    taps += AT(POOL_TAPS, row, column);
+    if (MAKES_TAPS) {
+        store_bits(y, size_of(DTYPE), largest(job, down, across, x, row, column, &chosen));
+        store_bits(taps, TAP_SIZE, GREATER(chosen, 0));
+    } else if (TAP_SIZE) {
+        chosen = (sindex)load_bits(taps, TAP_SIZE);
+        store_number(y, DTYPE,
+                     value_at_tap(job, down, across, x, row, column, chosen / across.taps,
+                                  chosen % across.taps));
+    } else {
+        store_number(y, DTYPE, mean(job, down, across, x, row, column));
+    }
+}
