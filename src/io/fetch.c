@@ -3,6 +3,7 @@
 #include "backend/cpu/threads.h"
 #include "io/reader.h"
 
+#include <sys/mman.h>
 #include <tenon/pointwise.h>
 
 /* A step stays in the cache from the read until it has been checked and converted. */
@@ -51,6 +52,15 @@ static void convert(const span *s, void *data, int64_t count) {
         tn_swap_bytes(data, count, s->dtype);
 }
 
+/* Asks for many small pages in one call, which costs less than a fault for each. Before Linux 5.14
+ * the call fails, and the faults do the work. */
+static void populate(char *data, int64_t bytes) {
+    enum { POPULATE_WRITE = 23, PAGE = 4096 };
+    size_t before = (uintptr_t)data % PAGE;
+    if (bytes >= 8 * PAGE)
+        (void)madvise(data - before, before + (size_t)bytes, POPULATE_WRITE);
+}
+
 static void read_piece(piece *p) {
     const span *s = p->span;
     tn_extent extent = s->region->extent;
@@ -66,6 +76,7 @@ static void read_piece(piece *p) {
     for (int64_t done = 0; done < p->count && !p->fault; done += step) {
         int64_t count = tn_least(step, p->count - done);
         char *data = tn_address(s->elements) + (p->first - s->first + done) * tn_itemsize(s->dtype);
+        populate(data, count * tn_itemsize(s->dtype));
         p->fault = read_checked(&stream, p, data, count * stored_size(s));
         convert(s, data, count);
     }

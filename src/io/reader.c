@@ -78,8 +78,8 @@ static tn_status refuse(const char *start, const char *text, int64_t size) {
     char shown[33] = "";
     for (int i = 0; i < size && i < 32; i++)
         shown[i] = start[i] >= ' ' && start[i] <= '~' ? start[i] : '.';
-    return TN_MALFORMED("is not an npy, npz, safetensors, GGUF or PyTorch file: it starts \"%s\"",
-                        shown);
+    return TN_MALFORMED(
+        "is not npy, npz, safetensors, GGUF, PyTorch's or a JSON index: it starts \"%s\"", shown);
 }
 
 /* It has no magic: only a length, which is small unless it is damaged, and then JSON. A pickle

@@ -38,6 +38,14 @@ def test_any_value_may_be_the_whole(tmp_path, value):
     assert repr(tn.load(tmp_path / "x")) == repr(value)
 
 
+@pytest.mark.any_device
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.safetensors"])
+def test_tensors_are_saved_from_any_device_and_load_into_main_memory(tmp_path, name):
+    tn.save(tmp_path / name, {"w": tn.arange(6.0).reshape(2, 3).requires_grad_().T})
+    (loaded,) = tn.TensorFile(tmp_path / name).values()
+    assert (loaded.device, loaded.tolist()) == ("cpu", [[0, 3], [1, 4], [2, 5]])
+
+
 def test_what_cannot_be_saved_is_named(tmp_path):
     loop = []
     loop.append(loop)
@@ -81,6 +89,7 @@ class Run:
             yield "end of epoch"
 
 
+@pytest.mark.any_device
 @pytest.mark.parametrize("own_generator", [False, True])
 @pytest.mark.parametrize("stop", [0, 2, 4, 5, 6])
 def test_a_resumed_run_continues_bit_for_bit(tmp_path, stop, own_generator):
