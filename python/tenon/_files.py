@@ -118,8 +118,7 @@ class TensorFile(Mapping[str, Any]):
     ) -> None:
         self.path = os.fsdecode(path)
         self._reader: _private.Reader | None = _private.Reader(path)
-        dtype = None if isinstance(dequantize, bool) else dequantize
-        self._options = mmap, dequantize is not False, dtype
+        self._options = mmap, *_widening(dequantize)
         self.format = self._reader.format()
         self.metadata: dict[str, Any] = self._reader.metadata(Quantized)
         self.info = {
@@ -158,6 +157,12 @@ class TensorFile(Mapping[str, Any]):
         return f"TensorFile({self.path!r}, {self.format}, {len(self)} tensors)"
 
 
+def _widening(dequantize: bool | DTypeLike | None) -> tuple[bool, DTypeLike | None]:
+    if dequantize is None or isinstance(dequantize, bool):
+        return bool(dequantize), None
+    return True, dequantize
+
+
 def _text(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
@@ -174,9 +179,8 @@ def load(
     that Tenon lacks are left out, with a warning.
     """
     reader = _private.Reader(path)
-    dtype = None if isinstance(dequantize, bool) else dequantize
     skips = reader.format() != "npz"
-    value = reader.value(mmap, dequantize is not False, dtype, skips).unpack(Quantized)
+    value = reader.value(mmap, *_widening(dequantize), skips).unpack(Quantized)
     if reader.is_flat() and len(value) < reader.count():
         _warn_of_unsupported(os.fsdecode(path), reader)
     return (value, reader.metadata(Quantized)) if metadata else value

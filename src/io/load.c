@@ -30,9 +30,11 @@ static tn_status read_into(tn_dict *dict, const tn_reader *reader, const tn_tens
     TN_TRY(tn_fetch(reader, names, wanted, options->map, tensors));
     for (int i = 0; i < wanted; i++) {
         tn_quant quant = tn_dict_quant(reader->layouts, names[i]);
-        TN_TRY(quant && options->dequantize
-                   ? tn_dict_set(dict, names[i], tn_dequantize(tensors[i], quant, options->dtype))
-                   : tn_dict_set_quantized(dict, names[i], tensors[i], quant));
+        bool widens = quant && options->dequantize;
+        tn_tensor *t = widens ? tn_dequantize(tensors[i], quant, options->dtype) : tensors[i];
+        if (t->error)
+            return tn_add_context("%s: \"%.200s\"", reader->source->path, names[i]);
+        TN_TRY(tn_dict_set_quantized(dict, names[i], t, widens ? TN_NOT_QUANTIZED : quant));
     }
     return TN_OK;
 }

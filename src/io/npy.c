@@ -209,10 +209,12 @@ static tn_status add_member(tn_reader *reader, const char *file, tn_region regio
         return TN_MALFORMED(
             "is not an array, so the archive is neither npz nor a PyTorch checkpoint");
     tn_scope_begin();
-    size_t length = strlen(file) - strlen(".npy");
-    char *name = tn_scope_alloc(length + 1, 1);
-    if (name)
-        add_array(reader, memcpy(name, file, length), region);
+    size_t bytes = strlen(file) - strlen(".npy") + 1;
+    char *name = tn_scope_alloc(bytes, 1);
+    if (name) {
+        (void)snprintf(name, bytes, "%s", file);
+        add_array(reader, name, region);
+    }
     return tn_scope_end_status();
 }
 

@@ -307,7 +307,7 @@ int tn_find_pickle(const tn_archive *archive) {
 /* The name of a member within the folder of the pickle, or "" if it is elsewhere. */
 static const char *inner_name(const tn_archive *archive, int member, int pickle) {
     const char *folder = archive->names.list[pickle], *name = archive->names.list[member];
-    size_t bytes = strlen(folder) - strlen(PICKLE) + 1;
+    size_t bytes = (size_t)(strchr(folder, '/') + 1 - folder);
     return strncmp(name, folder, bytes) == 0 ? name + bytes : "";
 }
 

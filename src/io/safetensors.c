@@ -76,7 +76,7 @@ static json_t *describe_tensor(const tn_tensor *t, int64_t begin) {
             return NULL;
         }
     return json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_names[t->dtype], "shape", shape,
-                     "data_offsets", (json_int_t)begin, (json_int_t)(begin + tn_bytes_of(t)));
+                     "data_offsets", (json_int_t)begin, (json_int_t)begin + tn_bytes_of(t));
 }
 
 /* The header keeps the dictionary's order. The data has the widest elements first, which aligns

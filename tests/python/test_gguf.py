@@ -84,3 +84,9 @@ def test_bf16_and_a_format_that_is_not_read(tmp_path):
     assert (tensors["fine"].dtype, tensors["fine"].tolist()) == (tn.bfloat16, [[1.5, -2]])
     with pytest.raises(TypeError, match='"odd" has the dtype Q2_K'):
         tn.TensorFile(tmp_path / "x")["odd"]
+
+
+def test_a_tensor_too_large_to_widen_is_named(tmp_path):
+    tn.save(tmp_path / "x", {"w": tn.Quantized(tn.zeros((0, 18 << 56), dtype=tn.uint8), "Q4_0")})
+    with pytest.raises(OverflowError, match='x: "w"'):
+        tn.load(tmp_path / "x", dequantize=True)
