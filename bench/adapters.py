@@ -100,6 +100,8 @@ class Tenon(Imperative):
 
 
 class Torch(Imperative):
+    whole = False  # whether a break in torch.compile's graph is an error
+
     def __init__(self, compiled):
         import torch
 
@@ -109,10 +111,13 @@ class Torch(Imperative):
         self.tanh, self.sigmoid, self.relu = torch.tanh, torch.sigmoid, torch.relu
         self.softmax, self.cumulative_sum = torch.softmax, torch.cumsum
         self.permute_dims, self.from_numpy = torch.permute, torch.tensor
-        self.contiguous, self.astype = torch.Tensor.contiguous, torch.Tensor.to
+        self.contiguous = torch.Tensor.contiguous
         self.torch = torch
         blas = "MKL" if torch.backends.mkl.is_available() else "OpenBLAS"
         self.version = f"PyTorch {torch.__version__} on {blas}"
+
+    def astype(self, x, dtype):
+        return x.to(dtype)
 
     def sort(self, x, axis):
         return self.torch.sort(x, dim=axis).values
@@ -138,7 +143,7 @@ class Torch(Imperative):
             ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
             importlib.import_module("torch._inductor.config").cpp.vec_isa_ok = True
         self.torch.compiler.reset()
-        return self.torch.compile(lambda *arguments: function(*arguments), dynamic=False)
+        return self.torch.compile(lambda *a: function(*a), dynamic=False, fullgraph=self.whole)
 
     def training_step(self, loss_of, parameters):
         return super().training_step(self.function(loss_of), parameters)

@@ -4,6 +4,7 @@ A step only queues its work; `synchronize` waits for it. `peak` is the most byte
 held on the device.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -28,10 +29,12 @@ class TenonOnGpu(Tenon):
         self.tenon.synchronize(self.device)
 
     def peak(self):
-        return 0
+        return self.tenon.memory_stats(self.device)["peak_bytes"]
 
 
 class TorchOnGpu(Torch):
+    whole = True
+
     def __init__(self, device, compiled):
         super().__init__(compiled)
         import torch
@@ -45,6 +48,7 @@ class TorchOnGpu(Torch):
         torch.cuda.set_stream(torch.cuda.Stream())
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
+        warnings.filterwarnings("ignore", "TensorFloat32 tensor cores|Warning: Profiler clears")
         # From Hopper on, cuDNN's attention is the fastest, and not every version prefers it.
         if torch.cuda.get_device_capability() >= (9, 0):
             order = [Kernel.CUDNN_ATTENTION, Kernel.FLASH_ATTENTION, Kernel.EFFICIENT_ATTENTION]

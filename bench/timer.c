@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tenon/gpu.h>
 
 enum { CHECKED_STEPS = 4, DIGEST_SIZE = 1021, MOST_WARM_UP_SAMPLES = 100, MOST_SAMPLES = 500 };
 enum { MOST_INPUTS = 16, LEAST_QUEUED = 3 };
@@ -180,7 +181,8 @@ static measurement measure(job *j, double seconds, double resident_before) {
         wait_for('\n');
     }
     m.seconds = median_time(j, seconds);
-    m.peak = j->device == TN_CPU ? resident_bytes("VmHWM:") - resident_before : 0;
+    m.peak = j->device == TN_CPU ? resident_bytes("VmHWM:") - resident_before
+                                 : (double)tn_device_memory_stats(j->device).peak_bytes;
     if (!j->optimizer)
         m.result = all_results(j);
     return m;
