@@ -1,7 +1,7 @@
 /* Matrix products on cuBLASLt. It is column-major, so it is asked for c' = b' a'. */
+#include "backend/cuda/aligned.h"
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/library_api.h"
-#include "backend/gpu/blas.h"
 #include "core/memory.h"
 
 #include <tenon/gpu.h>
@@ -34,7 +34,8 @@ enum { FIRST, SECOND, RESULT, MATRICES };
 typedef struct {
     matrix_key matrices[MATRICES];
     int32_t batch;
-    uint32_t dtype, compute, epilogue;
+    uint16_t dtype, result_dtype;
+    uint32_t compute, epilogue;
 } plan_key;
 
 typedef struct {
@@ -81,16 +82,17 @@ static matrix_key key_of(const tn_blas_matrix *matrix, int64_t rows, int64_t col
 
 static plan_key key_for(const tn_blas_product *p) {
     tn_dtype real = tn_real_dtype(p->dtype);
-    return (plan_key){
-        {[FIRST] = key_of(&p->b, p->k, p->n, p->dtype, 0),
-         [SECOND] = key_of(&p->a, p->m, p->k, p->dtype, 0),
-         [RESULT] = key_of(&p->c, p->m, p->n, p->dtype, (uintptr_t)p->addend | (uintptr_t)p->row)},
-        (int32_t)p->batch,
-        p->dtype,
-        real == TN_F64                          ? CUBLAS_COMPUTE_64F
-        : real == TN_F32 && tn_get_allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                : CUBLAS_COMPUTE_32F,
-        p->row ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT};
+    return (plan_key){{[FIRST] = key_of(&p->b, p->k, p->n, p->dtype, 0),
+                       [SECOND] = key_of(&p->a, p->m, p->k, p->dtype, 0),
+                       [RESULT] = key_of(&p->c, p->m, p->n, p->result_dtype,
+                                         (uintptr_t)p->addend | (uintptr_t)p->row)},
+                      (int32_t)p->batch,
+                      (uint16_t)p->dtype,
+                      (uint16_t)p->result_dtype,
+                      real == TN_F64                          ? CUBLAS_COMPUTE_64F
+                      : real == TN_F32 && tn_get_allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                              : CUBLAS_COMPUTE_32F,
+                      p->row ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT};
 }
 
 #define SET(kind, object, attribute, value) \
@@ -106,9 +108,9 @@ static unsigned describe(plan *made, const plan_key *key) {
     SET(MatmulDesc, made->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, key->epilogue);
     for (int i = 0; i < MATRICES; i++) {
         const matrix_key *matrix = &key->matrices[i];
-        if ((code = api.cublasLtMatrixLayoutCreate(&made->layouts[i], data_type(key->dtype),
-                                                   matrix->rows, matrix->columns,
-                                                   matrix->column_step)))
+        if ((code = api.cublasLtMatrixLayoutCreate(
+                 &made->layouts[i], data_type(i == RESULT ? key->result_dtype : key->dtype),
+                 matrix->rows, matrix->columns, matrix->column_step)))
             return code;
         SET(MatrixLayout, made->layouts[i], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, key->batch);
         SET(MatrixLayout, made->layouts[i], CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
@@ -211,5 +213,5 @@ tn_status tn_cublas_matmul(tn_gpu *gpu, const tn_launch *launch, bool *done) {
         return TN_ERROR_OUT_OF_MEMORY;
     if (!cuda->cublas->handle)
         TN_TRY(check(launch->op, api.cublasLtCreate(&cuda->cublas->handle)));
-    return tn_blas_matmul(gpu, &blas, launch, done);
+    return tn_aligned_matmul(gpu, &blas, launch, done);
 }

@@ -102,11 +102,12 @@ static bool lies_alike(const tn_tensor *bias, const tn_tensor *output) {
 
 static tn_status place_bias(tn_gpu *gpu, const tn_blas *blas, tn_tensor *bias, tn_tensor *output,
                             tn_blas_product *p) {
-    if (blas->has_epilogue && is_vector_along(bias, output, p->c.transposed ? 2 : 1)) {
+    bool takes_bias = blas->has_epilogue && bias->dtype == output->dtype;
+    if (takes_bias && is_vector_along(bias, output, p->c.transposed ? 2 : 1)) {
         p->row = tn_address(bias);
         return TN_OK;
     }
-    bool in_place = !blas->has_epilogue || !lies_alike(bias, output);
+    bool in_place = !takes_bias || !lies_alike(bias, output);
     p->addend = tn_address(in_place ? output : bias);
     return in_place ? tn_gpu_copy(gpu, output, bias) : TN_OK;
 }
@@ -154,7 +155,8 @@ static tn_status multiply(tn_gpu *gpu, const tn_blas *blas, const tn_launch *lau
 tn_status tn_blas_matmul(tn_gpu *gpu, const tn_blas *blas, const tn_launch *launch, bool *done) {
     const tn_tensor *output = launch->outputs.values[0];
     tn_blas_product p = {.op = launch->op,
-                         .dtype = output->dtype,
+                         .dtype = launch->inputs.values[A]->dtype,
+                         .result_dtype = output->dtype,
                          .m = output->shape[output->rank - 2],
                          .n = output->shape[output->rank - 1],
                          .k = depth_of(launch)};

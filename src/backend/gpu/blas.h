@@ -15,7 +15,7 @@ typedef struct {
  * and each size and row step fits an int. */
 typedef struct {
     const char *op;
-    tn_dtype dtype;
+    tn_dtype dtype, result_dtype; /* of a and b; of the others, which may be f32 for 16 bits */
     int64_t batch, m, n, k;
     tn_blas_matrix a, b, c;
     char *addend; /* laid out as c, which it may be; or NULL */
