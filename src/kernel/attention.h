@@ -3,14 +3,16 @@
  * Forward, the inputs are query [..., l, e], key [..., s, e] and value [..., s, v]. The outputs are
  * the result [..., l, v] and the summary [..., 2, l]: each query's largest score, and the
  * reciprocal of its sum of exp(score - largest). For a query that sees no key, that and its result
- * are 0.
+ * are 0. A back end may choose another pair, so long as each weight is
+ * exp(score - first) times the second.
  *
  * Backward, the inputs are those five and the result's gradient, and the outputs are the gradients
  * of the first three.
  *
  * Either may have two more inputs: the mask [..., l, s], which is bool or is added, and then with
  * dropout a random u32 for each query, the draws [..., l, 1]. All operands have the same leading
- * sizes, no size is 0, and the dtype is f32 or f64. No output overlaps an input.
+ * sizes, no size is 0, and the dtype is f32 or f64. In a GPU's memory it may be a 16-bit float
+ * too, and the summary then is f32. No output overlaps an input.
  *
  * A `positioned` launch is forward and causal, and has no dropout. Its last input is i64 [..., 1,
  * 1]: the place p of the first query, which is clamped to the range from 0 to s. Query i sees the

@@ -36,13 +36,22 @@ static tn_tensor *mask_of(const tn_call *call) {
     return params_of(call)->masked ? call->inputs.values[mask_place(call)] : NULL;
 }
 
-/* The formulas */
+/* The formulas, in the compute dtype */
+
+static tn_tensor *widened(tn_tensor *x) {
+    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
+}
+
+static tn_tensor *times(tn_tensor *weights, tn_tensor *x) {
+    return tn_matmul(weights, widened(x));
+}
 
 static tn_tensor *times_transpose(tn_tensor *a, tn_tensor *b) {
-    return tn_matmul(a, tn_matrix_transpose(b));
+    return tn_matmul(widened(a), tn_matrix_transpose(widened(b)));
 }
 
 static tn_tensor *scaled(const tn_call *call, tn_tensor *x) {
+    x = widened(x);
     return tn_multiply(x, tn_scalar_like(x, params_of(call)->scale));
 }
 
@@ -55,7 +64,8 @@ static tn_tensor *weights_of(const tn_call *call) {
     tn_scope_begin();
     tn_tensor *scores = times_transpose(scaled(call, query), key), *mask = mask_of(call);
     if (mask)
-        scores = mask->dtype == TN_BOOL ? hidden_unless(mask, scores) : tn_add(scores, mask);
+        scores =
+            mask->dtype == TN_BOOL ? hidden_unless(mask, scores) : tn_add(scores, widened(mask));
     if (params_of(call)->causal) {
         tn_use_device(tn_device_of(query));
         tn_tensor *all = tn_ones(TN_SHAPE(tn_size(query, -2), tn_size(key, -2)), TN_BOOL);
@@ -87,8 +97,9 @@ static tn_tensor *dropout_factors(const tn_call *call) {
     TN_HASH_ROUNDS(HASH_ROUND)
 #undef HASH_ROUND
     tn_tensor *kept = tn_greater_equal(x, tn_scalar(tn_dropout_threshold(p), TN_U32));
+    tn_dtype dtype = tn_compute_dtype(key->dtype);
     return tn_scope_end_with(
-        tn_where(kept, tn_scalar_like(key, tn_dropout_gain(p)), tn_scalar_like(key, 0)));
+        tn_where(kept, tn_scalar(tn_dropout_gain(p), dtype), tn_scalar(0, dtype)));
 }
 
 static tn_tensor *dropped(tn_tensor *x, tn_tensor *factors) {
@@ -101,9 +112,9 @@ static tn_tensor *pull_back(const tn_call *call, tn_tensor *seed, tn_tensor **gr
     tn_tensor *weights = weights_of(call), *factors = dropout_factors(call);
     tn_tensor *slopes =
         through_softmax(weights, dropped(times_transpose(seed, in[TN_VALUE]), factors));
-    grads[TN_QUERY] = scaled(call, tn_matmul(slopes, in[TN_KEY]));
-    grads[TN_KEY] = scaled(call, tn_matmul(tn_matrix_transpose(slopes), in[TN_QUERY]));
-    grads[TN_VALUE] = tn_matmul(tn_matrix_transpose(dropped(weights, factors)), seed);
+    grads[TN_QUERY] = scaled(call, times(slopes, in[TN_KEY]));
+    grads[TN_KEY] = scaled(call, times(tn_matrix_transpose(slopes), in[TN_QUERY]));
+    grads[TN_VALUE] = times(tn_matrix_transpose(dropped(weights, factors)), seed);
     return slopes;
 }
 
@@ -112,14 +123,15 @@ static void jvp_attention(const tn_rule *rule, tn_tensor **tangents) {
     tn_tensor *const *in = rule->inputs, *const *seeds = rule->seeds;
     tn_tensor *weights = weights_of(call), *factors = dropout_factors(call);
     tn_tensor *change = mask_of(call) ? seeds[mask_place(call)] : NULL, *sum = NULL;
+    change = change ? widened(change) : NULL;
     if (seeds[TN_QUERY])
         change = tn_add_terms(change, times_transpose(scaled(call, seeds[TN_QUERY]), in[TN_KEY]));
     if (seeds[TN_KEY])
         change = tn_add_terms(change, times_transpose(scaled(call, in[TN_QUERY]), seeds[TN_KEY]));
     if (change)
-        sum = tn_matmul(dropped(through_softmax(weights, change), factors), in[TN_VALUE]);
+        sum = times(dropped(through_softmax(weights, change), factors), in[TN_VALUE]);
     if (seeds[TN_VALUE])
-        sum = tn_add_terms(sum, tn_matmul(dropped(weights, factors), seeds[TN_VALUE]));
+        sum = tn_add_terms(sum, times(dropped(weights, factors), seeds[TN_VALUE]));
     tangents[0] = sum;
 }
 
@@ -147,6 +159,8 @@ static tn_status infer_gradients(const tn_call *call, tn_tensor **outputs) {
 
 static void expand_gradients(const tn_call *call, tn_tensor **outputs) {
     pull_back(call, call->inputs.values[TN_MIXED_GRAD], outputs);
+    for (int i = TN_QUERY; i <= TN_VALUE; i++)
+        outputs[i] = tn_astype(outputs[i], call->inputs.values[i]->dtype);
 }
 
 static const tn_op gradients_op = {.infer = infer_gradients,
@@ -168,7 +182,7 @@ static tn_status infer_attention(const tn_call *call, tn_tensor **outputs) {
         return tn_last_error()->code;
     shape.sizes[rows] = 2;
     shape.sizes[rows + 1] = query->shape[rows];
-    outputs[1] = tn_tensor_new(name, tn_dims_ints(&shape), query->dtype, NULL);
+    outputs[1] = tn_tensor_new(name, tn_dims_ints(&shape), tn_compute_dtype(query->dtype), NULL);
     return outputs[1] ? TN_OK : tn_last_error()->code;
 }
 
@@ -298,7 +312,7 @@ static tn_tensor *attend(tn_tensor **in, const attention_attrs *attrs) {
     bool empty = !in[TN_QUERY]->count || !in[TN_KEY]->count || !in[TN_VALUE]->count;
     bool thin = tn_size(in[TN_QUERY], -2) <= FEW_QUERIES && tn_size(in[TN_KEY], -2) >= MANY_KEYS;
     if (empty || thin)
-        return tn_matmul(dropped(weights_of(&call), dropout_factors(&call)), in[TN_VALUE]);
+        return times(dropped(weights_of(&call), dropout_factors(&call)), in[TN_VALUE]);
     for (int i = TN_QUERY; i <= TN_VALUE; i++)
         in[i] = spread(in[i], under(&leading, tn_size(in[i], -2), tn_size(in[i], -1)));
     tn_tensor *outputs[2];
@@ -338,8 +352,8 @@ tn_tensor *tn_scaled_dot_product_attention(tn_tensor *query, tn_tensor *key, tn_
         (leading.rank > 1) * (1 + grouped)};
     int count = TN_MIXED + attrs.params.masked;
     tn_scope_begin();
-    for (int i = 0; i < count; i++)
-        in[i] = tn_astype(in[i], tn_compute_dtype(in[i]->dtype));
+    for (int i = 0; i < count && !tn_is_gpu(tn_device_of(query)); i++)
+        in[i] = widened(in[i]);
     if (o.attn_mask)
         in[count - 1] = spread(in[count - 1], scores);
     if (grouped && !tn_check_tensors(name, (tn_tensors){in, count}))

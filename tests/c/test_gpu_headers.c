@@ -20,7 +20,7 @@
 #include <cudnn.h>
 #endif
 
-#include "backend/cuda/library_api.h"
+#include "backend/cuda/cudnn_graph_api.h"
 #include "backend/opencl/api.h"
 
 #define SAME_VALUE(name, value) _Static_assert((name) == (value), #name);
@@ -77,6 +77,8 @@ TEST_CASE(cublas_and_cudnn) {
     TN_CUDNN_CONSTANTS(SAME_VALUE)
     TN_CUDNN_FUNCTIONS(SAME_TYPE)
     TN_CUDNN_CONV_FUNCTIONS(SAME_TYPE)
+    TN_CUDNN_GRAPH_CONSTANTS(SAME_VALUE)
+    TN_CUDNN_GRAPH_FUNCTIONS(SAME_TYPE)
     SAME_CHOICE(cudnnConvolutionFwdAlgoPerf_t);
     SAME_CHOICE(cudnnConvolutionBwdDataAlgoPerf_t);
     SAME_CHOICE(cudnnConvolutionBwdFilterAlgoPerf_t);

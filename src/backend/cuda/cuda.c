@@ -404,6 +404,7 @@ const tn_gpu_driver tn_cuda_driver = {
     .drop_mark = drop_mark,
     .matmul = tn_cublas_matmul,
     .conv = tn_cudnn_conv,
+    .attention = tn_cudnn_attention,
     .empty_library_caches = empty_library_caches,
     .graphs = &tn_cuda_graphs,
 };

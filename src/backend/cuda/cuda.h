@@ -55,7 +55,7 @@ void tn_nvrtc_describe(int capability, char *text, size_t size);
 tn_status tn_nvrtc_compile(tn_gpu *gpu, const char *name, const char *source,
                            tn_gpu_binary *binary);
 
-tn_gpu_library tn_cublas_matmul, tn_cudnn_conv;
+tn_gpu_library tn_cublas_matmul, tn_cudnn_conv, tn_cudnn_attention;
 void tn_cublas_empty(tn_gpu *gpu);
 void tn_cudnn_empty_convolutions(tn_gpu *gpu);
 

@@ -53,7 +53,7 @@ typedef struct {
     int64_t (*nanoseconds_between)(void *earlier, void *later);
     void (*drop_mark)(void *mark);
 
-    tn_gpu_library *matmul, *conv;             /* optional */
+    tn_gpu_library *matmul, *conv, *attention; /* optional */
     void (*empty_library_caches)(tn_gpu *gpu); /* optional */
     const struct tn_graph_driver *graphs;      /* optional */
 } tn_gpu_driver;

@@ -12,17 +12,19 @@
 struct tn_gpu_kernel {
     tn_lru_entry entry;
     char *name;
-    char *source;        /* until it is built */
-    void *built;         /* the driver's */
-    int references;      /* the cache's, and graphs' */
-    atomic_bool claimed; /* by a thread of tn_gpu_build_all */
+    char *source;                  /* until it is built */
+    void *built;                   /* the driver's */
+    const tn_gpu_planner *planner; /* whose `built` is, if not the driver's */
+    int references;                /* the cache's, and graphs' */
+    atomic_bool claimed;           /* by a thread of tn_gpu_build_all */
 };
 
 void tn_gpu_release_kernel(tn_gpu *gpu, tn_gpu_kernel *kernel) {
     if (--kernel->references)
         return;
     if (kernel->built)
-        gpu->state->driver->unload(gpu, kernel->built);
+        (kernel->planner ? kernel->planner->unload : gpu->state->driver->unload)(gpu,
+                                                                                 kernel->built);
     free(kernel->source);
     tn_free(kernel->name);
     tn_free(kernel);
@@ -37,17 +39,17 @@ void tn_gpu_empty_kernels(tn_gpu *gpu) {
     shrink_cache(gpu, 0);
 }
 
-static tn_gpu_kernel *find_kernel(tn_gpu *gpu, const tn_gpu_call *call) {
+static tn_gpu_kernel *find_kernel(tn_gpu *gpu, const char *title, uintptr_t kind, const void *key,
+                                  size_t key_size) {
     tn_lru *cache = &gpu->state->kernels;
-    tn_gpu_kernel *kernel = tn_lru_find(cache, (uintptr_t)call->write, call->key, call->key_size);
+    tn_gpu_kernel *kernel = tn_lru_find(cache, kind, key, key_size);
     if (kernel)
         return kernel;
     if (!gpu->state->capture)
         shrink_cache(gpu, MOST_KERNELS - 1);
-    char *name = tn_strdup(call->name);
+    char *name = tn_strdup(title);
     if (name)
-        kernel =
-            tn_lru_add(cache, (uintptr_t)call->write, call->key, call->key_size, sizeof *kernel);
+        kernel = tn_lru_add(cache, kind, key, key_size, sizeof *kernel);
     if (!kernel) {
         tn_free(name);
         return NULL;
@@ -130,8 +132,19 @@ static tn_status keep_in_graph(tn_gpu_graph *graph, tn_gpu_kernel *kernel) {
     return TN_OK;
 }
 
+void *tn_gpu_plan(tn_gpu *gpu, const tn_gpu_planner *planner, const void *key, size_t key_size) {
+    tn_gpu_kernel *kernel = find_kernel(gpu, "plan", (uintptr_t)planner, key, key_size);
+    if (!kernel)
+        return NULL;
+    kernel->planner = planner;
+    if (!kernel->built && !(kernel->built = planner->make(gpu, key)))
+        return NULL;
+    return gpu->state->capture && keep_in_graph(gpu->state->capture, kernel) ? NULL : kernel->built;
+}
+
 static tn_status launch(tn_gpu *gpu, const tn_gpu_call *call) {
-    tn_gpu_kernel *kernel = find_kernel(gpu, call);
+    tn_gpu_kernel *kernel =
+        find_kernel(gpu, call->name, (uintptr_t)call->write, call->key, call->key_size);
     if (kernel && !kernel->built && !kernel->source &&
         (kernel->source = tn_print_to_string(call->write, call->key)) && !call->raw_sizes)
         tn_dump_kernel(kernel->name, kernel->source);

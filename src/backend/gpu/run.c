@@ -130,9 +130,10 @@ static tn_tensor *stand_in(tn_gpu *gpu, const tn_tensor *output) {
 
 static tn_status run_kernel(tn_gpu *gpu, const tn_launch *launch) {
     const tn_gpu_driver *driver = gpu->state->driver;
-    tn_gpu_library *library = launch->primitive == TN_PRIMITIVE_MATMUL ? driver->matmul
-                              : launch->primitive == TN_PRIMITIVE_CONV ? driver->conv
-                                                                       : NULL;
+    tn_gpu_library *library = launch->primitive == TN_PRIMITIVE_MATMUL      ? driver->matmul
+                              : launch->primitive == TN_PRIMITIVE_CONV      ? driver->conv
+                              : launch->primitive == TN_PRIMITIVE_ATTENTION ? driver->attention
+                                                                            : NULL;
     bool done = false;
     if (library)
         TN_TRY(library(gpu, launch, &done));

@@ -82,6 +82,16 @@ void tn_gpu_empty_heaps(tn_gpu *gpu);
 /* Gives back the blocks that a graph kept. */
 void tn_gpu_free_blocks(tn_link *blocks);
 
+/* Makes a library's own kernels from a key. `make` returns NULL after raising. */
+typedef struct {
+    void *(*make)(tn_gpu *gpu, const void *key);
+    void (*unload)(tn_gpu *gpu, void *plan); /* queued work may still use it */
+} tn_gpu_planner;
+
+/* A plan that is cached, and kept by graphs, as a kernel is. Outside a capture it lasts until this
+ * launch has used a few thousand others. NULL after raising. */
+void *tn_gpu_plan(tn_gpu *gpu, const tn_gpu_planner *planner, const void *key, size_t key_size);
+
 void tn_gpu_empty_kernels(tn_gpu *gpu);
 void tn_gpu_release_kernel(tn_gpu *gpu, tn_gpu_kernel *kernel);
 bool tn_gpu_is_built(const tn_gpu_kernel *kernel);
