@@ -1,5 +1,6 @@
 /* Fusion. Each program looks back for another that touches the same elements, and the two become
  * one, in the place of whichever can move. A value that only they use is then never stored. */
+#include "backend/gpu/reduce.h"
 #include "compile/form.h"
 #include "compile/passes.h"
 #include "kernel/emit.h"
@@ -38,6 +39,30 @@ static tn_status reduce_in_program(tn_trace *trace, tn_command *command) {
                           program, tn_program_size(program), 1, 1));
     command->operands[0] = input;
     command->operands[1] = output;
+    return TN_OK;
+}
+
+/* A GPU runs a norm's passes along rows as programs anyway, and so they can take in a residual sum.
+ */
+static tn_status norm_as_program(tn_trace *trace, tn_command *command) {
+    const tn_command norm = *command;
+    const tn_norm_params *params = norm.params;
+    if (!tn_is_gpu(norm.device) || params->mode == TN_NORM_AFFINE_GRADIENT)
+        return TN_OK;
+    int last = norm.operands[0].rank - 1;
+    tn_program program;
+    tn_gpu_write_norm(&program, params, norm.operands[0].dtype, norm.operands[0].shape[last]);
+    TN_TRY(tn_command_new(trace, command, norm.device, TN_PRIMITIVE_PROGRAM, norm.op, &program,
+                          tn_program_size(&program), norm.input_count, program.output_count));
+    for (int k = 0; k <= norm.input_count; k++)
+        command->operands[k] = norm.operands[k];
+    for (int k = 1; k < program.output_count; k++) {
+        tn_operand *moment = &tn_outputs_of(command)[k];
+        *moment = tn_outputs_of(&norm)[1];
+        TN_TRY(tn_trace_layout(trace, moment, tn_operand_shape(moment), moment->strides));
+        moment->shape[last] = 1;
+        moment->offset += (k - 1) * moment->strides[last];
+    }
     return TN_OK;
 }
 
@@ -140,6 +165,8 @@ tn_status tn_fuse(tn_trace *trace) {
         *command = moved;
         if (command->primitive == TN_PRIMITIVE_REDUCE && from_program[command->operands[0].buffer])
             TN_TRY(reduce_in_program(trace, command));
+        if (command->primitive == TN_PRIMITIVE_NORM)
+            TN_TRY(norm_as_program(trace, command));
         bool fused = command->primitive == TN_PRIMITIVE_PROGRAM;
         for (int k = 0; k < command->output_count; k++)
             from_program[tn_outputs_of(command)[k].buffer] = fused;

@@ -64,6 +64,16 @@ tn_status tn_simplify(tn_trace *trace);
 /* Removes what no result, lasting state or index check needs. */
 tn_status tn_remove_dead(tn_trace *trace);
 
+/* On a GPU, has the readers of a 16-bit float's f32 copy read the original. */
+tn_status tn_read_through_casts(tn_trace *trace);
+
+/* On a GPU, has attention write a result where it would be copied to. */
+tn_status tn_attend_in_place(tn_trace *trace);
+
+/* On a GPU, pads the rows of products' 16-bit temporaries. They then cover their buffers no more.
+ */
+tn_status tn_pad_rows(tn_trace *trace);
+
 /* Turns a sum of many small products or column sums, as a loop leaves them, into one large one. */
 tn_status tn_merge_sums(tn_trace *trace);
 

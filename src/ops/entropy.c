@@ -64,9 +64,30 @@ static void write_slopes(tn_program *program, const tn_call *call) {
     tn_emit_store(program, CAST(emit_label_slope(program, call, slope), dtype));
 }
 
+/* Every class's slope, from exp(logit - largest) and the sum of those. */
+static void store_slopes(tn_program *program, const tn_call *call, tn_register power,
+                         tn_register total) {
+    tn_register slope = emit_slope(program, call, power, total);
+    tn_register at_label = emit_label_slope(program, call, slope),
+                labels = CAST(load(program, call, LABELS), TN_I64);
+    slope = WHERE(EQ(tn_emit_index(program), labels), at_label, slope);
+    tn_emit_store(program, CAST(slope, call->inputs.values[LOGITS]->dtype));
+}
+
+/* On a GPU the comparisons cost nothing, and one program can fuse with what reads the slopes. */
+static tn_status compare_with_labels(const tn_call *call, tn_tensor *const *outputs) {
+    tn_program room, *program = &room;
+    begin(program, call);
+    tn_register largest = load(program, call, LARGEST), total = load(program, call, TOTAL);
+    store_slopes(program, call, EXP(SUB(load(program, call, LOGITS), largest)), total);
+    return tn_run_program(call->name, program, call->inputs, outputs);
+}
+
 /* Writes every slope as if it were not the label's, and then scatters the labels' over them. */
 static tn_status run_slopes(const tn_call *call, tn_tensor *const *outputs) {
     tn_tensor *slopes = outputs[0];
+    if (tn_is_gpu(tn_device_of(slopes)))
+        return compare_with_labels(call, outputs);
     tn_dims shape;
     tn_dims_set(&shape, tn_shape_of(slopes));
     shape.sizes[shape.rank - 1] = 1;
@@ -93,11 +114,7 @@ static void expand_slopes(const tn_call *call, tn_tensor **outputs) {
     tn_program room, *program = &room;
     begin(program, call);
     tn_register x = load(program, call, LOGITS), power = EXP(SUB(x, ROW_MAX(x)));
-    tn_register slope = emit_slope(program, call, power, ROW_SUM(power));
-    tn_register at_label = emit_label_slope(program, call, slope),
-                labels = CAST(load(program, call, LABELS), TN_I64);
-    slope = WHERE(EQ(tn_emit_index(program), labels), at_label, slope);
-    tn_emit_store(program, CAST(slope, call->inputs.values[LOGITS]->dtype));
+    store_slopes(program, call, power, ROW_SUM(power));
     outputs[0] = tn_apply_program(call->name, program, (tn_tensors){call->inputs.values, SEED + 1});
 }
 

@@ -4,6 +4,13 @@
 #define TN_BACKEND_GPU_REDUCE_H
 
 #include "backend/gpu/primitives.h"
+#include "kernel/norm.h"
+#include "kernel/program.h"
+
+/* NORM's other modes as a program on the same inputs. The moments are two outputs, of a column
+ * each. */
+void tn_gpu_write_norm(tn_program *program, const tn_norm_params *params, tn_dtype dtype,
+                       int64_t row_length);
 
 /* NORM's AFFINE_GRADIENT, which is two sums over the rows. */
 tn_gpu_primitive tn_gpu_norm_gradients;
