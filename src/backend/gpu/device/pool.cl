@@ -32,19 +32,19 @@ INLINE number counted_taps(sliding s, sindex window) {
     return (number)(LESSER(start + s.taps, s.pixels + s.margin) - GREATER(start, -s.margin));
 }
 
-INLINE sindex first_window(sliding s, sindex pixel) {
-    sindex beyond = pixel + s.padding - (s.taps - 1) * s.dilation;
-    return beyond > 0 ? (sindex)((uindex)(beyond - 1) / (uindex)s.stride) + 1 : 0;
+/* The most windows that span one pixel. */
+INLINE sindex overlap(sliding s) {
+    return (s.taps - 1) * s.dilation / s.stride + 1;
 }
 
-INLINE sindex last_window(sliding s, sindex pixel) {
-    return LESSER((sindex)((uindex)(pixel + s.padding) / (uindex)s.stride), s.windows - 1);
-}
-
-/* Which tap of a window that spans the pixel is on it, or -1. */
-INLINE sindex tap_on(sliding s, sindex window, sindex pixel) {
-    uindex distance = (uindex)(pixel - pixel_of(s, window, 0));
-    return distance % (uindex)s.dilation ? -1 : (sindex)(distance / (uindex)s.dilation);
+/* Sets window `n` of those that may span a pixel. Gives its tap on the pixel, or -1. */
+INLINE sindex tap_on(sliding s, sindex pixel, sindex n, sindex *window) {
+    *window = (sindex)((uindex)(pixel + s.padding) / (uindex)s.stride) - (overlap(s) - 1 - n);
+    uindex distance = (uindex)(pixel - pixel_of(s, *window, 0)),
+           tap = distance / (uindex)s.dilation;
+    bool meets = (uindex)*window < (uindex)s.windows && tap < (uindex)s.taps &&
+                 tap * (uindex)s.dilation == distance;
+    return meets ? (sindex)tap : -1;
 }
 
 INLINE u64 lowest_bits(int dtype) {
@@ -94,15 +94,17 @@ INLINE number mean(const pool_job *job, sliding down, sliding across, GLOBAL con
 INLINE number collected(const pool_job *job, sliding down, sliding across, GLOBAL const char *y,
                         GLOBAL const char *taps, sindex row, sindex column) {
     number sum = 0;
-    for (sindex r = first_window(down, row); r <= last_window(down, row); r++) {
-        for (sindex c = first_window(across, column); c <= last_window(across, column); c++) {
-            sindex i = tap_on(down, r, row), j = tap_on(across, c, column);
-            number value = load_number(y + AT(POOL_Y, r, c), DTYPE);
-            if (!TAP_SIZE)
+    for (sindex m = 0, r, c; m < overlap(down); m++) {
+        for (sindex n = 0; n < overlap(across); n++) {
+            sindex i = tap_on(down, row, m, &r), j = tap_on(across, column, n, &c);
+            bool meets = i >= 0 && j >= 0;
+            number value = meets ? load_number(y + AT(POOL_Y, r, c), DTYPE) : 0;
+            if (TAP_SIZE) {
+                sindex tap = meets ? (sindex)load_bits(taps + AT(POOL_TAPS, r, c), TAP_SIZE) : 0;
+                sum += tap == i * across.taps + j ? value : 0;
+            } else if (meets) {
                 sum += value / (counted_taps(down, r) * counted_taps(across, c));
-            else if ((sindex)load_bits(taps + AT(POOL_TAPS, r, c), TAP_SIZE) ==
-                     (i < 0 || j < 0 ? -1 : i * across.taps + j))
-                sum += value;
+            }
         }
     }
     return sum;

@@ -17,13 +17,19 @@
 INLINE number recur(const scan_job *job, LOCAL number *tile, int line, i64 start, int count,
                     GLOBAL const char *z, number last) {
     int bits = (int)TEAM_BITS;
-    if (start == 0)
-        last = tile[SLOT(line, 0)];
-    OVERLAPPED for (int i = start == 0; i < count; i++) {
-        number x = tile[SLOT(line, i)];
-        last = AFFINE ? plus(x, times(load_number(z + i * job->steps[SCAN_Z], X_DTYPE), last))
-                      : times(last, x);
-        tile[SLOT(line, i)] = last;
+    for (int first = 0; first < count; first += ITEMS) {
+        LOCAL number *at = tile + SLOT(line, first);
+        number x[ITEMS], factors[ITEMS];
+        EACH(i, ITEMS) {
+            x[i] = at[i];
+            i64 place = LESSER(first + i, count - 1);
+            factors[i] = AFFINE ? load_number(z + place * job->steps[SCAN_Z], X_DTYPE) : x[i];
+        }
+        EACH(i, ITEMS) {
+            number product = times(factors[i], last);
+            last = i == 0 && start + first == 0 ? x[i] : AFFINE ? plus(x[i], product) : product;
+            at[i] = last;
+        }
     }
     return last;
 }
