@@ -41,6 +41,7 @@ def check(function, *arrays, error=0.0):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         assert got.tobytes() == repeat.tobytes()
         if error:
+            assert np.isfinite(want).all()
             np.testing.assert_allclose(got, want, rtol=0, atol=error * np.abs(want).max())
         else:
             np.testing.assert_array_equal(got, want)
@@ -208,7 +209,6 @@ def test_pooling(rng, pool):
         (70, 193, (80, 133), "float32", "bool", {"dropout_p": 0.25}),
         (131, 65, (133, 7), "float32", "float32", {}),
         (45, 100, (20, 40), "float64", None, {"is_causal": True}),
-        (3, 301, (40, 150), "float32", "bool", {"dropout_p": 0.25}),
     ],
 )
 def test_attention(rng, queries, keys, sizes, dtype, mask, options):
@@ -223,3 +223,14 @@ def test_attention(rng, queries, keys, sizes, dtype, mask, options):
         seen[0, 0, 2] = False
         arrays.append(seen if mask == "bool" else np.where(seen, draw(rng, keys), -np.inf))
     check(with_gradients(attend, 3), *arrays, error=1e-5 if dtype == "float32" else 1e-13)
+
+
+@pytest.mark.parametrize("tokens", [1, 3, 70])
+def test_cached_attention(rng, tokens):
+    position = np.array([0, 131, 301 - tokens])
+    new = [draw(rng, (3, heads, tokens, size)) for heads, size in [(4, 40), (2, 40), (2, 150)]]
+    cache = [draw(rng, (3, 2, 301, size)) for size in (40, 150)]
+    for held in cache:
+        for sample, end in enumerate(position):
+            held[sample, :, end:] = np.nan
+    check(F.cached_attention, *new, *cache, position, error=1e-5)

@@ -6,8 +6,8 @@
 _Static_assert((int)ATTENTION_OPERANDS == TN_ATTENTION_OPERANDS, "the device lists them alike");
 
 enum { STRIP_BYTES = 16 };
-/* The thin kernel takes so few queries, if they meet many keys. */
-enum { FEW_QUERIES = 4, MANY_KEYS = 64, THIN_SPAN = 8 };
+/* The thin kernel takes so few queries at a place in a cache. */
+enum { FEW_QUERIES = 4, THIN_SPAN = 8 };
 
 #define HASH_ROUND(shift, factor) {shift, factor},
 
@@ -63,7 +63,7 @@ static tn_status run_pass(const attending *a, int pass) {
     const tn_attention_params *params = a->launch->params;
     const attention_job *job = &a->job;
     const tn_tensor *mask = a->operands[TN_ATTENTION_MASK];
-    bool thin = pass == MAKES_MIXED && job->queries <= FEW_QUERIES && job->keys >= MANY_KEYS;
+    bool thin = params->positioned && job->queries <= FEW_QUERIES;
     int64_t span = thin ? THIN_SPAN : STRIP_BYTES / tn_itemsize(a->number), side = SQUARE * span;
     int64_t rows = pass == MAKES_KEY_GRADS ? job->keys : job->queries;
     int64_t columns = pass == MAKES_MIXED ? job->value_size : job->key_size;
@@ -76,7 +76,7 @@ static tn_status run_pass(const attending *a, int pass) {
                              .constants = {{"PASS", pass}, {"SPAN", span}, {"PIECES", pieces}},
                              .settings = {{"DTYPE", a->operands[TN_QUERY]->dtype},
                                           {"CAUSAL", params->causal},
-                                          {"POSITIONED", a->operands[PLACE] != NULL},
+                                          {"POSITIONED", params->positioned},
                                           {"HAS_MASK", params->masked},
                                           {"MASK_DTYPE", mask ? mask->dtype : TN_BOOL},
                                           {"DROPS", params->dropout_p > 0}},

@@ -129,6 +129,17 @@ INLINE void scale_and_mask(WORK, block *scores) {
     }
 }
 
+/* What dropout multiplies a weight by. */
+INLINE number dropout_factor(const attention_job *job, const head *h, i64 query, i64 key) {
+    if (!DROPS)
+        return 1;
+    u32 x = LOAD(u32, element(job, h, DRAWS, query, 0)) + (u32)key * (u32)job->key_step;
+    EACH(i, HASH_ROUNDS) {
+        x = (x ^ x >> (u32)job->rounds[i][0]) * (u32)job->rounds[i][1];
+    }
+    return x >= (u32)job->threshold ? NUMBER_OF_BITS(job->gain) : 0;
+}
+
 /* Moves on to the next tile, if the group's rows may see one. */
 INLINE bool next_tile(const attention_job *job, work *w) {
     w->other += SIDE;

@@ -69,17 +69,6 @@ INLINE number masked(const attention_job *job, const head *h, number score, i64 
                                     : -INFINITY;
 }
 
-/* What dropout multiplies a weight by. */
-INLINE number dropout_factor(const attention_job *job, const head *h, i64 query, i64 key) {
-    if (!DROPS)
-        return 1;
-    u32 x = LOAD(u32, element(job, h, DRAWS, query, 0)) + (u32)key * (u32)job->key_step;
-    EACH(i, HASH_ROUNDS) {
-        x = (x ^ x >> (u32)job->rounds[i][0]) * (u32)job->rounds[i][1];
-    }
-    return x >= (u32)job->threshold ? NUMBER_OF_BITS(job->gain) : 0;
-}
-
 /* exp(x) for x <= 0. What rounding the product loses is below the rounding of x itself. */
 INLINE number decay(number x) {
 #if CUDA && NUMBER_DTYPE == DTYPE_f32

@@ -1,6 +1,6 @@
-/* ATTENTION forward for a few queries, as in generating text. A group takes one query and SIDE
- * columns of its result. Each row of the square keeps a softmax of its own, over SPAN keys at a
- * time, and those are joined at the end. */
+/* ATTENTION at a place in a cache for a few queries, as in generating text. A group takes one query
+ * and SIDE columns of its result. Each row of the square keeps a softmax of its own, over SPAN keys
+ * at a time, and those are joined at the end. */
 #include "attention_head.cl"
 
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 
 INLINE void begin_work(const attention_job *job, work *w) {
     w->key = w->thread / SQUARE * SPAN;
-    w->end = CAUSAL ? LESSER(w->h.place + w->query + 1, w->h.keys) : w->h.keys;
+    w->end = LESSER(w->h.place + w->query + 1, w->h.keys);
     w->largest = LOWEST;
 }
 
@@ -51,7 +51,6 @@ INLINE void mix(const attention_job *job, work *w, strip *scores) {
         number power = decay(scores->at[i] - w->largest);
         i64 key = w->key + i;
         w->total += power;
-        power *= dropout_factor(job, &w->h, w->query, key);
         EACH(j, SPAN) {
             bool is_real = key < w->end && OWN_COLUMN(j) < job->value_size;
             number value = is_real ? value_of(job, &w->h, VALUES_OF_KEYS, key, OWN_COLUMN(j)) : 0;

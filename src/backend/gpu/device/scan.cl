@@ -10,7 +10,7 @@
 #define SLOT(line, i) (((line) << bits) * (ITEMS + 1) + (i) + (int)((u32)(i) / ITEMS) + (line))
 
 #define LINE_OF(e) (ACROSS ? (e) & (lines - 1) : (int)((u32)(e) / ITEMS) >> bits)
-#define PLACE_OF(e) (ACROSS ? (e) >> (8 - bits) : (e) & (span - 1))
+#define PLACE_OF(e) (ACROSS ? (int)((u32)(e) / (u32)lines) : (e) & (span - 1))
 
 /* Products and recurrences go strictly in order, as on the CPU, so that a product that has met a
  * zero never overflows. `z` is the factor of `start`. */
