@@ -60,11 +60,14 @@ def check_slope(function, x, direction=None):
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.float64, np.complex64, np.complex128])
-@pytest.mark.parametrize("shape", [(37, 5, 3), (20, 3, 9), (9, 16, 16), (2, 70, 20), (30, 90)])
+@pytest.mark.parametrize(
+    "shape",
+    [(37, 5, 3), (20, 3, 9), (9, 16, 16), (2, 70, 20), (30, 90), (140, 131), (67, 75), (99, 1)],
+)
 @pytest.mark.parametrize("size", [1, 1e-30, 1e30])
 def test_factors_multiply_back_at_any_rank_and_scale(kind, shape, size):
     x = noise(shape, kind)
-    x[..., 1] = x[..., 0]
+    x[..., -1] = x[..., 0]
     x[..., -1, :] = 0
     if x.ndim > 2:
         x[0] = 0

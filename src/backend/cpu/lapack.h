@@ -4,7 +4,8 @@
 
 #include "core/dtype.h"
 
-/* Each routine's real name, and its complex one, without the letter of the dtype. */
+/* Each routine's real name, and its complex one, without the letter of the dtype. A band is
+ * always real, so the complex names of its two solvers are never called. */
 #define TN_LAPACK_ROUTINES(X) \
     X(scal, scal)             \
     X(swap, swap)             \
@@ -14,10 +15,11 @@
     X(getrf, getrf)           \
     X(getrs, getrs)           \
     X(potrf, potrf)           \
-    X(geqrf, geqrf)           \
-    X(orgqr, ungqr)           \
-    X(syevd, heevd)           \
-    X(gesdd, gesdd)           \
+    X(geqr2, geqr2)           \
+    X(sytrd, hetrd)           \
+    X(gebrd, gebrd)           \
+    X(stedc, stedc)           \
+    X(bdsdc, bdsqr)           \
     X(geev, geev)             \
     X(gees, gees)
 

@@ -201,14 +201,24 @@ static double nanoseconds(const schedule *s) {
     return s->small ? 2 + work / 64 : 500 + work / 256;
 }
 
-/* The batch goes to our pool if it can keep that busy, and else each matrix to LAPACK's threads. */
+/* Below these sizes OpenBLAS is slower on several threads than on one. QR gives it no large call.
+ */
+static bool suits_lapack_threads(const tn_linalg_job *job) {
+    int64_t k = tn_least(job->in[0].rows, job->in[0].columns);
+    return job->params.routine != TN_LINALG_QR && (k >= 640 || k * job->in[1].columns >= 256 * 256);
+}
+
+/* Threads share the batch if it can keep half of them busy, and else each matrix. */
 static tn_status run_batch(schedule *s) {
     const char *op = s->launch->op;
     int64_t items = s->small ? (s->count + GROUP - 1) / GROUP : s->count;
     int parts = tn_parts(items, nanoseconds(s) * (double)s->count);
     int threads = s->small ? 1 : tn_parts(INT64_MAX, nanoseconds(s) / 50);
-    if (threads > parts)
+    if (threads > 2 * parts || parts == 1)
         parts = 1;
+    else
+        threads = 1;
+    s->job.threads = threads;
     int64_t bytes = s->kernels->space(&s->job);
     if (bytes < 0)
         return tn_fail(TN_ERROR_OVERFLOW, op, "shape %s is too large for LAPACK's 32-bit sizes",
@@ -217,7 +227,7 @@ static tn_status run_batch(schedule *s) {
     if (!(s->space = tn_block_alloc((size_t)(parts * s->space_bytes))))
         return TN_ERROR_OUT_OF_MEMORY;
     if (!s->small)
-        TN_TRY(tn_lapack_begin(op, parts > 1 ? 1 : threads));
+        TN_TRY(tn_lapack_begin(op, suits_lapack_threads(&s->job) ? threads : 1));
     tn_parallel(parts, items, run_part, s);
     if (!s->small)
         tn_lapack_end();

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     tn_linalg_params params;
     int output_count;
+    int threads; /* of the pool, for each matrix */
     tn_matrices in[2], out[3];
 } tn_linalg_job;
 

@@ -1,6 +1,9 @@
 /* Norms, and the other composites that factor nothing. */
 #include "ops/linalg/svd.h"
 
+/* The squares of values up to 2 to this power, either way, add up safely in f32. */
+enum { SAFE_EXPONENT = 28 };
+
 /* The greatest of values that are not negative, which of none is 0. */
 static tn_tensor *greatest(tn_tensor *sizes, tn_ints axes, bool keepdims) {
     return sizes->count ? tn_max(sizes, axes, keepdims) : tn_sum(sizes, axes, keepdims);
@@ -14,18 +17,29 @@ static tn_tensor *unit_for(tn_tensor *x, double ord, tn_ints axes) {
     tn_scope_begin();
     tn_tensor *sizes = tn_abs(tn_detach(x));
     tn_tensor *unit = ord > 0 ? tn_max(sizes, axes, true) : tn_min(sizes, axes, true);
-    double reach = ord == 2 ? 28 : -1;
+    double reach = ord == 2 ? SAFE_EXPONENT : -1;
     tn_tensor *exponent = tn_abs(tn_log2(unit));
     tn_tensor *needed =
         tn_logical_and(tn_isfinite(exponent), tn_greater(exponent, number(x, reach)));
     return tn_scope_end_with(tn_where(needed, unit, number(x, 1)));
 }
 
+static tn_tensor *squared_moduli(tn_tensor *x) {
+    return is_complex(x) ? tn_add(tn_square(tn_real(x)), tn_square(tn_imag(x))) : tn_square(x);
+}
+
+/* The 2-norm without scaling, or NULL unless its sums can be seen at no cost to be in range. */
+static tn_tensor *plain_norm(tn_tensor *x, tn_ints axes, bool keepdims) {
+    if (x->error || x->count == 0 || tn_device_of(x) != TN_CPU || !tn_is_readable(x))
+        return NULL;
+    tn_tensor *sums = tn_sum(squared_moduli(x), axes, keepdims);
+    tn_tensor *reach = tn_max(tn_abs(tn_log2(tn_detach(sums))), TN_ALL_AXES, false);
+    return tn_item(reach) < 2 * SAFE_EXPONENT ? tn_sqrt(sums) : NULL;
+}
+
 static tn_tensor *power_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
     tn_tensor *unit = unit_for(x, ord, axes), *y = tn_divide(x, unit);
-    tn_tensor *powers = ord != 2        ? tn_pow(tn_abs(y), number(x, ord))
-                        : is_complex(x) ? tn_add(tn_square(tn_real(y)), tn_square(tn_imag(y)))
-                                        : tn_square(y);
+    tn_tensor *powers = ord == 2 ? squared_moduli(y) : tn_pow(tn_abs(y), number(x, ord));
     /* The root's slope is infinite at 0, where the norm's gradient is taken as 0. */
     tn_tensor *sum = tn_sum(powers, axes, true);
     if (ord > 0)
@@ -41,7 +55,8 @@ static tn_tensor *vector_norm(tn_tensor *x, double ord, tn_ints axes, bool keepd
         return tn_sum(tn_abs(x), axes, keepdims);
     if (isinf(ord))
         return ord > 0 ? greatest(tn_abs(x), axes, keepdims) : tn_min(tn_abs(x), axes, keepdims);
-    return power_norm(x, ord, axes, keepdims);
+    tn_tensor *plain = ord == 2 ? plain_norm(x, axes, keepdims) : NULL;
+    return plain ? plain : power_norm(x, ord, axes, keepdims);
 }
 
 tn_tensor *tn_linalg_vector_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
