@@ -26,7 +26,7 @@ static tn_tensor *activate(const char *op, formula *emit, tn_tensors inputs, dou
 /* `inside` where x lies between two bounds, and else the value at the nearer one. */
 #define BETWEEN(low, high, at_low, at_high, inside) \
     WHERE(LE(X, K(low)), at_low, WHERE(LE(K(high), X), at_high, inside))
-#define RAMP DIV(ADD(X, K(3)), K(6))
+#define RAMP MUL(ADD(X, K(3)), K(1.0 / 6))
 
 FORMULA(leaky_relu, IF_POSITIVE(X, MUL(X, K(a))))
 FORMULA(prelu, IF_POSITIVE(X, MUL(X, OTHER)))

@@ -11,7 +11,8 @@ enum { X, MEAN, GAIN, WEIGHT, BIAS, INPUT_COUNT };
 
 typedef struct {
     double eps;
-    uint64_t axes; /* that the moments are taken over; bit 0 is the last */
+    uint64_t axes;  /* that the moments are taken over; bit 0 is the last */
+    uint64_t first; /* some of those, which it is faster to reduce by themselves first; or 0 */
 } moment_attrs;
 
 /* A mask of axes from the end, as one of the axes of `x` from the start. */
@@ -43,9 +44,17 @@ static tn_tensor *gain_of(const char *op, tn_tensor *variance, double eps) {
 
 /* Sets the mean and the gain from x, and gives the variance. */
 static tn_tensor *measure(const char *op, const moment_attrs *attrs, tn_tensor **in) {
-    double count = count_of(in[X], attrs->axes);
-    in[MEAN] = reduce(op, TN_REDUCE_SUM, in[X], attrs->axes, count);
-    tn_tensor *variance = reduce(op, TN_REDUCE_SQUARES, in[X], attrs->axes, count);
+    uint64_t axes = attrs->first ? attrs->first : attrs->axes;
+    double count = count_of(in[X], axes);
+    in[MEAN] = reduce(op, TN_REDUCE_SUM, in[X], axes, count);
+    tn_tensor *variance = reduce(op, TN_REDUCE_SQUARES, in[X], axes, count);
+    if (attrs->first) { /* the parts' mean variance, plus the variance of their means */
+        axes = attrs->axes & ~attrs->first;
+        count = count_of(in[X], axes);
+        variance = reduce(op, TN_REDUCE_SUM, variance, axes, count);
+        variance = tn_add(variance, reduce(op, TN_REDUCE_SQUARES, in[MEAN], axes, count));
+        in[MEAN] = reduce(op, TN_REDUCE_SUM, in[MEAN], axes, count);
+    }
     in[GAIN] = gain_of(op, variance, attrs->eps);
     return variance;
 }
@@ -248,7 +257,7 @@ tn_tensor *tn_batch_norm(tn_tensor *x, tn_tensor *running_mean, tn_tensor *runni
         tn_emit_store(program, CAST(ADD(MUL(SUB(X, MEAN), SCALE), SHIFT), x->dtype));
         return tn_scope_end_with(tn_apply_fused(op, program, inputs));
     }
-    moment_attrs attrs = {o.eps, last_axes(x->rank) & ~((uint64_t)1 << (x->rank - 2))};
+    moment_attrs attrs = {o.eps, last_axes(x->rank) & ~((uint64_t)1 << (x->rank - 2)), 0};
     tn_tensor *y = normalize(op, attrs, in, &variance), *batches = o.num_batches_tracked;
     /* A checkpointed function runs twice, on one batch. */
     if (y->error || tn_is_replaying() || x->count == 0)
@@ -291,7 +300,8 @@ tn_tensor *tn_group_norm(tn_tensor *x, int64_t num_groups, tn_tensor *weight, tn
                                "%lld channels do not form %lld equal groups",
                                (long long)x->shape[1], (long long)num_groups);
     int64_t size = x->shape[1] / num_groups;
-    moment_attrs attrs = {(options ? options : TN_LAYER_NORM())->eps, last_axes(x->rank - 1)};
+    moment_attrs attrs = {(options ? options : TN_LAYER_NORM())->eps, last_axes(x->rank - 1),
+                          x->strides[1] == 1 ? last_axes(x->rank - 2) : 0};
     tn_scope_begin();
     tn_tensor *in[INPUT_COUNT] = {in_groups(x, 1, num_groups, size)}, *variance;
     in[WEIGHT] = in_groups(lined_up(weight, x, 1), 0, num_groups, size);

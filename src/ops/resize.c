@@ -149,6 +149,28 @@ static tn_tensor *resize_axis(const char *op, tn_tensor *x, int axis, const resi
         tn_sum(tn_chain(tn_take(x, indices, axis), weights), TN_AXES(axis), false));
 }
 
+static bool only_repeats(int spatial, const resizing *axes) {
+    for (int i = 0; i < spatial; i++)
+        if (axes[i].to % axes[i].from || axes[i].ratio != (double)axes[i].from / (double)axes[i].to)
+            return false;
+    return true;
+}
+
+/* Repeats each entry of x [batch, ..., channels] a whole number of times, in one copy. */
+static tn_tensor *repeat_entries(tn_tensor *x, int spatial, const resizing *axes) {
+    tn_dims single = {1, {tn_size(x, 0)}}, repeated = single, result = single;
+    for (int i = 0; i <= spatial; i++) {
+        int64_t size = tn_size(x, 1 + i), times = i < spatial ? axes[i].to / size : 1;
+        single.sizes[single.rank++] = repeated.sizes[repeated.rank++] = size;
+        single.sizes[single.rank++] = 1;
+        repeated.sizes[repeated.rank++] = times;
+        result.sizes[result.rank++] = size * times;
+    }
+    tn_tensor *spread =
+        tn_broadcast_to(tn_reshape(x, tn_dims_ints(&single)), tn_dims_ints(&repeated));
+    return tn_reshape(tn_copy_in_order(spread, TN_ROW_MAJOR), tn_dims_ints(&result));
+}
+
 /* Resizes the last `spatial` axes. Channels that lie last in memory stay so, and move in runs. */
 static tn_tensor *resize(const char *op, tn_tensor *x, int spatial, const resizing *axes) {
     int rank = x->rank, channels = rank - spatial - 1;
@@ -157,6 +179,9 @@ static tn_tensor *resize(const char *op, tn_tensor *x, int spatial, const resizi
     tn_scope_begin();
     tn_tensor *y = copies ? x : tn_astype(x, tn_compute_dtype(x->dtype));
     y = last ? tn_moveaxis(y, TN_AXES(channels), TN_AXES(-1)) : y;
+    if (copies && last && !y->error && only_repeats(spatial, axes))
+        return tn_scope_end_with(
+            tn_moveaxis(repeat_entries(y, spatial, axes), TN_AXES(-1), TN_AXES(1)));
     /* The last axis is the slowest to gather along, so it goes while the tensor is smallest. */
     bool grows = axes[0].to > axes[0].from, changed = false;
     for (int turn = 0; turn < spatial; turn++) {

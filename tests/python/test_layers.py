@@ -137,6 +137,15 @@ def test_a_layer_trains_as_in_pytorch(source, rng):
             tolerance=1e-7 if "Hardsigmoid" in source else 1e-9)  # fmt: skip
 
 
+@pytest.mark.parametrize(
+    "source",
+    ["GroupNorm(2, 4)", "BatchNorm2d(4)", "Upsample((14, 18))", "Upsample(9, mode='bilinear')"],
+)
+def test_a_layer_trains_as_in_pytorch_with_its_channels_last(source, rng):
+    x = rng.normal(size=(3, 7, 6, 4))
+    compare(source, [x], lambda layer, x: layer(x.permute(0, 3, 1, 2)))
+
+
 @pytest.mark.parametrize("padding", [None, 2, -1])
 def test_an_embedding_trains_as_in_pytorch(padding, rng):
     compare(f"Embedding(5, 3, {padding})", [rng.integers(0, 5, (4, 6))])
