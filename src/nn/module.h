@@ -31,9 +31,9 @@ struct tn_module {
 /* The handle of the module's own member of that name; NULL, and no error, if there is none. */
 void *tn_member_handle(const tn_module *module, const char *name);
 
-/* Adds a member like `member`, or gives the one of its name that handle. The name has been checked.
+/* Adds a member like `given`, or gives the one of its name that handle. The name has been checked.
  */
-tn_status tn_set_member(tn_module *module, const tn_member *member);
+tn_status tn_set_member(tn_module *module, const tn_member *given);
 
 /* For the built-in layers */
 
