@@ -231,6 +231,10 @@ static tn_status check_interpolation(const char *op, const tn_tensor *x,
         TN_TRY(tn_check_dtype(op, x->dtype, TN_KIND_FLOAT));
     if ((o->size.count != 0) == (o->scale_factor[0] != 0))
         return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "give either a size or a scale_factor");
+    int factors = 1 + (o->scale_factor[1] != 0) + (o->scale_factor[2] != 0);
+    if (factors != 1 && factors != x->rank - 2)
+        return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "shape %s needs one scale factor or %d, not %d",
+                       TN_SHAPE_TEXT(x), x->rank - 2, factors);
     return o->size.count ? check_count(op, o->size, x->rank - 2) : TN_OK;
 }
 

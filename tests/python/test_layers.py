@@ -181,6 +181,11 @@ def test_resizing_against_aliasing_is_pytorchs(mode, size, rng):
     assert_alike([ours], [theirs])
 
 
+def test_resizing_refuses_the_wrong_number_of_factors():
+    with pytest.raises(ValueError, match="one scale factor or 2, not 3"):
+        tn.nn.functional.interpolate(tn.ones(1, 1, 2, 2), scale_factor=(2, 2, 2))
+
+
 LOSSES = {
     "MSELoss(reduction={})": "real",
     "L1Loss(reduction={})": "real",
