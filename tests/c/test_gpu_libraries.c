@@ -3,6 +3,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/gpu/blas.h"
+#include "backend/gpu/primitives.h"
 #include "core/storage.h"
 #include "kernel/conv.h"
 #include "kernel/matmul.h"
@@ -124,17 +125,19 @@ TEST_CASE(cublas_multiplies_every_dtype) {
     }
 }
 
-static void check_convolutions(tn_dtype dtype, tn_conv_params params, tn_ints x, tn_ints weight,
-                               tn_ints y) {
+static void check_convolutions(tn_gpu_library *library, tn_dtype dtype, tn_conv_params params,
+                               tn_ints x, tn_ints weight, tn_ints y) {
     tn_scope_begin();
     tn_ints shapes[] = {x, weight, y};
     int64_t bias[] = {weight.values[0], 1, 1, 1};
     for (params.result = 0; params.result < TN_CONV_ROLES; params.result++) {
+        if (library == tn_gpu_patches && params.result == TN_CONV_X && x.values[1] % 4)
+            continue;
         tn_tensor *inputs[3], *output = noise(dtype, shapes[params.result], 9);
         for (int i = 0; i < 2; i++)
             inputs[i] = noise(dtype, shapes[tn_conv_input_role(params.result, i)], i);
         inputs[2] = noise(dtype, (tn_ints){bias, x.count - 1}, 2);
-        compare(gpu->state->driver->conv, gpu->device,
+        compare(library, gpu->device,
                 (tn_launch){TN_PRIMITIVE_CONV,
                             "conv",
                             &params,
@@ -150,19 +153,37 @@ TEST_CASE(cudnn_convolves_in_every_direction) {
         skip();
     const tn_window same = {3, 1, 1, 1}, sparse = {3, 2, 0, 2};
     for (int i = 0; i < 4; i++) {
-        check_convolutions(dtypes[i], (tn_conv_params){{same, same}, 1, 0}, TN_SHAPE(4, 16, 12, 10),
+        check_convolutions(gpu->state->driver->conv, dtypes[i],
+                           (tn_conv_params){{same, same}, 1, 0}, TN_SHAPE(4, 16, 12, 10),
                            TN_SHAPE(32, 16, 3, 3), TN_SHAPE(4, 32, 12, 10));
-        check_convolutions(dtypes[i], (tn_conv_params){{sparse}, 2, 0}, TN_SHAPE(6, 62, 200),
-                           TN_SHAPE(50, 31, 3), TN_SHAPE(6, 50, 98));
-        check_convolutions(dtypes[i], (tn_conv_params){{same, sparse, same}, 1, 0},
-                           TN_SHAPE(3, 8, 6, 11, 7), TN_SHAPE(16, 8, 3, 3, 3),
-                           TN_SHAPE(3, 16, 6, 4, 7));
+        check_convolutions(gpu->state->driver->conv, dtypes[i], (tn_conv_params){{sparse}, 2, 0},
+                           TN_SHAPE(6, 62, 200), TN_SHAPE(50, 31, 3), TN_SHAPE(6, 50, 98));
+        check_convolutions(gpu->state->driver->conv, dtypes[i],
+                           (tn_conv_params){{same, sparse, same}, 1, 0}, TN_SHAPE(3, 8, 6, 11, 7),
+                           TN_SHAPE(16, 8, 3, 3, 3), TN_SHAPE(3, 16, 6, 4, 7));
     }
+    check_convolutions(gpu->state->driver->conv, TN_F32, (tn_conv_params){{same, same}, 1, 0},
+                       TN_SHAPE(2, 128, 7, 9), TN_SHAPE(130, 128, 3, 3), TN_SHAPE(2, 130, 7, 9));
+}
+
+TEST_CASE(patches_convolve_in_every_direction) {
+    const tn_window same = {3, 1, 1, 1}, wide = {2, 1, 3, 2}, sparse = {5, 2, 1, 1};
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, wide}, 1, 0},
+                       TN_SHAPE(3, 28, 9, 7), TN_SHAPE(52, 28, 3, 2), TN_SHAPE(3, 52, 9, 11));
+    if (gpu->is_cpu) /* where each build takes long */
+        return;
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{sparse, same}, 1, 0},
+                       TN_SHAPE(5, 3, 20, 13), TN_SHAPE(20, 3, 5, 3), TN_SHAPE(5, 20, 9, 13));
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, 1, 0},
+                       TN_SHAPE(5, 1, 11, 13), TN_SHAPE(64, 1, 3, 3), TN_SHAPE(5, 64, 11, 13));
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, 1, 0},
+                       TN_SHAPE(4, 140, 11, 13), TN_SHAPE(80, 140, 3, 3), TN_SHAPE(4, 80, 11, 13));
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {GPU_TEST(every_layout_becomes_a_blas_product),
                                        GPU_TEST(cublas_multiplies_every_dtype),
+                                       GPU_TEST(patches_convolve_in_every_direction),
                                        GPU_TEST(cudnn_convolves_in_every_direction)};
     return RUN_ON_EACH_GPU(tests);
 }

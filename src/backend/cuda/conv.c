@@ -13,6 +13,7 @@
 #define MOST_PLANS 256
 #define MOST_CHOICES 16
 #define MOST_WORK_SPACE ((size_t)1 << 30)
+#define WINOGRAD_CHANNELS 128 /* from which its transforms cost less than they save */
 #define ALIGNMENT 16
 
 enum { TN_CUDNN_CONSTANTS(TN_AS_ENUMERATOR) };
@@ -21,18 +22,22 @@ static struct { TN_CUDNN_CONV_FUNCTIONS(TN_AS_POINTER) } api;
 
 static struct {
     const char *name;
+    unsigned winograd;
     unsigned by_fft; /* a mask of algorithms, which would spread one NaN over a whole image */
     tn_cudnn_rank *rank;
     tn_cudnn_measure *measure;
     tn_cudnn_convolve *convolve;
 } directions[TN_CONV_ROLES] = {
     [TN_CONV_X] = {.name = "BackwardData",
+                   .winograd = CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
                    .by_fft = 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT |
                              1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING},
     [TN_CONV_WEIGHT] = {.name = "BackwardFilter",
+                        .winograd = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
                         .by_fft = 1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT |
                                   1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING},
     [TN_CONV_Y] = {.name = "Forward",
+                   .winograd = CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
                    .by_fft = 1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT |
                              1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING}};
 
@@ -106,7 +111,9 @@ static bool fill_key(plan_key *key, const tn_conv_params *params, tn_tensor *con
     bool on_tensor_cores =
         tn_itemsize(x->dtype) == 2 || (x->dtype == TN_F32 && tn_get_allow_tf32());
     key->math = on_tensor_cores ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
-    key->format = x->dtype == TN_F64 ? CUDNN_TENSOR_NCHW : CUDNN_TENSOR_NHWC;
+    /* Without tensor cores, its best kernels repay copying the images to put channels first. */
+    bool is_last = on_tensor_cores || (x->dtype == TN_F32 && params->groups > 1);
+    key->format = is_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
     return true;
 }
 
@@ -133,22 +140,38 @@ static bool describe(plan *made, const plan_key *key) {
            !api.cudnnSetConvolutionMathType(made->convolution, key->math);
 }
 
+static bool suits_winograd(const plan_key *key) {
+    const int *weight = key->shapes[TN_CONV_WEIGHT];
+    bool suits =
+        key->type == CUDNN_DATA_FLOAT && key->format == CUDNN_TENSOR_NCHW && key->rank == 4;
+    for (int i = 0; i < 2; i++)
+        suits &= weight[i] >= WINOGRAD_CHANNELS && weight[2 + i] == 3 && key->strides[i] == 1 &&
+                 key->dilations[i] == 1;
+    return suits;
+}
+
+static bool take(cudnnHandle_t handle, plan *made, tn_conv_role result, unsigned algorithm) {
+    made->algorithm = algorithm;
+    return !directions[result].measure(handle, made->first, made->second, made->convolution,
+                                       made->output, algorithm, &made->work_space) &&
+           made->work_space <= MOST_WORK_SPACE;
+}
+
 /* The first in the heuristic's order that gives the same result in every run. */
-static bool choose(cudnnHandle_t handle, plan *made, tn_conv_role result) {
+static bool choose(cudnnHandle_t handle, plan *made, const plan_key *key) {
+    tn_conv_role result = key->result;
+    if (suits_winograd(key) && take(handle, made, result, directions[result].winograd))
+        return true;
     tn_cudnn_choice choices[MOST_CHOICES];
     int count = 0;
     if (directions[result].rank(handle, made->first, made->second, made->convolution, made->output,
                                 MOST_CHOICES, &count, choices))
         return false;
-    for (const tn_cudnn_choice *choice = choices; choice < choices + count; choice++) {
-        made->algorithm = choice->algorithm;
+    for (const tn_cudnn_choice *choice = choices; choice < choices + count; choice++)
         if (!choice->status && choice->deterministic &&
             !(directions[result].by_fft >> choice->algorithm & 1) &&
-            !directions[result].measure(handle, made->first, made->second, made->convolution,
-                                        made->output, choice->algorithm, &made->work_space) &&
-            made->work_space <= MOST_WORK_SPACE)
+            take(handle, made, result, choice->algorithm))
             return true;
-    }
     return false;
 }
 
@@ -172,7 +195,7 @@ static plan *find_plan(tn_gpu *gpu, cudnnHandle_t handle, const plan_key *key) {
         return made;
     shrink_plans(plans, MOST_PLANS - 1);
     if ((made = tn_lru_add(plans, 0, key, sizeof *key, sizeof *made)))
-        made->usable = describe(made, key) && choose(handle, made, key->result);
+        made->usable = describe(made, key) && choose(handle, made, key);
     return made;
 }
 
@@ -241,9 +264,12 @@ tn_status tn_cudnn_conv(tn_gpu *gpu, const tn_launch *launch, bool *done) {
         (double)tensors[TN_CONV_Y]->count * (double)weight->count <
             LEAST_WORK * (double)weight->shape[0])
         return TN_OK;
+    bool is_ours = tn_gpu_patches_pay(gpu, launch);
+    if (is_ours && key.math == CUDNN_FMA_MATH && !suits_winograd(&key))
+        return tn_gpu_patches(gpu, launch, done);
     pthread_once(&once, load_library);
     if (!found)
-        return TN_OK;
+        return is_ours ? tn_gpu_patches(gpu, launch, done) : TN_OK;
     cudnnHandle_t handle = tn_cudnn_handle(gpu);
     const plan *made = handle ? find_plan(gpu, handle, &key) : NULL;
     if (!made || !made->usable)

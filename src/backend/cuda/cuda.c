@@ -161,11 +161,12 @@ static unsigned upload(tn_cuda *cuda, char *to, const char *from, size_t bytes) 
 static tn_status copy(tn_gpu *gpu, tn_gpu_direction direction, char *to, const char *from,
                       size_t bytes) {
     tn_cuda *cuda = tn_cuda_of(gpu);
-    unsigned code = direction == TN_TO_GPU ? upload(cuda, to, from, bytes)
-                                           : queue_copy(to, from, bytes, cuda->stream);
-    if (!code && direction == TN_FROM_GPU)
-        code = finish(gpu);
-    return tn_cuda_check(gpu, "copy", code);
+    if (direction == TN_WITHIN_GPU)
+        return tn_cuda_check(gpu, "copy", queue_copy(to, from, bytes, cuda->stream));
+    if (direction == TN_TO_GPU && bytes <= TN_STAGES * STAGE_BYTES)
+        return tn_cuda_check(gpu, "copy", upload(cuda, to, from, bytes));
+    int code = queue_copy(to, from, bytes, cuda->queue);
+    return tn_cuda_check(gpu, "copy", code ? code : finish(gpu));
 }
 
 static int attribute(int device, unsigned which) {

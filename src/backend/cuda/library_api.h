@@ -93,22 +93,25 @@ typedef struct {
     int reserved[3];
 } tn_cudnn_choice;
 
-#define TN_CUDNN_CONSTANTS(X)                        \
-    X(CUDNN_STATUS_NOT_SUPPORTED, 3000)              \
-    X(CUDNN_DATA_FLOAT, 0)                           \
-    X(CUDNN_DATA_DOUBLE, 1)                          \
-    X(CUDNN_DATA_HALF, 2)                            \
-    X(CUDNN_DATA_BFLOAT16, 9)                        \
-    X(CUDNN_TENSOR_NCHW, 0)                          \
-    X(CUDNN_TENSOR_NHWC, 1)                          \
-    X(CUDNN_TENSOR_OP_MATH, 1)                       \
-    X(CUDNN_FMA_MATH, 3)                             \
-    X(CUDNN_CROSS_CORRELATION, 1)                    \
-    X(CUDNN_CONVOLUTION_FWD_ALGO_FFT, 4)             \
-    X(CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING, 5)      \
-    X(CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT, 2)        \
-    X(CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING, 3) \
-    X(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT, 2)      \
+#define TN_CUDNN_CONSTANTS(X)                                 \
+    X(CUDNN_STATUS_NOT_SUPPORTED, 3000)                       \
+    X(CUDNN_DATA_FLOAT, 0)                                    \
+    X(CUDNN_DATA_DOUBLE, 1)                                   \
+    X(CUDNN_DATA_HALF, 2)                                     \
+    X(CUDNN_DATA_BFLOAT16, 9)                                 \
+    X(CUDNN_TENSOR_NCHW, 0)                                   \
+    X(CUDNN_TENSOR_NHWC, 1)                                   \
+    X(CUDNN_TENSOR_OP_MATH, 1)                                \
+    X(CUDNN_FMA_MATH, 3)                                      \
+    X(CUDNN_CROSS_CORRELATION, 1)                             \
+    X(CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED, 7)        \
+    X(CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED, 5)   \
+    X(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED, 5) \
+    X(CUDNN_CONVOLUTION_FWD_ALGO_FFT, 4)                      \
+    X(CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING, 5)               \
+    X(CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT, 2)                 \
+    X(CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING, 3)          \
+    X(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT, 2)               \
     X(CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING, 6)
 
 #define TN_CUDNN_FUNCTIONS(X)                              \

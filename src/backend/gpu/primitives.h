@@ -21,6 +21,11 @@ tn_gpu_primitive tn_gpu_nonzero, tn_gpu_raw, tn_gpu_pool;
 /* These take every launch. A driver's library goes first where it has the case. */
 tn_gpu_primitive tn_gpu_matmul, tn_gpu_conv, tn_gpu_attention;
 
+/* Our kernel for the usual f32 convolutions, which sets `*done` if it can do the launch; and
+ * whether it can, with enough work to fill the GPU. */
+tn_status tn_gpu_patches(tn_gpu *gpu, const tn_launch *launch, bool *done);
+bool tn_gpu_patches_pay(const tn_gpu *gpu, const tn_launch *launch);
+
 /* A dense tensor on the GPU, with its axes in `order` or row-major. NULL after raising. */
 tn_tensor *tn_gpu_tensor(tn_gpu *gpu, tn_ints shape, tn_dtype dtype, const int64_t *order);
 

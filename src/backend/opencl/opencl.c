@@ -1,6 +1,7 @@
 /* The OpenCL driver. */
 #include "backend/opencl/opencl.h"
 
+#include "backend/gpu/primitives.h"
 #include "core/memory.h"
 
 #include <stdlib.h>
@@ -354,6 +355,10 @@ static void drop_mark(void *event) {
         api.clReleaseEvent(event);
 }
 
+static tn_status conv(tn_gpu *gpu, const tn_launch *launch, bool *done) {
+    return tn_gpu_patches_pay(gpu, launch) ? tn_gpu_patches(gpu, launch, done) : TN_OK;
+}
+
 const tn_gpu_driver tn_opencl_driver = {
     .start = start,
     .open = open_device,
@@ -370,5 +375,6 @@ const tn_gpu_driver tn_opencl_driver = {
     .mark = mark,
     .nanoseconds_between = nanoseconds_between,
     .drop_mark = drop_mark,
+    .conv = conv,
     .matmul = tn_clblast_matmul,
 };
