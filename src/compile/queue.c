@@ -13,6 +13,7 @@
 #include "graph/profile.h"
 
 #include <string.h>
+#include <tenon/gpu.h>
 
 enum {
     FEWEST_STEPS = 2,
@@ -42,6 +43,7 @@ typedef struct tn_queueing {
     tn_branch_step *steps;
     binding *bindings;
     int step_count, binding_count;
+    bool tf32; /* whether that was allowed when the graph was captured */
     tn_gpu_graph *graph;
     char *work; /* the address of its temporaries */
 } queueing;
@@ -235,7 +237,8 @@ static tn_status capture(tn_schedule_run *run, queueing *q) {
 }
 
 static tn_status launch_graph(tn_schedule_run *run, queueing *q) {
-    bool is_current = q->graph && run->gpu_work == q->work;
+    bool is_current = q->graph && run->gpu_work == q->work && q->tf32 == tn_get_allow_tf32();
+    q->tf32 = tn_get_allow_tf32();
     q->work = NULL;
     for (binding *b = q->bindings; b < q->bindings + q->binding_count; b++) {
         const char *before = b->bound;

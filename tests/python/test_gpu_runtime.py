@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -149,6 +150,14 @@ assert tn.run_kernel("axpy", [x, x], x, [2.0, 1], **{AXPY!r})[0].item() == 3"""
     run_afresh()
 
 
+def test_the_callers_signal_handlers_are_left_alone(gpu):
+    script = f"""import os, signal, tenon as tn
+x = tn.asarray([1.0], device={str(gpu)!r})
+tn.run_kernel("axpy", [x, x], x, [2.0, 1], **{AXPY!r})[0].item()
+os.kill(os.getpid(), signal.SIGUSR1)"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGUSR1
+
+
 def test_a_profile_shows_kernels_and_transfers(gpu, tmp_path):
     x = tn.asarray([1.0, 2.0], device=gpu)
     axpy(2.0, x, x)
@@ -205,10 +214,11 @@ if "cuda:0" in tn.devices():
     def test_tf32_is_used_only_when_asked_for():
         x = tn.asarray(np.full((256, 256), 1 + 2**-14, np.float32), device="cuda")
         ones = tn.asarray(np.ones((256, 256), np.float32), device="cuda")
-        assert (x @ ones)[0, 0].item() == 256 + 2**-6
-        tn.set_allow_tf32(True)
+        products = [tn.matmul, *[tn.compile(lambda a, b: a @ b)] * 3]
         try:
-            assert (x @ ones)[0, 0].item() == 256
+            for allow, expected in [(True, 256), (False, 256 + 2**-6)]:
+                tn.set_allow_tf32(allow)
+                assert [product(x, ones)[0, 0].item() for product in products] == [expected] * 4
         finally:
             tn.set_allow_tf32(False)
 

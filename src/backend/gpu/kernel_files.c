@@ -40,6 +40,11 @@ static bool cache_path(char *path) {
     return length > 0 && length < PATH_MAX - 8;
 }
 
+bool tn_keeps_kernel_files(void) {
+    char path[PATH_MAX];
+    return cache_path(path);
+}
+
 static void make_folders(char *path) {
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = 0;

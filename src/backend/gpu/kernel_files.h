@@ -5,6 +5,9 @@
 
 #include "backend/gpu/driver.h"
 
+/* False if the cache is turned off, or has no place. */
+bool tn_keeps_kernel_files(void);
+
 /* What `compiler` made of `source`; its data is NULL if the cache has no sound entry. */
 tn_gpu_binary tn_load_kernel_file(const char *compiler, const char *source);
 

@@ -1,7 +1,9 @@
 /* The OpenCL driver. */
 #include "backend/opencl/opencl.h"
 
+#include "backend/gpu/kernel_files.h"
 #include "backend/gpu/primitives.h"
+#include "backend/opencl/signals.h"
 #include "core/memory.h"
 
 #include <stdlib.h>
@@ -44,7 +46,7 @@ static bool load_library(void) {
     return found;
 }
 
-static int start(tn_text *missing) {
+static int find_devices(tn_text *missing) {
     if (!load_library()) {
         *missing = (tn_text){"the library libOpenCL.so.1 is missing; on Debian it is in the "
                              "package ocl-icd-libopencl1"};
@@ -67,6 +69,13 @@ static int start(tn_text *missing) {
                 count += (int)found;
     if (count == 0)
         *missing = (tn_text){"the OpenCL drivers that are installed find no card"};
+    return count;
+}
+
+static int start(tn_text *missing) {
+    tn_save_signal_handlers();
+    int count = find_devices(missing);
+    tn_restore_signal_handlers();
     return count;
 }
 
@@ -270,12 +279,14 @@ static tn_status build(tn_gpu *gpu, const char *name, const char *source, tn_gpu
     cl_program program = api.clCreateProgramWithSource(cl->context, 1, &source, NULL, &code);
     TN_TRY(check(gpu, "build", code));
     tn_status status = TN_OK;
+    tn_save_signal_handlers();
     if ((code = api.clBuildProgram(program, 1, &cl->id, cl->options, NULL, NULL)))
         status = fail_with_log(gpu, program, name, code);
     else if (!(*kernel = api.clCreateKernel(program, name, NULL)))
         status = tn_gpu_fail_build(gpu, name, "the source has no kernel of that name");
-    else if (binary)
+    else if (tn_keeps_kernel_files()) /* PoCL compiles the kernel once more for this */
         *binary = binary_of(program);
+    tn_restore_signal_handlers();
     api.clReleaseProgram(program);
     return status;
 }
