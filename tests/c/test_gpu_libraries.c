@@ -81,8 +81,7 @@ static void check_product(tn_gpu_library *library, tn_matmul_params params, tn_t
 static void check_products(tn_gpu_library *library, tn_dtype dtype, int64_t m, int64_t n,
                            int64_t k) {
     tn_scope_begin();
-    uint64_t seed = 0;
-#define T(...) noise(dtype, TN_SHAPE(__VA_ARGS__), ++seed)
+#define T(...) noise(dtype, TN_SHAPE(__VA_ARGS__), __COUNTER__)
 #define TURNED(...) tn_matrix_transpose(T(__VA_ARGS__))
     const tn_matmul_params plain = {{false, false}};
     check_product(library, plain, TN_TENSORS(T(m, k), T(k, n)), T(m, n));
