@@ -133,3 +133,8 @@ void check_failure(tn_status status, tn_status code, const char *text, const cha
     if (!tn_pending_error())
         tn_clear_error();
 }
+
+/* PoCL's compiler leaks through C++'s `new`, which Tenon never calls. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
+    return "leak:libstdc++";
+}
