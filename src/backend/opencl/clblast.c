@@ -39,12 +39,13 @@ static tn_status multiply(tn_gpu *gpu, const tn_blas_product *p, bool *done) {
     if (((uintptr_t)p->a.address | (uintptr_t)p->b.address | (uintptr_t)p->c.address) %
         tn_itemsize(p->dtype))
         return TN_OK;
+    int64_t c_step = p->batch > 1 ? p->c.batch_step : 1; /* it refuses 0 */
     float beta = p->addend ? 1 : 0;
 #define GEMM(function, one, kept)                                                                  \
     api.function(CLBlastLayoutRowMajor, a.transpose, b.transpose, p->m, p->n, p->k, one, a.memory, \
                  a.offset, p->a.row_step, p->a.batch_step, b.memory, b.offset, p->b.row_step,      \
-                 p->b.batch_step, kept, c.memory, c.offset, p->c.row_step, p->c.batch_step,        \
-                 p->batch, &cl->queue, NULL)
+                 p->b.batch_step, kept, c.memory, c.offset, p->c.row_step, c_step, p->batch,       \
+                 &cl->queue, NULL)
     int code =
         p->dtype == TN_F32   ? GEMM(CLBlastSgemmStridedBatched, 1, beta)
         : p->dtype == TN_F64 ? GEMM(CLBlastDgemmStridedBatched, 1, beta)
