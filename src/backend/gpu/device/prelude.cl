@@ -117,7 +117,7 @@ typedef unsigned long long u64;
 /* The first statement of a kernel whose tn_gpu_call has `starts_early`. */
 #if CUDA && __CUDA_ARCH__ >= 900
 #define AWAIT_EARLIER_KERNELS() \
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
+    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory")
 #else
 #define AWAIT_EARLIER_KERNELS()
 #endif
