@@ -12,13 +12,7 @@ import tenon as tn
 import tenon.nn.functional as F
 from op_table.dtypes import ANY, COMPLEX, EPSILON, SMALLEST, name_of, real_part, to_numpy, to_tensor
 
-pytestmark = pytest.mark.any_device
-
-
-@pytest.fixture(autouse=True)
-def on_a_gpu(device):
-    if device == "cpu":
-        pytest.skip("needs --device")
+pytestmark = pytest.mark.only_on("cuda", "opencl")
 
 
 @pytest.fixture
@@ -176,6 +170,34 @@ ELEMENTWISE = {
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_elementwise_layouts(built, name):
     check(*ELEMENTWISE[name])
+
+
+def test_more_axes_than_a_kernel_takes(built):
+    names = [f"x{i}" for i in range(14)]
+    total = tn.Formula(f"{', '.join(names)}: {' + '.join(names)}")
+    orders = [np.random.default_rng(i).permutation(20).tolist() for i in range(14)]
+    check(lambda x: total(*[tn.permute_dims(x, axes) for axes in orders]), drawn(*[2] * 20))
+
+
+def test_a_bad_index_stops_writes_to_older_tensors(built, device):
+    state, index = tn.ones(2100), tn.asarray([2100])
+    with pytest.raises(IndexError, match="2100"):
+        picked = state[index]
+        state += picked + 1
+        tn.synchronize(device)
+    assert (to_numpy(state) == 1).all()
+
+
+@pytest.mark.only_on("cuda")
+def test_sizes_past_32_bits():
+    count = 2**32 + 24
+    x = tn.ones(count, dtype=tn.uint8)
+    x[-3] = 7
+    x += x
+    assert (tn.sum(x).item(), tn.argmax(x).item()) == (2 * count + 12, count - 3)
+    turned = x.reshape(-1, 40).T.contiguous()
+    assert turned[-4:, -1].tolist() == [2, 14, 2, 2]
+    assert tn.max(turned, axis=0)[-2:].tolist() == [2, 14]
 
 
 @pytest.mark.parametrize(

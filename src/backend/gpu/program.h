@@ -52,6 +52,11 @@ tn_gpu_writer tn_gpu_write_variant;
 /* Defines BUFFERS, the parameters for the operands, and ADDRESSES, the list of theirs. */
 void tn_gpu_define_buffers(FILE *source, int operands);
 
+/* OpenCL lets a GPU refuse a large group for a kernel that needs many registers. */
+static inline int tn_gpu_largest_group(const tn_gpu *gpu) {
+    return gpu->capability || gpu->is_cpu || gpu->max_threads < 256 ? gpu->max_threads : 256;
+}
+
 /* The words among a kernel's values that a number of this dtype takes. */
 static inline int tn_gpu_number_words(tn_dtype dtype) {
     return dtype == TN_C128 ? 2 : 1;

@@ -25,7 +25,6 @@ enum {
     MOST_ROUNDS = 64, /* it adds them in order, so more would cost accuracy */
     FEWEST_TEAMS = 8, /* side by side across memory, to fill a cache line */
     GENERAL_GROUP_LOG = 0,
-    GENERAL_STEPS = 128,
     WALKS_WORDS = 240
 };
 
@@ -156,7 +155,7 @@ static int log_at_least(int64_t count) {
  */
 static int64_t choose_width(const tn_gpu *gpu, pass *p, int threads) {
     values *v = &p->v;
-    int group_log = log_at_least(tn_least(threads, gpu->max_threads) + 1) - 1;
+    int group_log = log_at_least(tn_least(threads, tn_gpu_largest_group(gpu)) + 1) - 1;
     int64_t rounds = tn_gpu_groups_for(v->terms, p->key.steps);
     int teams_log = p->key.across ? log_at_least(tn_least(v->results, FEWEST_TEAMS)) : 0;
     int width_log = (int)tn_least(log_at_least(rounds), group_log - tn_least(teams_log, group_log));
@@ -242,7 +241,7 @@ static tn_status run_passes(tn_gpu *gpu, pass *p) {
         p->key.lanes = 1;
         if (!p->key.general)
             choose_lanes(gpu, p);
-        p->key.steps = p->key.general ? GENERAL_STEPS : p->key.lanes > 1 ? 4 : 8;
+        p->key.steps = p->key.lanes > 1 ? 4 : 8;
         p->v.results = product_of(p->axes, p->v.kept_rank);
         p->v.terms = product_of(p->axes + p->v.kept_rank, p->v.reduced_rank);
         if (p->v.terms == 0)
@@ -290,7 +289,7 @@ static int64_t find_axes(pass *p, tn_tensor *const *operands) {
     return repeats;
 }
 
-/* A general kernel works in these, so that few are built and one thread's long sum is accurate. */
+/* A general kernel works in these, so that few are built. */
 static tn_dtype widest_like(tn_dtype dtype) {
     return tn_isdtype(dtype, TN_KIND_FLOAT)     ? TN_F64
            : tn_isdtype(dtype, TN_KIND_COMPLEX) ? TN_C128

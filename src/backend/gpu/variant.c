@@ -131,7 +131,7 @@ static void choose_for_rows(const tn_gpu *gpu, const tn_gpu_job *job, tn_gpu_var
         inputs += variant->operands[k].access == TN_ACCESS_STRIDED;
     choose_lanes(job, variant, length >= SHORTEST_RAGGED && variant->threads >= WARP);
     int64_t packs = length / variant->lanes, most = inputs > 4 ? MOST_PACKS / 2 : MOST_PACKS;
-    int64_t width = 1, limit = tn_least(WIDEST_STREAMED, gpu->max_threads);
+    int64_t width = 1, limit = tn_least(WIDEST_STREAMED, tn_gpu_largest_group(gpu));
     /* A team is at least a warp if the row fills one, and grows while the GPU has room. */
     while (2 * width <= limit && width < packs &&
            (width < WARP || width * most < packs ||

@@ -50,20 +50,25 @@ template <typename type> INLINE type from_other_lane(type x, int mask) {
 #else
 #define SCRATCH_FOR(threads) (threads)
 
-/* No barrier is in a loop or a branch: compilers for CPUs take far longer over those. */
-#define GROUP_REDUCE(name, type, combine)                       \
-    INLINE type name(type x, int width, LOCAL type *scratch) {  \
-        scratch[THREAD] = x;                                    \
-        BARRIER();                                              \
-        LOCAL type *team = scratch + (THREAD & -width);         \
-        if ((THREAD & (width - 1)) == 0)                        \
-            for (int step = 1; step < width; step *= 2)         \
-                for (int i = 0; i < width; i += 2 * step)       \
-                    team[i] = combine(team[i], team[i + step]); \
-        BARRIER();                                              \
-        x = team[0];                                            \
-        BARRIER();                                              \
-        return x;                                               \
+/* Runs of 16 first, and then those. No barrier is in a loop or a branch: compilers for CPUs take
+ * far longer over those. */
+#define GROUP_REDUCE(name, type, combine)                                     \
+    OUTLINE void name##_tree(LOCAL type *values, int first_step, int count) { \
+        for (int step = first_step; step < count; step *= 2)                  \
+            for (int i = 0; i < count; i += 2 * step)                         \
+                values[i] = combine(values[i], values[i + step]);             \
+    }                                                                         \
+    INLINE type name(type x, int width, LOCAL type *scratch) {                \
+        const int run = LESSER(width, 16);                                    \
+        scratch[THREAD] = x;                                                  \
+        BARRIER();                                                            \
+        name##_tree(scratch + THREAD, 1, THREAD & (run - 1) ? 0 : run);       \
+        BARRIER();                                                            \
+        name##_tree(scratch + THREAD, run, THREAD & (width - 1) ? 0 : width); \
+        BARRIER();                                                            \
+        x = scratch[THREAD & -width];                                         \
+        BARRIER();                                                            \
+        return x;                                                             \
     }
 #endif
 

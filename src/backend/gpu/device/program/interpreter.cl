@@ -73,19 +73,20 @@ OUTLINE void evaluate(machine *m, int end, i64 column) {
     }
 }
 
-/* In runs, which keeps a long sum accurate. */
+/* In a tree, which keeps a long sum accurate: `runs` has one for each bit set in the count. */
 OUTLINE void reduce_row(machine *m, int i) {
     const instruction s = m->v->tail.steps[i];
-    const cell identity = cell_from_f32(s.operand_dtype, s.code == CODE_ROW_SUM ? 0 : -INFINITY);
-    cell total = identity;
-    for (i64 column = 0; column < m->v->length;) {
-        cell run = identity;
-        for (i64 end = LESSER(column + 64, m->v->length); column < end; column++) {
-            evaluate(m, i, column);
-            run = fold(s, run, m->registers[s.args[0]]);
-        }
-        total = fold(s, total, run);
+    cell runs[64], total = cell_from_f32(s.operand_dtype, s.code == CODE_ROW_SUM ? 0 : -INFINITY);
+    int count = 0;
+    for (i64 column = 0; column < m->v->length; column++) {
+        evaluate(m, i, column);
+        cell run = m->registers[s.args[0]];
+        for (i64 carry = column; carry & 1; carry >>= 1)
+            run = fold(s, runs[--count], run);
+        runs[count++] = run;
     }
+    while (count)
+        total = fold(s, runs[--count], total);
     m->registers[i] = total;
 }
 

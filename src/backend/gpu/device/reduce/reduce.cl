@@ -83,7 +83,6 @@ INLINE totals all_combined(totals a, totals b) {
 
 #if GENERAL
 #define SCRATCH 1
-#define team_total(a, width, scratch) (a)
 #elif ACROSS
 /* Gives the team's total to its first thread. */
 #define SCRATCH (GROUP_SIZE / 2)
@@ -124,6 +123,12 @@ reduce(BUFFER(out), BUFFER(x), BUFFER(seed), BUFFER(moments), VALUES(reduce_valu
         origin = READ(x_pack, ADDRESS(x) + starts[X]);
 #endif
     totals sum = no_totals();
+#if GENERAL
+    /* One thread has all the terms, so it joins them in a tree: there is a run for each bit that is
+     * set in the number of rounds. */
+    totals runs[64];
+    int run_count = 0;
+#endif
     for (uindex first = chunk * (uindex)v.chunk + member; first < end; first += STEPS * width) {
         x_pack xs[STEPS];
 #if KIND == NORM_GRADIENTS && !MERGING
@@ -142,7 +147,7 @@ reduce(BUFFER(out), BUFFER(x), BUFFER(seed), BUFFER(moments), VALUES(reduce_valu
 #endif
         }
         /* Sums of a few terms at a time keep their accuracy. */
-        const bool apart = KIND == SUM || KIND == NORM_GRADIENTS;
+        const bool apart = GENERAL || KIND == SUM || KIND == NORM_GRADIENTS;
         totals part = apart ? no_totals() : sum;
         EACH_STEP UNROLL for (int j = 0; j < LANES; j++) {
             total *a = &part.of[ACROSS ? j : 0];
@@ -160,15 +165,23 @@ reduce(BUFFER(out), BUFFER(x), BUFFER(seed), BUFFER(moments), VALUES(reduce_valu
             *a = with_term(*a, term, ACROSS ? first + s * width : (first + s * width) * LANES + j);
 #endif
         }
+#if GENERAL
+        for (uindex carry = first / STEPS; carry & 1; carry >>= 1)
+            part = all_combined(runs[--run_count], part);
+        runs[run_count++] = part;
+    }
+    while (run_count)
+        sum = all_combined(runs[--run_count], sum);
+#else
         sum = apart ? all_combined(sum, part) : part;
     }
-
     sum = team_total(sum, width, scratch);
+#endif
+
     if (member || !exists)
         return;
     if (v.chunk < v.terms) {
-        EACH_RESULT((GLOBAL total *)ADDRESS(out))
-        [(chunk * v.results + result) * RESULTS + r] = sum.of[r];
+        ((GLOBAL totals *)ADDRESS(out))[chunk * v.results + result] = sum;
         return;
     }
     EACH_RESULT {
