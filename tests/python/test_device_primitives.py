@@ -198,8 +198,9 @@ def test_convolution(rng, x, weight, options):
         lambda x: F.avg_pool2d(x, 3, stride=2, padding=1, ceil_mode=True, count_include_pad=False),
     ],
 )
-def test_pooling(rng, pool):
-    check(with_gradients(pool, 1), draw(rng, (3, 5, 38, 29)).round(1), error=1e-6)
+@pytest.mark.parametrize("shape", [(3, 5, 38, 29), (8, 37, 62, 59)])
+def test_pooling(rng, pool, shape):
+    check(with_gradients(pool, 1), draw(rng, shape).round(1), error=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ static tn_status multiply(tn_gpu *gpu, const tn_blas_product *p, bool *done) {
 tn_status tn_cublas_matmul(tn_gpu *gpu, const tn_launch *launch, bool *done) {
     static const tn_blas blas = {multiply, true};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (tn_matmul_work(launch) < LEAST_WORK)
+    if (tn_matmul_work(launch) < LEAST_WORK || tn_matmul_is_tiny(launch))
         return TN_OK;
     pthread_once(&once, load_library);
     if (!found)

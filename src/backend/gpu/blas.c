@@ -7,6 +7,7 @@
 #include <limits.h>
 
 enum { A, B, C, OPERANDS };
+enum { TINY_SIDE = 8 };
 
 static int64_t depth_of(const tn_launch *launch) {
     const tn_matmul_params *params = launch->params;
@@ -15,6 +16,12 @@ static int64_t depth_of(const tn_launch *launch) {
 
 double tn_matmul_work(const tn_launch *launch) {
     return (double)launch->outputs.values[0]->count * (double)depth_of(launch);
+}
+
+bool tn_matmul_is_tiny(const tn_launch *launch) {
+    tn_ints shape = tn_shape_of(launch->outputs.values[0]);
+    return tn_size_from_end(shape, 1) <= TINY_SIDE && tn_size_from_end(shape, 2) <= TINY_SIDE &&
+           depth_of(launch) <= TINY_SIDE;
 }
 
 /* The stride of an axis counted from the end, once the tensor is broadcast. */

@@ -31,6 +31,9 @@ typedef struct {
 /* The multiplications in a matmul launch. */
 double tn_matmul_work(const tn_launch *launch);
 
+/* Whether each matrix is far smaller than a library's tile, however many there are. */
+bool tn_matmul_is_tiny(const tn_launch *launch);
+
 /* As a tn_gpu_library, copying those operands whose layouts BLAS cannot describe. */
 tn_status tn_blas_matmul(tn_gpu *gpu, const tn_blas *blas, const tn_launch *launch, bool *done);
 

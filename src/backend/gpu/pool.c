@@ -5,6 +5,8 @@
 enum { HEIGHT = 2, WIDTH = 3, RANK = 4 };
 /* Sums of a few offsets or pixel numbers below this fit 31 bits. */
 enum { NARROW_LIMIT = 1 << 29 };
+/* With so many results, a GPU stays busy though each thread takes several images. */
+enum { MANY_ELEMENTS = 1 << 18 };
 
 static pool_axis axis_of(const tn_pool_params *params, tn_tensor *const *operands, int axis) {
     int64_t padding = params->windows[axis - HEIGHT].padding;
@@ -26,15 +28,17 @@ static bool is_wide(const tn_pool_params *params, tn_tensor *const *operands) {
     return wide;
 }
 
-static void plan_loops(tn_gpu_nest *nest, const tn_tensor *result, tn_tensor *const *operands) {
+static void plan_loops(tn_gpu_nest *nest, const tn_tensor *result, tn_tensor *const *operands,
+                       int64_t images) {
     int64_t order[RANK];
     tn_stride_order(tn_shape_of(result), result->strides, order);
     tn_gpu_nest_begin(nest);
     for (int i = RANK - 1; i >= 0; i--) {
-        tn_axis axis = {result->shape[order[i]],
+        int64_t together = order[i] == 0 ? images : 1;
+        tn_axis axis = {result->shape[order[i]] / together,
                         {[POOL_ROW] = order[i] == HEIGHT, [POOL_COLUMN] = order[i] == WIDTH}};
         for (int k = 0; order[i] < HEIGHT && k <= POOL_TAPS; k++)
-            axis.strides[k] = tn_gpu_step(operands[k], (int)order[i]);
+            axis.strides[k] = together * tn_gpu_step(operands[k], (int)order[i]);
         tn_gpu_nest_add(nest, &axis);
     }
 }
@@ -48,14 +52,21 @@ tn_status tn_gpu_pool(tn_gpu *gpu, const tn_launch *launch) {
     tn_tensor *taps = with_taps.count > 1 ? with_taps.values[1] : NULL;
     tn_tensor *operands[] = {to_x ? result : input, to_x ? input : result, taps};
     tn_gpu_nest nest;
-    plan_loops(&nest, result, operands);
-    pool_job job = {nest.count, axis_of(params, operands, HEIGHT),
-                    axis_of(params, operands, WIDTH)};
+    int64_t images = result->count >= MANY_ELEMENTS ? MOST_POOL_IMAGES : 1;
+    while (result->shape[0] % images)
+        images /= 2;
+    plan_loops(&nest, result, operands, images);
+    pool_job job = {
+        nest.count,
+        axis_of(params, operands, HEIGHT),
+        axis_of(params, operands, WIDTH),
+        {tn_gpu_step(operands[POOL_X], 0), tn_gpu_step(operands[POOL_Y], 0), tn_gpu_step(taps, 0)}};
     return tn_gpu_run_generic(
         gpu, &(tn_gpu_generic){.name = "pool",
                                .op = launch->op,
                                .number = input->dtype == TN_F64 && !to_taps ? TN_F64 : TN_F32,
                                .settings = {{"DTYPE", input->dtype},
+                                            {"IMAGES", images},
                                             {"MAKES_X", to_x},
                                             {"MAKES_TAPS", to_taps},
                                             {"TAP_SIZE", taps ? tn_itemsize(taps->dtype) : 0},

@@ -76,6 +76,7 @@ typedef struct {
 /* Windows and products */
 
 enum { POOL_X, POOL_Y, POOL_TAPS, POOL_ROW, POOL_COLUMN, POOL_OPERANDS };
+enum { MOST_POOL_IMAGES = 4 };
 
 typedef struct {
     i64 pixels, windows, padding, margin; /* the margin is the padding that a mean counts */
@@ -85,6 +86,7 @@ typedef struct {
 typedef struct {
     i64 count;
     pool_axis down, across;
+    i64 image_steps[POOL_ROW];
     JOB_TAIL
 } pool_job;
 

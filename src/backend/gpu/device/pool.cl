@@ -1,5 +1,5 @@
-/* POOL, with a thread for each element of the result. Towards x, it collects from the windows that
- * it is in. */
+/* POOL, with a thread for each place of the result in a few IMAGES. Towards x, it collects from the
+ * windows that it is in. */
 #include "number.cl"
 
 /* One axis of the windows. */
@@ -17,6 +17,8 @@ typedef struct {
 /* An operand's element, from the start of its channel. */
 #define AT(operand, row, column) \
     ((row) * (sindex)job->down.steps[operand] + (column) * (sindex)job->across.steps[operand])
+
+#define IN_IMAGE(first, operand, i) ((first) + (i)*job->image_steps[operand])
 
 INLINE sindex pixel_of(sliding s, sindex window, sindex tap) {
     return window * s.stride - s.padding + tap * s.dilation;
@@ -116,27 +118,38 @@ GENERIC_KERNEL pool(BUFFER(x), BUFFER(y), BUFFER(taps), VALUES(pool_job, given))
     if (GRID_THREAD >= job->count)
         return;
     sliding down = SLIDING(down, DOWN), across = SLIDING(across, ACROSS);
-    sindex at[OPERANDS], chosen;
+    sindex at[OPERANDS];
     WALK(0, GRID_THREAD, at);
     sindex row = at[POOL_ROW], column = at[POOL_COLUMN];
     GLOBAL char *x = ADDRESS(x) + at[POOL_X], *y = ADDRESS(y) + at[POOL_Y];
     GLOBAL char *taps = ADDRESS(taps) + at[POOL_TAPS];
-    if (MAKES_X) {
-        store_number(x + AT(POOL_X, row, column), DTYPE,
-                     collected(job, down, across, y, taps, row, column));
-        return;
+    /* All the loads come before the stores, so that they overlap and share their arithmetic. */
+    u64 bits[MOST_POOL_IMAGES];
+    number values[MOST_POOL_IMAGES];
+    sindex chosen[MOST_POOL_IMAGES];
+    EACH(i, IMAGES) {
+        GLOBAL const char *own_x = IN_IMAGE(x, POOL_X, i), *own_taps = IN_IMAGE(taps, POOL_TAPS, i);
+        if (MAKES_X) {
+            values[i] = collected(job, down, across, IN_IMAGE(y, POOL_Y, i), own_taps, row, column);
+        } else if (MAKES_TAPS) {
+            bits[i] = largest(job, down, across, own_x, row, column, &chosen[i]);
+        } else if (TAP_SIZE) {
+            sindex tap = (sindex)load_bits(own_taps + AT(POOL_TAPS, row, column), TAP_SIZE);
+            values[i] = value_at_tap(job, down, across, own_x, row, column, tap / across.taps,
+                                     tap % across.taps);
+        } else {
+            values[i] = mean(job, down, across, own_x, row, column);
+        }
     }
-    y += AT(POOL_Y, row, column);
-    taps += AT(POOL_TAPS, row, column);
-    if (MAKES_TAPS) {
-        store_bits(y, size_of(DTYPE), largest(job, down, across, x, row, column, &chosen));
-        store_bits(taps, TAP_SIZE, GREATER(chosen, 0));
-    } else if (TAP_SIZE) {
-        chosen = (sindex)load_bits(taps, TAP_SIZE);
-        store_number(y, DTYPE,
-                     value_at_tap(job, down, across, x, row, column, chosen / across.taps,
-                                  chosen % across.taps));
-    } else {
-        store_number(y, DTYPE, mean(job, down, across, x, row, column));
+    int made = MAKES_X ? POOL_X : POOL_Y;
+    EACH(i, IMAGES) {
+        GLOBAL char *result = IN_IMAGE(MAKES_X ? x : y, made, i) + AT(made, row, column);
+        if (!MAKES_TAPS) {
+            store_number(result, DTYPE, values[i]);
+            continue;
+        }
+        store_bits(result, size_of(DTYPE), bits[i]);
+        store_bits(IN_IMAGE(taps, POOL_TAPS, i) + AT(POOL_TAPS, row, column), TAP_SIZE,
+                   GREATER(chosen[i], 0));
     }
 }
