@@ -43,9 +43,9 @@
 #define SOURCE_c128 c128
 
 #if HAS_F64
-#define WITH_F64(...) __VA_ARGS__
+#define WITH_F64(code) code
 #else
-#define WITH_F64(...)
+#define WITH_F64(code)
 #endif
 
 /* clang-format off */
