@@ -161,8 +161,6 @@ TEST_CASE(cudnn_convolves_in_every_direction) {
                            (tn_conv_params){{same, sparse, same}, 1, 0}, TN_SHAPE(3, 8, 6, 11, 7),
                            TN_SHAPE(16, 8, 3, 3, 3), TN_SHAPE(3, 16, 6, 4, 7));
     }
-    check_convolutions(gpu->state->driver->conv, TN_F32, (tn_conv_params){{same, same}, 1, 0},
-                       TN_SHAPE(2, 128, 7, 9), TN_SHAPE(130, 128, 3, 3), TN_SHAPE(2, 130, 7, 9));
 }
 
 TEST_CASE(patches_convolve_in_every_direction) {
@@ -173,6 +171,8 @@ TEST_CASE(patches_convolve_in_every_direction) {
         return;
     check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{sparse, same}, 1, 0},
                        TN_SHAPE(5, 3, 20, 13), TN_SHAPE(20, 3, 5, 3), TN_SHAPE(5, 20, 9, 13));
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{sparse, sparse}, 1, 0},
+                       TN_SHAPE(5, 3, 20, 13), TN_SHAPE(64, 3, 5, 5), TN_SHAPE(5, 64, 9, 6));
     check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, 1, 0},
                        TN_SHAPE(5, 1, 11, 13), TN_SHAPE(64, 1, 3, 3), TN_SHAPE(5, 64, 11, 13));
     check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, 1, 0},

@@ -222,6 +222,20 @@ if "cuda:0" in tn.devices():
         finally:
             tn.set_allow_tf32(False)
 
+    def test_a_wide_convolution_keeps_an_infinity_to_its_own_windows():
+        rng = np.random.default_rng(0)
+        x, weight = rng.standard_normal((24, 128, 14, 14)), rng.standard_normal((128, 128, 3, 3))
+        x[5, 7, 6, 6] = np.inf
+        for convolve in (tn.nn.functional.conv2d, tn.nn.functional.conv_transpose2d):
+            actual, expected = (
+                np.asarray(
+                    convolve(*(tn.asarray(t, dtype, device=on) for t in (x, weight)), padding=1)
+                )
+                for dtype, on in [(tn.float32, "cuda"), (tn.float64, "cpu")]
+            )
+            largest = np.abs(expected[np.isfinite(expected)]).max()
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * largest)
+
     def test_managed_memory_beyond_the_card_is_refused():
         with pytest.raises(MemoryError, match="managed"):
             tn.empty(1 << 48, device="managed")

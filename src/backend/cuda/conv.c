@@ -23,23 +23,29 @@ static struct { TN_CUDNN_CONV_FUNCTIONS(TN_AS_POINTER) } api;
 static struct {
     const char *name;
     unsigned winograd;
-    unsigned by_fft; /* a mask of algorithms, which would spread one NaN over a whole image */
+    unsigned spreading; /* a mask of algorithms, which spread a NaN or an infinity too far */
     tn_cudnn_rank *rank;
     tn_cudnn_measure *measure;
     tn_cudnn_convolve *convolve;
 } directions[TN_CONV_ROLES] = {
     [TN_CONV_X] = {.name = "BackwardData",
                    .winograd = CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
-                   .by_fft = 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT |
-                             1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING},
+                   .spreading = 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT |
+                                1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING |
+                                1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD |
+                                1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED},
     [TN_CONV_WEIGHT] = {.name = "BackwardFilter",
-                        .winograd = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
-                        .by_fft = 1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT |
-                                  1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING},
+
+                        .spreading = 1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT |
+                                     1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING |
+                                     1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD |
+                                     1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED},
     [TN_CONV_Y] = {.name = "Forward",
                    .winograd = CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
-                   .by_fft = 1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT |
-                             1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING}};
+                   .spreading = 1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT |
+                                1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING |
+                                1 << CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD |
+                                1 << CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED}};
 
 static bool found;
 
@@ -48,7 +54,7 @@ typedef struct {
     int rank, shapes[TN_CONV_ROLES][TN_MAX_SPATIAL + 2];
     int padding[TN_MAX_SPATIAL], strides[TN_MAX_SPATIAL], dilations[TN_MAX_SPATIAL];
     int groups;
-    unsigned result, type, format, math;
+    unsigned result, type, format, math, by_winograd;
 } plan_key;
 
 typedef struct {
@@ -140,10 +146,10 @@ static bool describe(plan *made, const plan_key *key) {
            !api.cudnnSetConvolutionMathType(made->convolution, key->math);
 }
 
+/* Of those that our own kernel could do, and so can repair. */
 static bool suits_winograd(const plan_key *key) {
     const int *weight = key->shapes[TN_CONV_WEIGHT];
-    bool suits =
-        key->type == CUDNN_DATA_FLOAT && key->format == CUDNN_TENSOR_NCHW && key->rank == 4;
+    bool suits = key->result != TN_CONV_WEIGHT;
     for (int i = 0; i < 2; i++)
         suits &= weight[i] >= WINOGRAD_CHANNELS && weight[2 + i] == 3 && key->strides[i] == 1 &&
                  key->dilations[i] == 1;
@@ -160,8 +166,8 @@ static bool take(cudnnHandle_t handle, plan *made, tn_conv_role result, unsigned
 /* The first in the heuristic's order that gives the same result in every run. */
 static bool choose(cudnnHandle_t handle, plan *made, const plan_key *key) {
     tn_conv_role result = key->result;
-    if (suits_winograd(key) && take(handle, made, result, directions[result].winograd))
-        return true;
+    if (key->by_winograd)
+        return take(handle, made, result, directions[result].winograd);
     tn_cudnn_choice choices[MOST_CHOICES];
     int count = 0;
     if (directions[result].rank(handle, made->first, made->second, made->convolution, made->output,
@@ -169,7 +175,7 @@ static bool choose(cudnnHandle_t handle, plan *made, const plan_key *key) {
         return false;
     for (const tn_cudnn_choice *choice = choices; choice < choices + count; choice++)
         if (!choice->status && choice->deterministic &&
-            !(directions[result].by_fft >> choice->algorithm & 1) &&
+            !(directions[result].spreading >> choice->algorithm & 1) &&
             take(handle, made, result, choice->algorithm))
             return true;
     return false;
@@ -251,8 +257,24 @@ static tn_status convolve(tn_gpu *gpu, const tn_launch *launch, const plan *made
     return held[2] == output ? TN_OK : tn_gpu_copy(gpu, output, held[2]);
 }
 
-tn_status tn_cudnn_conv(tn_gpu *gpu, const tn_launch *launch, bool *done) {
+static tn_status try_library(tn_gpu *gpu, const tn_launch *launch, const plan_key *key,
+                             bool *done) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_library);
+    if (!found)
+        return TN_OK;
+    cudnnHandle_t handle = tn_cudnn_handle(gpu);
+    const plan *made = handle ? find_plan(gpu, handle, key) : NULL;
+    if (!made || !made->usable)
+        return made ? TN_OK : tn_last_error()->code;
+    tn_tensor *held[3] = {0};
+    tn_status status = convolve(gpu, launch, made, held, done);
+    for (int i = 0; i < 3; i++)
+        tn_release(held[i]);
+    return status;
+}
+
+tn_status tn_cudnn_conv(tn_gpu *gpu, const tn_launch *launch, bool *done) {
     const tn_conv_params *params = launch->params;
     tn_tensor *tensors[TN_CONV_ROLES];
     tensors[params->result] = launch->outputs.values[0];
@@ -264,19 +286,11 @@ tn_status tn_cudnn_conv(tn_gpu *gpu, const tn_launch *launch, bool *done) {
         (double)tensors[TN_CONV_Y]->count * (double)weight->count <
             LEAST_WORK * (double)weight->shape[0])
         return TN_OK;
-    bool is_ours = tn_gpu_patches_pay(gpu, launch);
-    if (is_ours && key.math == CUDNN_FMA_MATH && !suits_winograd(&key))
-        return tn_gpu_patches(gpu, launch, done);
-    pthread_once(&once, load_library);
-    if (!found)
-        return is_ours ? tn_gpu_patches(gpu, launch, done) : TN_OK;
-    cudnnHandle_t handle = tn_cudnn_handle(gpu);
-    const plan *made = handle ? find_plan(gpu, handle, &key) : NULL;
-    if (!made || !made->usable)
-        return made ? TN_OK : tn_last_error()->code;
-    tn_tensor *held[3] = {0};
-    tn_status status = convolve(gpu, launch, made, held, done);
-    for (int i = 0; i < 3; i++)
-        tn_release(held[i]);
-    return status;
+    bool is_ours = tn_gpu_patches_pay(gpu, launch), is_plain = key.math == CUDNN_FMA_MATH;
+    key.by_winograd = is_ours && is_plain && suits_winograd(&key);
+    if (!is_ours || !is_plain || key.by_winograd)
+        TN_TRY(try_library(gpu, launch, &key, done));
+    if (*done)
+        return key.by_winograd ? tn_cuda_repair_image(gpu, launch) : TN_OK;
+    return is_ours ? tn_gpu_patches(gpu, launch, done) : TN_OK;
 }

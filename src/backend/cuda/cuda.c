@@ -8,6 +8,7 @@
 #include <tenon/gpu.h>
 
 #define STAGE_BYTES ((size_t)2 << 20)
+#define FEW_BYTES ((size_t)64 << 10)
 #define OLDEST_MAJOR 12
 #define NEWEST_MAJOR 13
 
@@ -158,6 +159,17 @@ static unsigned upload(tn_cuda *cuda, char *to, const char *from, size_t bytes) 
     return code;
 }
 
+/* The driver's own way to main memory that is not pinned starts slowly. */
+static unsigned download_few(tn_cuda *cuda, char *to, const char *from, size_t bytes) {
+    char *room;
+    unsigned code = take_staging(cuda, bytes, &room);
+    code = code ? code : queue_copy(room, from, bytes, cuda->queue);
+    code = code ? code : tn_cu.cuStreamSynchronize(cuda->queue);
+    if (!code)
+        memcpy(to, room, bytes);
+    return code;
+}
+
 static tn_status copy(tn_gpu *gpu, tn_gpu_direction direction, char *to, const char *from,
                       size_t bytes) {
     tn_cuda *cuda = tn_cuda_of(gpu);
@@ -165,6 +177,8 @@ static tn_status copy(tn_gpu *gpu, tn_gpu_direction direction, char *to, const c
         return tn_cuda_check(gpu, "copy", queue_copy(to, from, bytes, cuda->stream));
     if (direction == TN_TO_GPU && bytes <= TN_STAGES * STAGE_BYTES)
         return tn_cuda_check(gpu, "copy", upload(cuda, to, from, bytes));
+    if (direction == TN_FROM_GPU && bytes <= FEW_BYTES)
+        return tn_cuda_check(gpu, "copy", download_few(cuda, to, from, bytes));
     int code = queue_copy(to, from, bytes, cuda->queue);
     return tn_cuda_check(gpu, "copy", code ? code : finish(gpu));
 }

@@ -105,7 +105,8 @@ tn_status tn_gpu_upload(tn_gpu *gpu, char *to, const void *from, size_t bytes) {
 tn_status tn_gpu_download(tn_gpu *gpu, void *to, const char *from, size_t bytes) {
     TN_TRY(tn_gpu_enter(gpu));
     tn_status status = tn_gpu_move(gpu, TN_FROM_GPU, to, from, bytes);
-    return tn_gpu_leave(gpu, status ? status : wait_for_queue(gpu));
+    bool has_waited = bytes && !gpu->state->latest_check;
+    return tn_gpu_leave(gpu, status || has_waited ? status : wait_for_queue(gpu));
 }
 
 static tn_status copy_within(tn_gpu *gpu, char *to, const char *from, size_t bytes) {
