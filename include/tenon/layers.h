@@ -28,6 +28,11 @@ TN_API tn_module *tn_nn_embedding(int64_t num_embeddings, int64_t embedding_dim)
 /** tn_padded_embedding likewise. The row `padding_idx` starts as zeros. */
 TN_API tn_module *tn_nn_padded_embedding(int64_t num_embeddings, int64_t embedding_dim,
                                          int64_t padding_idx);
+/** tn_quantized_linear, with `blocks` itself as the buffer "weight". The `bias`, unless it is NULL,
+ * becomes a parameter. */
+TN_API tn_module *tn_nn_quantized_linear(tn_tensor *blocks, tn_quant format, tn_tensor *bias);
+/** tn_quantized_embedding likewise, which gives `dtype`. */
+TN_API tn_module *tn_nn_quantized_embedding(tn_tensor *blocks, tn_quant format, tn_dtype dtype);
 
 /* Convolution and pooling. A `kernel_size` has a size for each axis, or one for all. */
 

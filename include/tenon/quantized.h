@@ -34,5 +34,20 @@ TN_API int tn_quant_block_bytes(tn_quant format);
  * `dtype`. The last axis of `blocks` is the bytes of a row, and that of the result is its values.
  */
 TN_API tn_tensor *tn_dequantize(tn_tensor *blocks, tn_quant format, tn_dtype dtype);
+/** The blocks of Q8_0 or Q4_0 for floating-point values, which are first converted to f32. Their
+ * last axis is a multiple of 32. The bytes are those that GGUF's own tools make. */
+TN_API tn_tensor *tn_quantize(tn_tensor *x, tn_quant format);
+
+/** tn_linear with a quantized weight, which is read as it is. `x` is [..., in], `blocks` holds
+ * [out, in] values, and `bias` is [out] in the dtype of `x`, or NULL.
+ *
+ * Unless `x` is f64, each run of 32 of its values is first rounded to 8 bits, which moves each by
+ * up to 1/254 of the run's largest magnitude. A row with an infinity gives NaN. Derivatives, by `x`
+ * and the bias, are those of the product without that rounding. */
+TN_API tn_tensor *tn_quantized_linear(tn_tensor *x, tn_tensor *blocks, tn_quant format,
+                                      tn_tensor *bias);
+/** tn_embedding with a quantized table, of which only the rows at `indices` are widened. */
+TN_API tn_tensor *tn_quantized_embedding(tn_tensor *indices, tn_tensor *blocks, tn_quant format,
+                                         tn_dtype dtype);
 
 #endif

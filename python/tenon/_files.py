@@ -25,6 +25,11 @@ class Quantized(NamedTuple):
     blocks: Tensor
     format: QuantFormat
 
+    @classmethod
+    def from_values(cls, values: Tensor, format: QuantFormat) -> Quantized:
+        """`values`, quantized to Q8_0 or Q4_0."""
+        return cls(tn.quantize(values, format), format)
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the values."""

@@ -51,3 +51,15 @@ tn_status tn_check_blocks(const char *op, const tn_tensor *blocks, tn_quant form
                        TN_SHAPE_TEXT(blocks));
     return TN_OK;
 }
+
+tn_status tn_check_block_matrix(const char *op, const tn_tensor *blocks, tn_quant format) {
+    TN_TRY(tn_check_blocks(op, blocks, format));
+    if (blocks->rank == 2)
+        return TN_OK;
+    return tn_fail(TN_ERROR_WRONG_RANK, op, "the blocks must be [rows, bytes], not %s",
+                   TN_SHAPE_TEXT(blocks));
+}
+
+int64_t tn_row_values(const tn_tensor *blocks, tn_quant format) {
+    return blocks->shape[blocks->rank - 1] / describe(format)->bytes * describe(format)->values;
+}

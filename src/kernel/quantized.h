@@ -1,5 +1,9 @@
-/* The layouts of quantized blocks, and TN_PRIMITIVE_DEQUANTIZE: u8 blocks [..., bytes] to
- * floating-point values [..., values]. Its parameter is the tn_quant.
+/* The layouts of quantized blocks, and three primitives whose parameter is the tn_quant.
+ *
+ * TN_PRIMITIVE_DEQUANTIZE: u8 blocks [..., bytes] to floating-point values [..., values].
+ * TN_PRIMITIVE_QUANTIZE: the reverse, for Q8_0 and Q4_0.
+ * TN_PRIMITIVE_QUANTIZED_LINEAR: x [..., k], the blocks of [n, k] values and perhaps a bias [n], to
+ * [..., n], as tn_quantized_linear describes. k is not 0.
  *
  * A block holds a small integer, its code, for each value. Blocks lie at any address, so every
  * field is bytes; `scale`, `offset` and `min_scale` are little-endian f16. */
@@ -18,6 +22,9 @@
     X(Q4_K, q4_k, 256) \
     X(Q5_K, q5_k, 256) \
     X(Q6_K, q6_k, 256)
+
+/* Kernels work in slices: so many adjacent values of a row. */
+enum { TN_SLICE_VALUES = 32 };
 
 /* In blocks of 32, low[i] has four bits of code i, and above them four of code i + 16. Bit i of
  * `high` is the fifth of code i. */
@@ -83,5 +90,10 @@ static inline tn_quant_group tn_unpack_group(const uint8_t groups[12], int g) {
 
 /* Raises unless `blocks` is u8 with rows of whole blocks of a format. */
 tn_status tn_check_blocks(const char *op, const tn_tensor *blocks, tn_quant format);
+/* The same, and unless it is a matrix. */
+tn_status tn_check_block_matrix(const char *op, const tn_tensor *blocks, tn_quant format);
+
+/* The values in a row of blocks that have passed that check. */
+int64_t tn_row_values(const tn_tensor *blocks, tn_quant format);
 
 #endif

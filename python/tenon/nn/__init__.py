@@ -11,4 +11,5 @@ from .losses import *  # noqa: F403
 from .module import Module as Module
 from .module import Parameter as Parameter
 from .norms import *  # noqa: F403
+from .quantized import *  # noqa: F403
 from .sequence import *  # noqa: F403

@@ -6,6 +6,7 @@
 #include <tenon/runtime.h>
 
 tn_isa_id tn_chosen_isa;
+bool tn_has_byte_dots;
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -28,11 +29,26 @@ static tn_isa_id best_isa(void) {
         return TN_AVX2;
     return TN_AVX512;
 }
+
+static bool has_byte_dots(tn_isa_id isa) {
+    enum { AVX_VNNI = 1 << 4 };
+    unsigned eax, ebx, ecx, edx;
+    if (isa == TN_AVX512)
+        return __builtin_cpu_supports("avx512vnni");
+    return isa == TN_AVX2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & AVX_VNNI);
+}
 #else
+#include <sys/auxv.h>
+
 static const char *const names[] = {"neon"};
 
 static tn_isa_id best_isa(void) {
     return TN_NEON;
+}
+
+static bool has_byte_dots(tn_isa_id isa) {
+    (void)isa;
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 }
 #endif
 
@@ -44,6 +60,7 @@ __attribute__((constructor(101))) static void choose_isa(void) {
     for (int isa = 0; wanted && isa < (int)best; isa++)
         if (strcmp(wanted, names[isa]) == 0)
             tn_chosen_isa = (tn_isa_id)isa;
+    tn_has_byte_dots = has_byte_dots(tn_chosen_isa);
 }
 
 const char *tn_isa(void) {

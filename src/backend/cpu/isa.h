@@ -4,6 +4,8 @@
 #ifndef TN_BACKEND_CPU_ISA_H
 #define TN_BACKEND_CPU_ISA_H
 
+#include <stdbool.h>
+
 #define TN_PASTE_NOW(a, b) a##_##b
 #define TN_PASTE(a, b) TN_PASTE_NOW(a, b)
 #define TN_SIMD(name) TN_PASTE(name, TN_ISA)
@@ -23,6 +25,9 @@ typedef enum { TN_NEON } tn_isa_id;
 
 /* Set as the library loads. */
 extern tn_isa_id tn_chosen_isa;
+
+/* Likewise: whether the CPU sums products of bytes in vectors of that set, by VNNI or SDOT. */
+extern bool tn_has_byte_dots;
 
 static inline tn_isa_id tn_cpu_isa(void) {
     return tn_chosen_isa;
