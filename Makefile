@@ -2,10 +2,13 @@
 #
 #   make          the library and the examples, in build/release
 #   make demo     trains a convolutional network on Fashion-MNIST; DATA=folder names your own copy
+#   make chat     answers PROMPT with SmolLM2; `make generate` continues it with GPT-2. MODEL=owner/name
+#                 chooses another from Hugging Face. `make models` only downloads those two
 #   make test     the C tests, then the Python tests; ARGS='-k matmul' goes to pytest
 #   make bench    times Tenon beside its peers; ARGS='--help' lists the choices
 #   make test-gpu   the tests on DEVICE, with the NumPy, pytest and pytest-xdist that PYTHON has
 #   make bench-gpu  the training steps on a GPU, beside the PyTorch and JAX that PYTHON has
+#   make bench-llm  SmolLM2 beside llama.cpp, which must be on the path
 #   make lint     formatting, static analysis, types and the include order
 #   make format   rewrites the C and Python sources in the project's style
 #   make clean
@@ -22,7 +25,8 @@ DATA ?=
 ARGS ?=
 
 LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
-                    libopenblas-dev libsleef-dev libjansson-dev libstb-dev libzip-dev zlib1g-dev
+                    libopenblas-dev libsleef-dev libjansson-dev libstb-dev libzip-dev zlib1g-dev \
+                    libpcre2-dev
 TEST_PACKAGES := libcmocka-dev librandom123-dev locales
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
@@ -36,6 +40,7 @@ C_FILES = $(shell find include src command python examples bench tests -name '*.
 CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
 .PHONY: all demo test bench test-gpu bench-gpu for-gpu lint format clean venv everything
+.PHONY: generate chat models bench-llm
 .NOTPARALLEL:
 
 all:
@@ -49,6 +54,29 @@ demo:
 	@$(MAKE) --no-print-directory all
 	@mkdir -p build/demo
 	$(BUILD)/examples/fashion_mnist $(ARGS) "$(DATA_FOLDER)" build/demo
+
+GPT2 := openai-community/gpt2
+SMOLLM := HuggingFaceTB/SmolLM2-135M-Instruct
+download = scripts/download-model $(1) build/models/$(1)
+
+generate: MODEL ?= $(GPT2)
+generate: PROMPT ?= Once upon a time,
+chat: MODEL ?= $(SMOLLM)
+chat: PROMPT ?= Why is the sky blue?
+generate chat: export TENON_PROMPT = $(value PROMPT)
+generate chat:
+	@scripts/install-packages $(LIBRARY_PACKAGES) curl
+	@$(MAKE) --no-print-directory all
+	@$(call download,$(MODEL))
+	$(BUILD)/examples/generate $(if $(filter chat,$@),--chat) $(ARGS) -- build/models/$(MODEL) "$$TENON_PROMPT"
+
+models:
+	@scripts/install-packages curl
+	@$(call download,$(GPT2))
+	@$(call download,$(SMOLLM))
+
+bench-llm: everything models
+	$(TOOLS) bench/language.py --build $(BUILD) $(ARGS) build/models/$(SMOLLM)
 
 test: everything
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)

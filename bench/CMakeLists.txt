@@ -7,3 +7,6 @@ foreach(program limits timer)
 endforeach()
 # Here a * b + c is meant as one instruction.
 target_compile_options(limits PRIVATE -ffp-contract=fast)
+
+add_executable(language_timer language.c)
+target_link_libraries(language_timer PRIVATE language)

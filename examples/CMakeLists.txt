@@ -9,3 +9,14 @@ target_link_libraries(fashion_mnist PRIVATE canvas)
 add_executable(pinn pinn.c)
 target_link_libraries(pinn PRIVATE canvas)
 add_test(NAME example_pinn COMMAND pinn)
+
+# GPT-2, Llama, their tokenizer and their files.
+pkg_check_modules(language_packages REQUIRED IMPORTED_TARGET jansson libpcre2-8)
+file(GLOB language_sources CONFIGURE_DEPENDS language/*.c)
+add_library(language STATIC ${language_sources})
+target_include_directories(language PUBLIC .)
+target_compile_definitions(language PRIVATE _GNU_SOURCE)
+target_link_libraries(language PUBLIC tenon m PkgConfig::language_packages)
+
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE language)
