@@ -10,7 +10,7 @@ import numpy as np
 import inputs
 
 # Relative to the largest value of a digest. Adam's first steps magnify rounding errors.
-TOLERANCE, TRAINING_TOLERANCE, BF16_TOLERANCE = 1e-4, 1e-3, 1e-2
+TOLERANCE, TRAINING_TOLERANCE = 1e-4, 1e-3
 KERNELS_LISTED = 30
 EAGER_TORCH = ("torch", "torch-openblas")
 
@@ -31,8 +31,6 @@ class Row:
 
     def compare(self, name, reference):
         tolerance = TRAINING_TOLERANCE if self.family == "train" else TOLERANCE
-        if self.case.settings.get("bf16"):
-            tolerance = BF16_TOLERANCE
         got, expected = (np.array(self.reports[key]["digest"]) for key in (name, reference))
         error = np.inf
         if got.shape == expected.shape:

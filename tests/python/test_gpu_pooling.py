@@ -1,0 +1,33 @@
+"""Max pooling at sizes where a GPU takes several channels at once."""
+
+import numpy as np
+import pytest
+
+import tenon as tn
+import tenon.nn.functional as F
+
+pytestmark = pytest.mark.any_device
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "options"),
+    [
+        (tn.float32, 2, {}),
+        (tn.float32, (3, 2), {"stride": (2, 1), "padding": 1, "dilation": 2, "ceil_mode": True}),
+        (tn.bfloat16, 3, {"stride": 2, "padding": 1}),
+    ],
+)
+def test_max_pool_and_its_gradient_match_pytorch(dtype, size, options):
+    torch, rng = pytest.importorskip("torch"), np.random.default_rng(0)
+    pixels = rng.choice(np.float32([-np.inf, -2, -1, -0.0, 0, 1, 2, 3]), (3, 23, 21, 16))
+    pixels[:, ::7, ::7] = np.nan  # at most one in a window, since PyTorch takes the last
+    reference = torch.tensor(pixels).permute(0, 3, 1, 2).contiguous().requires_grad_()
+    expected = torch.nn.functional.max_pool2d(reference, size, **options)
+    seed = rng.integers(-4, 5, expected.shape).astype(np.float32)
+    expected.backward(torch.tensor(seed))
+
+    x = tn.permute_dims(tn.astype(tn.asarray(pixels), dtype), (0, 3, 1, 2)).requires_grad_()
+    y = F.max_pool2d(x, size, **options)
+    y.backward(tn.astype(tn.asarray(seed), dtype))
+    for got, wanted in [(y, expected), (x.grad, reference.grad)]:
+        np.testing.assert_array_equal(tn.astype(got.detach(), tn.float32), wanted.detach())
