@@ -70,6 +70,9 @@ tn_status tn_read_through_casts(tn_trace *trace);
 /* On a GPU, has attention write a result where it would be copied to. */
 tn_status tn_attend_in_place(tn_trace *trace);
 
+/* On a GPU, exchanges a ReLU and the max pool that follows it, and their gradients. */
+tn_status tn_pool_before_relu(tn_trace *trace);
+
 /* On a GPU, pads the rows of products' 16-bit temporaries. They then cover their buffers no more.
  */
 tn_status tn_pad_rows(tn_trace *trace);

@@ -333,10 +333,19 @@ static tn_status settle_buffers(recorder *r) {
 
 /* Where memory is reached under two names, commands must run just as they were recorded. */
 static tn_status optimize(tn_schedule *schedule, bool keep_order) {
-    static tn_status (*const passes[])(tn_trace *) = {
-        tn_rename_overwritten, tn_remove_dead, tn_lay_out_factors, tn_simplify,
-        tn_read_through_casts, tn_remove_dead, tn_attend_in_place, tn_merge_sums,
-        tn_remove_dead,        tn_fuse,        tn_remove_dead,     tn_pad_rows};
+    static tn_status (*const passes[])(tn_trace *) = {tn_rename_overwritten,
+                                                      tn_remove_dead,
+                                                      tn_lay_out_factors,
+                                                      tn_simplify,
+                                                      tn_read_through_casts,
+                                                      tn_remove_dead,
+                                                      tn_attend_in_place,
+                                                      tn_pool_before_relu,
+                                                      tn_merge_sums,
+                                                      tn_remove_dead,
+                                                      tn_fuse,
+                                                      tn_remove_dead,
+                                                      tn_pad_rows};
     for (size_t i = 0; !keep_order && i < sizeof passes / sizeof *passes; i++) {
         tn_scope_begin();
         passes[i](&schedule->trace);
