@@ -1,4 +1,4 @@
-"""Max pooling where a GPU takes several channels at once, or goes ahead of a ReLU."""
+"""Max pooling where a GPU takes several images at once, or goes ahead of a ReLU."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.any_device
 )
 def test_max_pool_and_its_gradient_match_pytorch(dtype, size, options):
     torch, rng = pytest.importorskip("torch"), np.random.default_rng(0)
-    pixels = rng.choice(np.float32([-np.inf, -2, -1, -0.0, 0, 1, 2, 3]), (3, 23, 21, 16))
+    pixels = rng.choice(np.float32([-np.inf, -2, -1, -0.0, 0, 1, 2, 3]), (4, 71, 65, 64))
     pixels[:, ::7, ::7] = np.nan  # at most one in a window, since PyTorch takes the last
     reference = torch.tensor(pixels).permute(0, 3, 1, 2).contiguous().requires_grad_()
     expected = torch.nn.functional.max_pool2d(reference, size, **options)

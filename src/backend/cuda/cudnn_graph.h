@@ -58,7 +58,7 @@ tn_cudnn_value *tn_cudnn_apply(tn_cudnn_graph *graph, tn_cudnn_op op, const tn_c
                                const tn_cudnn_value *b, const tn_cudnn_value *c);
 
 /* The layout with the last two axes exchanged. */
-tn_cudnn_layout tn_cudnn_transposed(tn_cudnn_layout layout);
+tn_cudnn_layout tn_cudnn_transposed(tn_cudnn_layout x);
 
 /* Such as 91900 for 9.19.0; 0 if cuDNN is not installed. The rest needs it to be. */
 size_t tn_cudnn_version(void);
