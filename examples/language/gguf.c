@@ -86,14 +86,27 @@ static void translate_name(char *to, size_t room, const char *name, int column) 
     }
 }
 
-static tn_dict *translate_weights(const tn_dict *stored, int column) {
+/* GGUF has the rows of a head that rotate together as neighbours, and a folder half a head apart.
+ */
+static tn_tensor *in_halves(tn_tensor *rows, int heads) {
+    tn_tensor *pairs = tn_reshape(rows, TN_SHAPE(heads, tn_size(rows, 0) / heads / 2, 2, -1));
+    return tn_reshape(tn_swapaxes(pairs, 1, 2), tn_shape(rows));
+}
+
+static tn_dict *translate_weights(const checkpoint *files, const tn_dict *stored, int column) {
     tn_dict *weights = tn_dict_new();
     for (int i = 0; i < tn_dict_count(stored); i++) {
         const char *name = tn_dict_name(stored, i);
         char translated[256];
         translate_name(translated, sizeof translated, name, column);
-        tn_dict_set_quantized(weights, translated, tn_dict_find(stored, name),
-                              tn_dict_quant(stored, name));
+        tn_tensor *weight = tn_dict_find(stored, name);
+        if (strstr(name, ".attn_q.") || strstr(name, ".attn_k.")) {
+            int heads = count_setting(files, "num_attention_heads", 0);
+            weight = in_halves(weight, strstr(name, "_q.")
+                                           ? heads
+                                           : count_setting(files, "num_key_value_heads", heads));
+        }
+        tn_dict_set_quantized(weights, translated, weight, tn_dict_quant(stored, name));
     }
     return weights;
 }
@@ -167,6 +180,7 @@ tn_status checkpoint_read_gguf(checkpoint *files) {
     files->stops = json_pack("[o* o*]", entry(metadata, "tokenizer.ggml", "eos_token_id"),
                              entry(metadata, "tokenizer.ggml", "eot_token_id"));
     files->chat_template = entry(metadata, "tokenizer", "chat_template");
-    files->weights = tn_retain(translate_weights(tn_read_dict(file, TN_LOAD(.map = true)), column));
+    files->weights =
+        tn_retain(translate_weights(files, tn_read_dict(file, TN_LOAD(.map = true)), column));
     return tn_pending_error();
 }

@@ -15,8 +15,7 @@ static tn_tensor *self_attention(const language_model *model, int block, tn_tens
     tn_split_with_sizes(split_heads(model, call_layer(model, IN_BLOCK("self_attn.qkv_proj"), x)),
                         TN_INTS(heads + kv_heads, kv_heads), 1, qk_v);
     const tn_rope_options *rope =
-        TN_ROPE(.interleaved = model->interleaved,
-                .frequencies = tn_module_tensor(model->net, "frequencies"));
+        TN_ROPE(.frequencies = tn_module_tensor(model->net, "frequencies"));
     tn_split_with_sizes(tn_rope(qk_v[0], positions, rope), TN_INTS(heads, kv_heads), 1, q_k);
     tn_tensor *mixed = attend(model, block, q_k[0], q_k[1], qk_v[1], caches);
     return call_layer(model, IN_BLOCK("self_attn.o_proj"), mixed);
@@ -68,7 +67,10 @@ static tn_tensor *rotary_frequencies(const language_model *model, const checkpoi
         json_object_get(scaling, json_object_get(scaling, "type") ? "type" : "rope_type");
     double base = positive_setting(files, scaling, "rope_theta",
                                    positive_setting(files, files->config, "rope_theta", 10000));
-    int pairs = count_setting(files, "rotary_dim", model->head_size) / 2;
+    int pairs = model->head_size / 2;
+    if (count_setting(files, "rotary_dim", model->head_size) != model->head_size)
+        tn_fail(TN_ERROR_FILE_FORMAT, "model", "%s: rotating part of a head is not supported",
+                files->path);
     tn_tensor *frequencies =
         tn_pow(tn_scalar(base, TN_F64), tn_linspace(0, -1, pairs, false, TN_F64));
     tn_tensor *divisors = tn_dict_find(files->weights, "rope_freqs.weight");
@@ -116,7 +118,6 @@ void llama_load(language_model *model, const checkpoint *files) {
         count_setting(files, "head_dim", count_setting(files, "hidden_size", 0) / model->heads);
     model->context = count_setting(files, "max_position_embeddings", 2048);
     model->eps = positive_setting(files, files->config, "rms_norm_eps", 1e-6);
-    model->interleaved = files->from_gguf; /* its queries and keys have their rows reordered */
     tn_module_set_unsaved_buffer(model->net, "frequencies",
                                  tn_astype(rotary_frequencies(model, files), TN_F32));
 

@@ -13,7 +13,7 @@ struct language_model {
     int layers, heads, kv_heads, head_size;
     int context; /* the most tokens that it can see */
     double eps;
-    bool interleaved; /* as in tn_rope_options */
+
     /* The last hidden states [batch, tokens, width] of i64 `tokens` [batch, tokens]. With `caches`,
      * one for each layer and all with one position, they follow the tokens in those. With NULL they
      * start the text, and can be differentiated. */

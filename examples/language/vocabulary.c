@@ -125,14 +125,36 @@ static bool read_merge(tokenizer *self, const json_t *pair) {
            refuse("a merge of unknown tokens", pair);
 }
 
+/* PCRE2's \s has U+180E too, so Unicode's white space is spelled out in its place. */
+static char *spell_out_spaces(const char *pattern) {
+    static const char spaces[] = "\\t-\\r\\x85\\p{Z}";
+    char *spelled = pattern ? calloc(strlen(pattern) + 1, sizeof spaces) : NULL, *to = spelled;
+    for (bool in_class = false; to && *pattern; pattern++) {
+        if (*pattern != '\\' || !pattern[1]) {
+            in_class = *pattern == '[' || (in_class && *pattern != ']');
+            *to++ = *pattern;
+        } else if (*++pattern == 's') {
+            to += sprintf(to, in_class ? "%s" : "[%s]", spaces);
+        } else if (*pattern == 'S' && !in_class) {
+            to += sprintf(to, "[^%s]", spaces);
+        } else {
+            to += sprintf(to, "\\%c", *pattern);
+        }
+    }
+    return spelled;
+}
+
 static bool add_pattern(tokenizer *self, const char *pattern, const json_t *step) {
     int count = 0, error;
     while (self->patterns[count])
         count++;
-    if (!pattern || count == MOST_PATTERNS ||
-        !(self->patterns[count] =
-              pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_UCP,
-                            &error, &(PCRE2_SIZE){0}, NULL)))
+    char *spelled = spell_out_spaces(pattern);
+    if (spelled && count < MOST_PATTERNS)
+        self->patterns[count] =
+            pcre2_compile((PCRE2_SPTR)spelled, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_UCP, &error,
+                          &(PCRE2_SIZE){0}, NULL);
+    free(spelled);
+    if (!self->patterns[count])
         return refuse("this pre-tokenizer", step);
     pcre2_jit_compile(self->patterns[count], PCRE2_JIT_COMPLETE);
     return true;

@@ -27,8 +27,8 @@ pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="the examples are n
 TEXT = (
     "It's 2024: I'LL pay $1,234,567.89 for   three  spaces,\ttabs\r\nand\n\n\nlines.  \n"
     "Größe, naïve cafe\u0301, İstanbul. Привет, мир! Γειά. مرحبا بالعالم ١٢٣ שלום. "
-    "नमस्ते दुनिया १२. สวัสดีครับ. 你好，世界。こんにちは、カタカナ。안녕하세요 ½ Ⅷ x² "
-    "😀 👨‍👩‍👧‍👦 🇯🇵👍🏽 ❤️ \ufeff\u00a0\u3000\u2028\u0085\x00\x04\x1c\x7f\u00ad ᠮᠣᠩ\u180eᠠ \u180e a"
+    "नमस्ते दुनिया १२. สวัสดีครับ. 你好、世界。こんにちは、カタカナ。안녕하세요 ½ Ⅷ x² "
+    "😀 👨‍👩‍👧‍👦 🇯🇵👍🏽 ❤️ \ufeff\u00a0\u3000\u2028\u0085\x00\x04\x1c\x7f\u00ad ᠮᠣᠩ\u180eᠠ \u180e a\u180e's  \u180e."
     "<|endoftext|><|im_start|> <|im_end<|im_end|>" + "a" * 500 + " " * 70 + "ab" * 99
 )
 LLAMA_3_WORDS = (
