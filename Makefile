@@ -57,7 +57,7 @@ demo:
 
 GPT2 := openai-community/gpt2
 SMOLLM := HuggingFaceTB/SmolLM2-135M-Instruct
-download = scripts/download-model $(1) build/models/$(1)
+download = scripts/download-model $(1) build/models/$(1) $(2)
 
 generate: MODEL ?= $(GPT2)
 generate: PROMPT ?= Once upon a time,
