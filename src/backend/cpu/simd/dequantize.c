@@ -32,7 +32,7 @@ INLINE f32 store_scale(u8 to[2], f32 scale) {
 /* Rounds toward 0. A value that is not finite gives 0: its block's scale is then not finite, or is
  * 0 as an f16. */
 INLINE vi32 truncate_codes(vf32 x) {
-    return __builtin_convertvector((vf32)((vi32)x & (x - x == 0)), vi32);
+    return __builtin_convertvector((vf32)((vi32)x & (magnitude_bits(x) < 0x7f800000)), vi32);
 }
 
 static void narrow_q8_0(const f32 *restrict values, int64_t count, void *restrict blocks) {

@@ -9,6 +9,14 @@
 #define TN_BACKEND_CPU_SIMD_QUANTIZED_TEMPLATE_H
 
 #include "backend/cpu/quantized_linear.h"
+#include "backend/cpu/simd/vector.h"
+
+/* With a check on every access, a copy of everything for each format takes long to compile. */
+#if SANITIZED
+#undef INLINE
+#define INLINE static __attribute__((noinline, unused))
+#endif
+
 #include "backend/cpu/simd/quantized_lanes.h"
 #include "backend/cpu/simd/slice.h"
 
