@@ -12,3 +12,19 @@ target_link_libraries(tenon_internal INTERFACE Threads::Threads ZLIB::ZLIB PkgCo
 find_library(TENON_LAPACK NAMES openblas lapack REQUIRED)
 set_source_files_properties(src/backend/cpu/lapack.c PROPERTIES
                             COMPILE_DEFINITIONS TN_LAPACK_LIBRARY="${TENON_LAPACK}")
+
+# MPI is optional, and is loaded when a program that a launcher started asks for it.
+option(TENON_MPI "Use MPI, if it is installed" ON)
+if(TENON_MPI)
+  pkg_search_module(mpi QUIET mpi-c ompi-c mpich)
+endif()
+if(TENON_MPI AND mpi_FOUND)
+  # Users may have only the link that is named after the major version.
+  list(GET mpi_LINK_LIBRARIES 0 mpi_library)
+  file(REAL_PATH ${mpi_library} mpi_library)
+  string(REGEX REPLACE "(\\.so\\.[0-9]+)[.0-9]*$" "\\1" mpi_library ${mpi_library})
+  list(TRANSFORM mpi_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_flags)
+  set_source_files_properties(
+    src/backend/mpi/carrier.c PROPERTIES COMPILE_DEFINITIONS TN_MPI_LIBRARY="${mpi_library}"
+                                     COMPILE_OPTIONS "${mpi_flags}")
+endif()

@@ -20,6 +20,9 @@ typedef struct {
     /** What the orders are drawn from, which the loader retains; NULL for the default generator. */
     tn_generator *generator;
     int64_t first_epoch; /**< where tn_loader_epoch starts */
+    /** Give each rank (distributed.h) its share of every batch, in the first rank's order. A share
+     * of the last may be empty. The state is the same on every rank, and fits any number. */
+    bool sharded;
 } tn_loader_options;
 #define TN_LOADER(...) TN_OPTIONS(tn_loader_options, .batch_size = 1, __VA_ARGS__)
 

@@ -13,6 +13,7 @@
 #include <tenon/create.h>
 #include <tenon/data.h>
 #include <tenon/device.h>
+#include <tenon/distributed.h>
 #include <tenon/dlpack.h>
 #include <tenon/dtype.h>
 #include <tenon/error.h>

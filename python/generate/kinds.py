@@ -111,6 +111,7 @@ KINDS = {
     "Order": choice("C", "F"),
     "Quant": choice("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),
     "Reduction": choice("mean", "sum", "none"),
+    "ReduceOp": choice("sum", "mean", "prod", "max", "min"),
     "Cell": choice("tanh", "relu", "lstm", "gru"),
     "PaddingMode": choice("zeros", "replicate", "reflect", "symmetric", "circular"),
     "ResizeMode": choice(

@@ -12,6 +12,7 @@ from math import pi as pi
 from . import _libraries, _tenon
 from . import autograd as autograd
 from . import data as data
+from . import distributed as distributed
 from . import func as func
 from . import linalg as linalg
 from . import nn as nn

@@ -17,7 +17,7 @@ class TensorDataset:
 
     def __init__(self, *tensors: ArrayLike) -> None:
         self.tensors = tuple(map(asarray, tensors))
-        self._length = Loader(self.tensors, 1, False, False, None, 0).length()
+        self._length = Loader(self.tensors, 1, False, False, None, 0, False).length()
 
     def __len__(self) -> int:
         return self._length
@@ -31,6 +31,8 @@ class DataLoader:
 
     A batch is a tuple with a part of each tensor, and without `shuffle` those are views. The last
     may be short, unless `drop_last`. Each epoch's order is drawn from `generator`, or the default.
+
+    With `sharded`, `batch_size` is that of the joint batch, and each rank gets its share of it.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class DataLoader:
         *,
         drop_last: bool = False,
         generator: Generator | None = None,
+        sharded: bool = False,
     ) -> None:
         if not isinstance(dataset, TensorDataset | tuple):
             kind = type(dataset).__name__
@@ -52,12 +55,13 @@ class DataLoader:
         self.shuffle = shuffle
         self.drop_last = drop_last
         self.generator = generator
+        self.sharded = sharded
         self._latest = self._start(0)  # of the latest iteration, or of the next if `_resumes`
         self._resumes = False
 
     def _start(self, epoch: int) -> Loader:
         options = self.batch_size, self.shuffle, self.drop_last, self.generator
-        return Loader(self.dataset.tensors, *options, epoch)
+        return Loader(self.dataset.tensors, *options, epoch, self.sharded)
 
     def __len__(self) -> int:
         return self._start(0).length()

@@ -13,6 +13,7 @@ typedef struct {
     tn_node *node;
     size_t first_slot; /* of the gradients of its outputs */
     size_t first_link; /* of its edges */
+    size_t last_link;  /* of those that lead to it */
     bool is_target;
     bool runs;   /* a node that it leads to is needed */
     bool needed; /* it runs, or its gradient is wanted for itself */
@@ -27,7 +28,7 @@ typedef struct {
 
 #define NOT_LISTED SIZE_MAX
 
-typedef struct {
+typedef struct tn_walker {
     const tn_pass *pass;
     visit *visits; /* the newest first */
     size_t count, capacity;
@@ -35,6 +36,7 @@ typedef struct {
     size_t slot_count;
     size_t *links; /* the visit that each edge leads to: the roots', and then each visit's */
     size_t link_count, link_capacity;
+    size_t links_done;
     open_edge *heap; /* the newest node on top */
     size_t heap_count, heap_capacity;
 } walk;
@@ -95,6 +97,8 @@ static tn_status list_nodes(walk *w) {
         if (w->count == 0 || w->visits[w->count - 1].node != edge.node)
             TN_TRY(list_node(w, edge.node));
         w->links[edge.link] = w->count - 1;
+        if (edge.link > w->visits[w->count - 1].last_link)
+            w->visits[w->count - 1].last_link = edge.link;
     }
     w->slots = tn_calloc(w->slot_count, sizeof(tn_tensor *));
     return w->slots ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
@@ -237,6 +241,59 @@ static tn_status update_leaves(walk *w) {
     return TN_OK;
 }
 
+static struct {
+    _Atomic(const tn_walk_observer *) observer;
+    atomic_ulong changes;
+} observing;
+
+void tn_observe_walks(const tn_walk_observer *observer) {
+    observing.observer = observer;
+    observing.changes++;
+}
+
+bool tn_walk_reaches(const tn_walker *walker, const tn_leaf *leaf) {
+    return leaf && find(walker, &leaf->node);
+}
+
+bool tn_walk_is_done_with(const tn_walker *walker, const tn_leaf *leaf) {
+    const visit *v = find(walker, &leaf->node);
+    return !v || v->last_link < walker->links_done;
+}
+
+tn_tensor *tn_walk_take(tn_walker *walker, const tn_leaf *leaf) {
+    visit *v = find(walker, &leaf->node);
+    if (!v)
+        return NULL;
+    if (v->needed && run_visit(walker, v))
+        return tn_failure();
+    tn_tensor *grad = walker->slots[v->first_slot];
+    walker->slots[v->first_slot] = NULL;
+    v->needed = v->is_target = false;
+    return grad ? tn_result(grad) : NULL;
+}
+
+static tn_status run_visits(walk *w, const tn_walk_observer *observer, void *state) {
+    for (size_t k = 0; k < w->count; k++) {
+        if (w->visits[k].needed)
+            TN_TRY(run_visit(w, &w->visits[k]));
+        if (!state)
+            continue;
+        w->links_done = k + 1 < w->count ? w->visits[k + 1].first_link : w->link_count;
+        TN_TRY(observer->advance(w, state));
+    }
+    return TN_OK;
+}
+
+static tn_status run_observed(walk *w) {
+    const tn_walk_observer *observer = w->pass->targets ? NULL : observing.observer;
+    void *state = NULL;
+    if (!w->pass->targets)
+        tn_watch_bytes(NULL, &observing.changes, sizeof observing.changes);
+    TN_TRY(observer ? observer->begin(w, &state) : TN_OK);
+    tn_status status = run_visits(w, observer, state);
+    return state ? observer->end(state, status) : status;
+}
+
 static tn_status run_pass(walk *w, tn_tensor **grads, bool *reached) {
     const tn_pass *pass = w->pass;
     TN_TRY(list_nodes(w));
@@ -246,9 +303,7 @@ static tn_status run_pass(walk *w, tn_tensor **grads, bool *reached) {
         if (slot && pass->seeds[i])
             TN_TRY(accumulate(slot, pass->seeds[i]));
     }
-    for (size_t k = 0; k < w->count; k++)
-        if (w->visits[k].needed)
-            TN_TRY(run_visit(w, &w->visits[k]));
+    TN_TRY(run_observed(w));
     if (!pass->targets)
         return update_leaves(w);
     for (int i = 0; i < pass->target_count; i++) {

@@ -5,6 +5,7 @@
 #include "backend/cpu/threads.h"
 
 #include "backend/gpu/primitives.h"
+#include "backend/mpi/world.h"
 #include "compile/split.h"
 #include "core/memory.h"
 #include "graph/place.h"
@@ -264,6 +265,8 @@ tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers, tn_storag
     tn_place_temporaries(&schedule->trace, buffers, TN_CPU, run.memory);
     tn_status status = schedule->queueing ? tn_queue_steps(&run)
                                           : tn_run_steps(&run, 0, schedule->trace.command_count);
+    if (status)
+        tn_abandon_collectives();
     for (const backup *saved = run.saved; status && saved; saved = saved->earlier) {
         acquire(saved->command->lock);
         copy_backup(&run, saved, true);

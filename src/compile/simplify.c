@@ -29,9 +29,9 @@ tn_status tn_rename_overwritten(tn_trace *trace) {
             tn_operand *operand = &command->operands[k];
             int buffer = operand->buffer;
             operand->buffer = names[buffer];
-            bool overwrites = k >= command->input_count &&
-                              command->primitive != TN_PRIMITIVE_SCATTER &&
-                              tn_covers(trace, operand);
+            bool overwrites =
+                k >= command->input_count && command->primitive != TN_PRIMITIVE_SCATTER &&
+                command->primitive != TN_PRIMITIVE_COLLECTIVE && tn_covers(trace, operand);
             if (overwrites && is_own(&trace->buffers[buffer]) && uses[buffer].first < i &&
                 (names[buffer] =
                      tn_trace_add_buffer(trace, TN_BUFFER_TEMPORARY, trace->buffers[buffer].space,

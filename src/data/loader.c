@@ -1,9 +1,11 @@
 /* Cutting tensors into batches. */
+#include "core/integer.h"
 #include "core/tensor.h"
 #include "graph/trace.h"
 
 #include <inttypes.h>
 #include <tenon/data.h>
+#include <tenon/distributed.h>
 #include <tenon/index.h>
 #include <tenon/view.h>
 
@@ -71,13 +73,25 @@ tn_loader *tn_loader_new(tn_tensors tensors, const tn_loader_options *options) {
     return tn_give(loader);
 }
 
+/* The first rank's order is the one that counts, however the ranks were seeded. */
+static void shuffle(tn_loader *loader) {
+    tn_assign(&loader->order, tn_randperm(loader->samples, loader->options.generator));
+    if (loader->options.sharded)
+        tn_dist_broadcast(loader->order, 0);
+}
+
 static tn_status cut_batch(tn_loader *loader) {
     const tn_loader_options *options = &loader->options;
     int64_t start = loader->position * options->batch_size, left = loader->samples - start;
     int64_t size = left < options->batch_size ? left : options->batch_size;
     tn_scope_begin();
     if (options->shuffle && start == 0)
-        tn_assign(&loader->order, tn_randperm(loader->samples, options->generator));
+        shuffle(loader);
+    if (options->sharded) {
+        int64_t rank = tn_dist_rank(), ranks = tn_dist_world_size(), extra = size % ranks;
+        start += size / ranks * rank + tn_least(rank, extra);
+        size = size / ranks + (rank < extra);
+    }
     tn_tensor *picks = options->shuffle ? tn_narrow(loader->order, 0, start, size) : NULL;
     for (column *c = loader->columns; c < loader->columns + loader->count; c++) {
         tn_assign(&c->batch, NULL); /* first, so that the new batch can reuse its memory */

@@ -115,6 +115,10 @@ static bool is_left_to_cpu(tn_device space, tn_primitive primitive) {
 
 tn_status tn_launch_device(const tn_launch *launch, tn_device *device) {
     tn_device target = launch->outputs.values[0]->storage->device;
+    if (launch->primitive == TN_PRIMITIVE_COLLECTIVE) {
+        *device = TN_CPU;
+        return TN_OK;
+    }
     if (launch->primitive == TN_PRIMITIVE_TRANSFER) {
         tn_device source = launch->inputs.values[0]->storage->device;
         *device = tn_is_gpu(target) ? target : tn_is_gpu(source) ? source : TN_CPU;
@@ -155,6 +159,8 @@ static tn_status transfer(const tn_tensor *target, const tn_tensor *source) {
 }
 
 tn_status tn_run_on(tn_device device, const tn_launch *launch) {
+    if (launch->primitive == TN_PRIMITIVE_COLLECTIVE)
+        return tn_run_at_home(launch);
     if (device == TN_CPU) {
         TN_TRY(reach_all(launch->op, launch->inputs));
         TN_TRY(reach_all(launch->op, launch->outputs));

@@ -5,27 +5,28 @@
 #include "core/tensor.h"
 
 /* Each primitive's parameters and operands are described in the header named beside it. */
-#define TN_PRIMITIVES(X)                                    \
-    X(PROGRAM, program)                   /* program.h */   \
-    X(RAW, raw)                           /* raw.h */       \
-    X(TRANSFER, transfer)                 /* below */       \
-    X(REDUCE, reduce)                     /* reduce.h */    \
-    X(ARG_REDUCE, arg_reduce)             /* reduce.h */    \
-    X(SCAN, scan)                         /* reduce.h */    \
-    X(SORT, sort)                         /* sort.h */      \
-    X(SEARCH, search)                     /* sort.h */      \
-    X(GATHER, gather)                     /* index.h */     \
-    X(SCATTER, scatter)                   /* index.h */     \
-    X(NONZERO, nonzero)                   /* index.h */     \
-    X(RANDOM, random)                     /* random.h */    \
-    X(MATMUL, matmul)                     /* matmul.h */    \
-    X(DEQUANTIZE, dequantize)             /* quantized.h */ \
-    X(QUANTIZE, quantize)                 /* quantized.h */ \
-    X(QUANTIZED_LINEAR, quantized_linear) /* quantized.h */ \
-    X(LINALG, linalg)                     /* linalg.h */    \
-    X(ATTENTION, attention)               /* attention.h */ \
-    X(NORM, norm)                         /* norm.h */      \
-    X(CONV, conv)                         /* conv.h */      \
+#define TN_PRIMITIVES(X)                                     \
+    X(PROGRAM, program)                   /* program.h */    \
+    X(RAW, raw)                           /* raw.h */        \
+    X(TRANSFER, transfer)                 /* below */        \
+    X(COLLECTIVE, collective)             /* collective.h */ \
+    X(REDUCE, reduce)                     /* reduce.h */     \
+    X(ARG_REDUCE, arg_reduce)             /* reduce.h */     \
+    X(SCAN, scan)                         /* reduce.h */     \
+    X(SORT, sort)                         /* sort.h */       \
+    X(SEARCH, search)                     /* sort.h */       \
+    X(GATHER, gather)                     /* index.h */      \
+    X(SCATTER, scatter)                   /* index.h */      \
+    X(NONZERO, nonzero)                   /* index.h */      \
+    X(RANDOM, random)                     /* random.h */     \
+    X(MATMUL, matmul)                     /* matmul.h */     \
+    X(DEQUANTIZE, dequantize)             /* quantized.h */  \
+    X(QUANTIZE, quantize)                 /* quantized.h */  \
+    X(QUANTIZED_LINEAR, quantized_linear) /* quantized.h */  \
+    X(LINALG, linalg)                     /* linalg.h */     \
+    X(ATTENTION, attention)               /* attention.h */  \
+    X(NORM, norm)                         /* norm.h */       \
+    X(CONV, conv)                         /* conv.h */       \
     X(POOL, pool)                         /* conv.h */
 
 /* TRANSFER copies its one input to its one output, in another memory space. They have one dtype

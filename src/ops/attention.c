@@ -3,6 +3,7 @@
 #include "kernel/attention.h"
 
 #include "ops/autocast.h"
+#include "ops/generator.h"
 #include "ops/rules.h"
 #include "ops/softmax.h"
 
@@ -306,8 +307,7 @@ static tn_tensor *attend(tn_tensor **in, const attention_attrs *attrs) {
         return tn_failure();
     tn_use_device(tn_device_of(in[TN_QUERY]));
     if (attrs->params.dropout_p > 0)
-        in[count++] =
-            tn_randint(under(&leading, tn_size(in[TN_QUERY], -2), 1), 0, 1LL << 32, TN_U32, NULL);
+        in[count++] = tn_dropout_words(name, under(&leading, tn_size(in[TN_QUERY], -2), 1));
     tn_call call = {&attention_op, name, {in, count}, attrs, sizeof *attrs, 2};
     bool empty = !in[TN_QUERY]->count || !in[TN_KEY]->count || !in[TN_VALUE]->count;
     bool thin = tn_size(in[TN_QUERY], -2) <= FEW_QUERIES && tn_size(in[TN_KEY], -2) >= MANY_KEYS;

@@ -127,3 +127,8 @@ tn_tensor *tn_next_state(const char *op, tn_generator *generator) {
     tn_tensor *state = tn_repeatable_draw(reserve, &wanted);
     return lane ? tn_add(state, tn_multiply(tn_astype(lane, TN_U64), state_from(0, 1))) : state;
 }
+
+/* No run makes 2^44 draws. */
+tn_tensor *tn_state_for_rank(tn_tensor *state, int rank) {
+    return rank ? tn_add(state, state_from(0, (uint64_t)rank << 44)) : state;
+}

@@ -126,7 +126,8 @@ static const tn_op draw_op = {
     .infer = infer_draw, .run = run_draw, .creates = true, .batch = tn_batch_broadcast};
 
 /* A refused call, or one on the meta device, leaves the generator where it was. */
-static tn_tensor *draw(const char *op, tn_ints shape, distribution law, tn_generator *generator) {
+static tn_tensor *draw_for_rank(const char *op, tn_ints shape, distribution law,
+                                tn_generator *generator, int rank) {
     int64_t count;
     if (tn_check_shape(op, shape, law.dtype, &count))
         return tn_failure();
@@ -139,8 +140,17 @@ static tn_tensor *draw(const char *op, tn_ints shape, distribution law, tn_gener
         attrs.sizes[axis] = shape.values[axis];
     size_t bytes = offsetof(draw_attrs, sizes) + (size_t)shape.count * sizeof(int64_t);
     tn_scope_begin();
-    tn_tensor *state = tn_next_state(op, generator);
+    tn_tensor *state = tn_state_for_rank(tn_next_state(op, generator), rank);
     return tn_scope_end_with(tn_apply(&(tn_call){&draw_op, op, {&state, 1}, &attrs, bytes, 1}));
+}
+
+static tn_tensor *draw(const char *op, tn_ints shape, distribution law, tn_generator *generator) {
+    return draw_for_rank(op, shape, law, generator, 0);
+}
+
+tn_tensor *tn_dropout_words(const char *op, tn_ints shape) {
+    distribution law = {DRAW_PLAIN, TN_I64, .params.bound = 1ULL << 32};
+    return tn_astype(draw_for_rank(op, shape, law, NULL, tn_dist_rank()), TN_U32);
 }
 
 /* A draw on the device of `like`. Needs a scope. */
@@ -364,6 +374,8 @@ tn_tensor *tn_dropout(tn_tensor *x, double p, bool training) {
     tn_scope_begin();
     double scale = p < 1 ? 1 / (1 - p) : 0;
     distribution law = {DRAW_PLAIN, TN_BOOL, .params.bound = (uint64_t)(p * 0x1p32)};
-    tn_tensor *kept = p < 1 ? draw_like(op, x, tn_shape(x), law, NULL) : tn_scalar(0, TN_BOOL);
+    tn_use_device(tn_device_of(x));
+    tn_tensor *kept =
+        p < 1 ? draw_for_rank(op, tn_shape(x), law, NULL, tn_dist_rank()) : tn_scalar(0, TN_BOOL);
     return tn_scope_end_with(tn_apply(TN_CALL(&dropout_op, op, &scale, x, kept)));
 }

@@ -29,6 +29,7 @@ static void finalize(void *object) {
     for (int i = 0; i < optimizer->group_count; i++)
         free_group(&optimizer->groups[i]);
     tn_free(optimizer->groups);
+    tn_free(optimizer->loads);
     tn_release(optimizer->history);
 }
 
@@ -114,11 +115,13 @@ static tn_status add_group(const char *op, tn_optimizer *optimizer, tn_tensors p
     tn_scope_begin();
     fill_group(op, optimizer, parameters, &group);
     tn_status status = tn_scope_end_status();
-    if (status)
+    if (status) {
         free_group(&group);
-    else
-        optimizer->groups[optimizer->group_count++] = group;
-    return status;
+        return status;
+    }
+    tn_assign_keepers(optimizer, &group);
+    optimizer->groups[optimizer->group_count++] = group;
+    return TN_OK;
 }
 
 tn_status tn_optimizer_add_group(tn_optimizer *optimizer, tn_tensors parameters) {

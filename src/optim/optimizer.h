@@ -18,6 +18,7 @@ enum {
 typedef struct {
     bool placed; /* it has a bank */
     int bank;
+    int keeper; /* 1 + the rank that alone has all but its step count; 0 if every rank has */
     tn_tensor *kept[TN_KEPT_COUNT];
     tn_tensor *scalars[TN_MAX_SCALARS]; /* views of its bank's */
 } tn_parameter_state;
@@ -52,6 +53,7 @@ struct tn_optimizer {
     size_t capacity;
     int group_count;
     tn_dict *history; /* of a method that minimizes by itself; never changed, but replaced */
+    int64_t *loads;   /* if it is sharded: the elements that each rank keeps the state of */
     uint64_t changes; /* to which programs a step runs: groups, and options that are 0 or not */
 };
 
@@ -84,6 +86,17 @@ tn_tensor *tn_kept_new(const tn_group *group, int index, int place);
 
 /* Brings a bank's `moving` up to date, and says whether any entry is set. Needs a scope. */
 tn_status tn_mark_moving(tn_group *group, int number, bool *any);
+
+/* Sharding */
+
+bool tn_is_elsewhere(const tn_parameter_state *state);
+/* Gives a new group's parameters to the ranks, if the optimizer is sharded. */
+void tn_assign_keepers(tn_optimizer *optimizer, tn_group *group);
+void tn_drop_foreign_state(tn_optimizer *optimizer);
+/* Sends each parameter that has moved from its keeper to the others. Needs tn_no_grad. */
+tn_status tn_spread_updates(const tn_group *group);
+/* The tensor at `place`, on every rank, until the scope ends; NULL if its keeper has none. */
+tn_tensor *tn_fetch_kept(const tn_group *group, int index, int place);
 
 void tn_free_bank(tn_bank *bank);
 void tn_free_parameter_state(tn_parameter_state *state);

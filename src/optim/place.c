@@ -136,7 +136,8 @@ tn_status tn_follow_parameter(const tn_method *method, tn_group *group, int inde
         tn_assign(&state->kept[TN_KEPT_MASTER], NULL);
     if (state->placed && serves(&group->banks[state->bank], parameter))
         return TN_OK;
-    tn_parameter_state moved = {.placed = true, .bank = bank_for(method, group, parameter)};
+    tn_parameter_state moved = {
+        .placed = true, .keeper = state->keeper, .bank = bank_for(method, group, parameter)};
     tn_status status =
         moved.bank < 0 ? tn_last_error()->code : copy_state(method, group, index, &moved);
     tn_free_parameter_state(status ? &moved : state);

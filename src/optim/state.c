@@ -63,9 +63,11 @@ static tn_dict *list_options(const tn_optimizer *optimizer) {
 
 static tn_status list_kept(const slot *s, tn_dict *own, const tn_dict *incoming) {
     (void)incoming;
-    for (int k = 0; k < TN_KEPT_COUNT; k++)
-        if (s->kept[k])
-            TN_TRY(tn_dict_set(own, kept_key(s->method, s->number, k).text, s->kept[k]));
+    for (int k = 0; k < TN_KEPT_COUNT; k++) {
+        tn_tensor *kept = tn_fetch_kept(s->group, s->index, k);
+        if (kept)
+            TN_TRY(tn_dict_set(own, kept_key(s->method, s->number, k).text, kept));
+    }
     return TN_OK;
 }
 
@@ -163,5 +165,6 @@ tn_status tn_optimizer_load_state_dict(tn_optimizer *optimizer, const tn_dict *s
     TN_TRY(tn_check_pointer(LOAD, "state", state));
     tn_scope_begin();
     load_state(optimizer, state);
+    tn_drop_foreign_state(optimizer);
     return tn_scope_end_status();
 }

@@ -23,7 +23,7 @@ bool tn_step_keeps(const tn_method *method, const double *values, const tn_tenso
 static tn_status make_state(const tn_method *method, tn_group *group, int index) {
     TN_TRY(tn_follow_parameter(method, group, index));
     tn_tensor **kept = group->states[index].kept;
-    for (int k = 0; k < TN_KEPT_COUNT; k++)
+    for (int k = tn_is_elsewhere(&group->states[index]) ? TN_KEPT_STEP : 0; k < TN_KEPT_COUNT; k++)
         if (!kept[k] && tn_step_keeps(method, group->values, group->parameters[index], k) &&
             !(kept[k] = tn_kept_new(group, index, k)))
             return tn_last_error()->code;
@@ -142,7 +142,7 @@ static tn_status step_group(const tn_method *method, tn_group *group) {
         TN_TRY(any ? compute_scalars(method, group, &group->banks[b]) : TN_OK);
     }
     for (int i = 0; i < group->count; i++) {
-        if (!tn_is_moving(group->parameters[i]))
+        if (!tn_is_moving(group->parameters[i]) || tn_is_elsewhere(&group->states[i]))
             continue;
         tn_scope_begin();
         update_parameter(method, group, i);
@@ -171,6 +171,8 @@ tn_status tn_optimizer_step(tn_optimizer *optimizer) {
     tn_status status = TN_OK;
     for (int g = 0; g < optimizer->group_count && !status; g++)
         status = step_group(optimizer->method, &optimizer->groups[g]);
+    for (int g = 0; optimizer->loads && g < optimizer->group_count && !status; g++)
+        status = tn_spread_updates(&optimizer->groups[g]);
     return tn_scope_end_status();
 }
 

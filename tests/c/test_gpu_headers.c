@@ -20,7 +20,13 @@
 #include <cudnn.h>
 #endif
 
+#if HAS_CUDA && __has_include(<nccl.h>)
+#define HAS_NCCL 1
+#include <nccl.h>
+#endif
+
 #include "backend/cuda/cudnn_graph_api.h"
+#include "backend/cuda/nccl_api.h"
 #include "backend/opencl/api.h"
 
 #define SAME_VALUE(name, value) _Static_assert((name) == (value), #name);
@@ -87,9 +93,19 @@ TEST_CASE(cublas_and_cudnn) {
 #endif
 }
 
+TEST_CASE(nccl) {
+#if HAS_NCCL
+    TN_NCCL_CONSTANTS(SAME_VALUE)
+    TN_NCCL_FUNCTIONS(SAME_TYPE)
+    assert_int_equal(sizeof(tn_nccl_id), sizeof(ncclUniqueId));
+#else
+    skip();
+#endif
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(opencl_and_clblast),
                                        cmocka_unit_test(cuda_and_nvrtc),
-                                       cmocka_unit_test(cublas_and_cudnn)};
+                                       cmocka_unit_test(cublas_and_cudnn), cmocka_unit_test(nccl)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,6 +17,7 @@ typedef struct CUgraphNode_st *CUgraphNode;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct _nvrtcProgram *nvrtcProgram;
 struct CUlaunchConfig_st;
+struct CUuuid_st;
 struct CUgraphExecUpdateResultInfo_st;
 
 typedef struct {
@@ -79,6 +80,7 @@ typedef struct {
     X(cuMemHostAlloc, 2020, (void **, size_t, unsigned))                                         \
     X(cuMemFreeHost, 2000, (void *))                                                             \
     X(cuMemcpyAsync, 4000, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                         \
+    X(cuDeviceGetUuid, 9020, (struct CUuuid_st *, int))                                          \
     X(cuStreamCreate, 2000, (CUstream *, unsigned))                                              \
     X(cuStreamDestroy, 4000, (CUstream))                                                         \
     X(cuStreamSynchronize, 2000, (CUstream))                                                     \
