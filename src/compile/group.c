@@ -11,6 +11,7 @@
 #include "backend/cpu/threads.h"
 #include "compile/blocks.h"
 #include "core/memory.h"
+#include "kernel/collective.h"
 #include "kernel/reduce.h"
 
 #include <stdlib.h>
@@ -278,9 +279,16 @@ static tn_status push(grouper *g, const tn_command *command) {
     return TN_OK;
 }
 
+/* Nothing may pass a collective that is to travel while later work goes on. */
+static bool is_departure(const tn_command *command) {
+    return command->primitive == TN_PRIMITIVE_COLLECTIVE &&
+           ((const tn_collective *)command->params)->only_starts;
+}
+
 static bool has_candidate(const grouper *g) {
     const tn_command *next = g->pending_count ? &g->pending[g->pending_count - 1] : NULL;
-    return next && !next->group && next->device == g->device;
+    return next && !next->group && next->device == g->device &&
+           !(g->candidate_count && is_departure(next));
 }
 
 /* Takes commands off the stack, up to a finished group or another device's, and gives each a role.
