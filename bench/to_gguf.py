@@ -17,6 +17,22 @@ import tenon as tn
 Type = gguf.GGMLQuantizationType
 
 
+def add_rope(writer: gguf.GGUFWriter, rope: dict[str, Any], head: int) -> None:
+    writer.add_rope_freq_base(rope["rope_theta"])
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(rope["factor"])
+    elif kind == "llama3":
+        frequencies = rope["rope_theta"] ** (-np.arange(0, head, 2) / head)
+        turns = frequencies * rope["original_max_position_embeddings"] / (2 * np.pi)
+        bounds = rope["low_freq_factor"], rope["high_freq_factor"]
+        gains = np.interp(turns, bounds, (1 / rope["factor"], 1))
+        writer.add_tensor("rope_freqs.weight", (1 / gains).astype("f4"))
+    elif kind != "default":
+        raise SystemExit(f"the rope type {kind} is not converted")
+
+
 def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     if config["model_type"] == "gpt2":
         writer.add_block_count(config["n_layer"])
@@ -27,8 +43,6 @@ def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         writer.add_layer_norm_eps(config["layer_norm_epsilon"])
         return
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if rope.get("rope_type", rope.get("type", "default")) != "default":
-        raise SystemExit(f"scaled rotary positions are not converted: {rope}")
     head = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -39,7 +53,7 @@ def add_settings(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_key_length(head)
     writer.add_value_length(head)
     writer.add_rope_dimension_count(head)
-    writer.add_rope_freq_base(rope.get("rope_theta") or config["rope_theta"])
+    add_rope(writer, {"rope_theta": config.get("rope_theta", 10000)} | rope, head)
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
@@ -77,7 +91,8 @@ def convert(folder: Path, path: Path, format_of: Callable[[str], str]) -> None:
     add_tokenizer(writer, folder)
     architecture = gguf.MODEL_ARCH[config["model_type"].upper()]
     names = gguf.TensorNameMap(architecture, config.get("n_layer") or config["num_hidden_layers"])
-    for name, tensor in tn.load(folder / "model.safetensors", mmap=True).items():
+    weights = min([*folder.glob("model.safetensors*"), *folder.glob("pytorch_model.bin*")])
+    for name, tensor in tn.load(weights, mmap=True).items():
         if name.endswith((".attn.bias", ".attn.masked_bias")):
             continue
         new = names.get_name(name, (".weight", ".bias"))

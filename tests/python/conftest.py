@@ -12,7 +12,12 @@ from op_table.dtypes import Under  # noqa: E402
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require", metavar="MODULE", help="fail if a test is skipped for lack of it")
+    parser.addoption(
+        "--require",
+        metavar="WHAT",
+        action="append",
+        help="fail if a test is skipped for lack of it",
+    )
     parser.addoption("--device", default="cpu", help="run the tests marked any_device there")
     parser.addoption("--op-seed", type=int, default=0, help="draw other cases for the op table")
 
@@ -46,11 +51,11 @@ def device():
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    module = session.config.getoption("require")
     reasons = [report.longrepr[-1] for report in reporter.stats.get("skipped", [])]
-    if module and any(module in reason.lower() for reason in reasons):
-        reporter.write_line(f"\nTests that need {module} were skipped.", red=True)
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    for module in session.config.getoption("require") or []:
+        if any(module in reason.lower() for reason in reasons):
+            reporter.write_line(f"\nTests that need {module} were skipped.", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture

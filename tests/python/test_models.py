@@ -28,7 +28,8 @@ TEXT = (
     "It's 2024: I'LL pay $1,234,567.89 for   three  spaces,\ttabs\r\nand\n\n\nlines.  \n"
     "Größe, naïve cafe\u0301, İstanbul. Привет, мир! Γειά. مرحبا بالعالم ١٢٣ שלום. "
     "नमस्ते दुनिया १२. สวัสดีครับ. 你好、世界。こんにちは、カタカナ。안녕하세요 ½ Ⅷ x² "
-    "😀 👨‍👩‍👧‍👦 🇯🇵👍🏽 ❤️ \ufeff\u00a0\u3000\u2028\u0085\x00\x04\x1c\x7f\u00ad ᠮᠣᠩ\u180eᠠ \u180e a\u180e's  \u180e."
+    "😀 👨‍👩‍👧‍👦 🇯🇵👍🏽 ❤️ "
+    "\ufeff\u00a0\u3000\u2028\u0085\x00\x04\x1c\x7f\u00ad ᠮᠣᠩ\u180eᠠ \u180e a\u180e's  \u180e."
     "<|endoftext|><|im_start|> <|im_end<|im_end|>" + "a" * 500 + " " * 70 + "ab" * 99
 )
 LLAMA_3_WORDS = (
@@ -118,7 +119,7 @@ def small_config(name):
     return transformers.LlamaConfig(
         head_dim=32,
         attention_bias=True,
-        rope_scaling=scaling if name == "scaled" else None,
+        rope_scaling=scaling if name == "llama3" else {"rope_type": "linear", "factor": 2.0},
         **shared,
     )
 
@@ -128,13 +129,16 @@ def small(tmp_path_factory):
     """Folders of small random models, by name."""
     root = tmp_path_factory.mktemp("models")
     torch.manual_seed(0)
-    for name in "gpt2", "smollm", "llama3", "scaled":
+    for name in "gpt2", "smollm", "llama3", "linear":
         model = transformers.AutoModelForCausalLM.from_config(small_config(name))
         for parameter in model.parameters():
             if parameter.ndim == 1:
                 parameter.data += 0.2 * torch.randn_like(parameter)
-        model.save_pretrained(root / name, max_shard_size="100KB" if name == "scaled" else "1GB")
-        train_tokenizer(name.replace("scaled", "llama3")).save(str(root / name / "tokenizer.json"))
+        model.save_pretrained(root / name, max_shard_size="100KB" if name == "llama3" else "1GB")
+        if name == "linear":
+            (root / name / "model.safetensors").unlink()
+            torch.save(model.state_dict(), root / name / "pytorch_model.bin")
+        train_tokenizer(name.replace("linear", "llama3")).save(str(root / name / "tokenizer.json"))
     return root
 
 
@@ -145,13 +149,11 @@ def pretrained(name):
     return folder
 
 
-@pytest.mark.parametrize("name", ["gpt2", "smollm", "llama3", "scaled"])
+@pytest.mark.parametrize("name", ["gpt2", "smollm", "llama3", "linear"])
 def test_small_models(small, tmp_path, name):
     """Their text is noise, and so is full of broken characters."""
-    models, reference = [small / name], Reference(small / name)
-    if name != "scaled":
-        models.append(tmp_path / "f32.gguf")
-        convert(*models, lambda _: "F32")
+    models, reference = [small / name, tmp_path / "f32.gguf"], Reference(small / name)
+    convert(*models, lambda _: "F32")
     for model in models:
         assert ids_of(model, TEXT) == reference.words.encode(TEXT).ids
         np.testing.assert_allclose(logits_of(model, tmp_path), reference.logits(), atol=1e-4)
