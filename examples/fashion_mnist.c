@@ -42,7 +42,7 @@ static tn_tensor *to_input(tn_tensor *images) {
 }
 
 static tn_module *new_network(void) {
-    const tn_nn_conv2d_options *padded = TN_NN_CONV2D(.padding = {1, 1});
+    const tn_nn_conv_options *padded = TN_NN_CONV(.padding = {1, 1});
     /* clang-format off */
     return tn_nn_sequential(TN_MODULES(
         tn_nn_conv2d(1, 32, TN_INTS(3), padded),  tn_nn_relu(), tn_nn_max_pool2d(TN_INTS(2), NULL),

@@ -48,7 +48,6 @@ typedef struct {
 #define TN_NN_CONV(...)                                                                     \
     TN_OPTIONS(tn_nn_conv_options, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = 1, \
                .bias = true, __VA_ARGS__)
-#define TN_NN_CONV2D TN_NN_CONV
 
 /** tn_conv1d as a layer. */
 TN_API tn_module *tn_nn_conv1d(int64_t in_channels, int64_t out_channels, tn_ints kernel_size,

@@ -112,7 +112,7 @@ TEST_CASE(dropout_follows_the_mode) {
 
 TEST_CASE(image_layers_pass_their_options_on) {
     tn_module *conv = tn_nn_conv2d(4, 6, TN_INTS(3, 1),
-                                   TN_NN_CONV2D(.stride = {1, 2}, .padding = {1, 0}, .groups = 2));
+                                   TN_NN_CONV(.stride = {1, 2}, .padding = {1, 0}, .groups = 2));
     assert_shape(tn_module_tensor(conv, "weight"), 6, 2, 3, 1);
     assert_shape(tn_forward(conv, noise(TN_F32, TN_SHAPE(2, 4, 5, 8), 1)), 2, 6, 5, 4);
     tn_tensor *image = TENSOR(TN_F32, TN_SHAPE(1, 1, 2, 4), 1, 2, 3, 4, 5, 6, 7, 8);
@@ -142,7 +142,7 @@ TEST_CASE(a_nested_construction_needs_one_check) {
     assert_non_null(tn_error_of(tn_forward(net, VECTOR(1))));
     check_failure(tn_scope_end(), TN_ERROR_BAD_ARGUMENT, "nn_linear: 2 inputs and -1 outputs",
                   __FILE__, __LINE__);
-    assert_fails(tn_nn_conv2d(3, 4, TN_INTS(3), TN_NN_CONV2D(.groups = 2)), TN_ERROR_BAD_ARGUMENT,
+    assert_fails(tn_nn_conv2d(3, 4, TN_INTS(3), TN_NN_CONV(.groups = 2)), TN_ERROR_BAD_ARGUMENT,
                  "2 equal groups");
     assert_fails(tn_nn_max_pool2d(TN_INTS(1, 2, 3), NULL), TN_ERROR_BAD_ARGUMENT, "[1, 2, 3]");
     assert_fails(tn_nn_dropout(1.5), TN_ERROR_BAD_ARGUMENT, "1.5");
