@@ -83,9 +83,11 @@ def test_heads_that_share_a_key():
         assert_near(got, shared, TOLERANCES[tn.bfloat16])
 
 
-@pytest.mark.parametrize("sizes", [(1024, 1029, 1024), (1027, 1029, 1031), (70, 130, 120003)])
+@pytest.mark.parametrize(
+    "sizes", [(99, 101, 1001), (1024, 1029, 1024), (1027, 1029, 1031), (70, 130, 120003)]
+)
 @pytest.mark.parametrize("transposed", [False, True])
-def test_large_products_of_odd_sizes(device, sizes, transposed):
+def test_products_of_odd_sizes(device, sizes, transposed):
     """Small whole numbers keep the sums exact, so the result must be rounded just once."""
     if device.type != "cuda":
         pytest.skip("only cuBLASLt is given aligned copies")

@@ -107,10 +107,21 @@ static bool lies_alike(const tn_tensor *bias, const tn_tensor *output) {
     return !bias->conj;
 }
 
+static bool has_whole_packs(const tn_blas_matrix *matrix, int64_t rows, int64_t columns) {
+    return ((matrix->transposed ? rows : columns) | matrix->row_step) % 8 == 0;
+}
+
+/* cuBLASLt's kernels for unaligned 16-bit matrices round the product before they add a row. */
+static bool rounds_once(const tn_blas_product *p) {
+    return tn_itemsize(p->dtype) != 2 ||
+           (has_whole_packs(&p->a, p->m, p->k) && has_whole_packs(&p->b, p->k, p->n) &&
+            has_whole_packs(&p->c, p->m, p->n));
+}
+
 static tn_status place_bias(tn_gpu *gpu, const tn_blas *blas, tn_tensor *bias, tn_tensor *output,
                             tn_blas_product *p) {
     bool takes_bias = blas->has_epilogue && bias->dtype == output->dtype;
-    if (takes_bias && is_vector_along(bias, output, p->c.transposed ? 2 : 1)) {
+    if (takes_bias && rounds_once(p) && is_vector_along(bias, output, p->c.transposed ? 2 : 1)) {
         p->row = tn_address(bias);
         return TN_OK;
     }
