@@ -71,7 +71,7 @@ void tn_use_space_of(tn_tensors operands) {
 }
 
 tn_status tn_use_device(tn_device device) {
-    if (device != TN_CPU && device != TN_META)
+    if (device != TN_CPU)
         TN_TRY(tn_check_device(device));
     tn_use_space(device);
     return TN_OK;
@@ -90,9 +90,8 @@ tn_status tn_allocate_on(tn_tensor *t, tn_device space) {
 }
 
 tn_tensor *tn_empty_on(tn_device device, tn_ints shape, tn_dtype dtype, tn_order order) {
-    if ((unsigned)device >= TN_DEVICE_LIMIT)
-        return tn_error_tensor(TN_ERROR_BACKEND_MISSING, "empty", "there is no device %d",
-                               (int)device);
+    if (device != TN_CPU && tn_check_device(device))
+        return tn_failure();
     int64_t reversed[TN_MAX_RANK];
     for (int i = 0; order == TN_COLUMN_MAJOR && i < shape.count && i < TN_MAX_RANK; i++)
         reversed[i] = shape.count - 1 - i;

@@ -82,7 +82,7 @@ tn_tensor *tn_prefer(tn_tensor *x, tn_device device) {
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "prefer",
                                "%s is a kind of memory, not a device that computes",
                                tn_device_name(device));
-    if (device != TN_CPU && device != TN_META && tn_check_device(device))
+    if (tn_check_device(device))
         return tn_failure();
     uint8_t preference = device == TN_META ? 0 : (uint8_t)(device + 1);
     return tn_apply(TN_CALL(&prefer_op, "prefer", &preference, x));

@@ -97,7 +97,7 @@ TEST_CASE(bad_shapes_and_buffers_are_errors) {
     assert_fails(tn_check_scalar(VECTOR(1)), TN_ERROR_NOT_A_SCALAR, "[1]");
     assert_fails(tn_size(VECTOR(1), 1), TN_ERROR_AXIS_OUT_OF_RANGE, "axis 1");
     assert_fails(tn_item(tn_to(VECTOR(1), TN_META)), TN_ERROR_META_TENSOR, "no data");
-    assert_fails(tn_to(VECTOR(1), (tn_device)7), TN_ERROR_BACKEND_MISSING, "device 7");
+    assert_fails(tn_to(VECTOR(1), (tn_device)99), TN_ERROR_BAD_ARGUMENT, "99 is not a device");
     assert_fails(tn_data(tn_flip(VECTOR(1, 2), TN_ALL_AXES)), TN_ERROR_NOT_CONTIGUOUS, "[-1]");
     assert_fails(tn_add(VECTOR(1), tn_scalar(1, TN_F32)), TN_ERROR_DTYPE_MISMATCH, "tn_astype");
 }

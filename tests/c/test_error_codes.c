@@ -13,7 +13,7 @@ static tn_tensor *meta(void) {
 static tn_tensor *import_from_a_gpu(void) {
     static DLManagedTensorVersioned managed = {
         .version.major = 1,
-        .dl_tensor = {.device.device_type = 2, .dtype = {.code = 2, .bits = 32, .lanes = 1}}};
+        .dl_tensor = {.device.device_type = 8, .dtype = {.code = 2, .bits = 32, .lanes = 1}}};
     return tn_from_dlpack(&managed, TN_COPY_IF_NEEDED);
 }
 
@@ -45,8 +45,8 @@ static tn_tensor *import_from_a_gpu(void) {
     X(NO_DERIVATIVE, tn_backward(tn_scalar(1, TN_F32)), "backward")                              \
     X(CANNOT_SET_VARIABLE, tn_set_value(tn_exp(variable(matrix())), matrix()), "result of exp")  \
     X(DEVICE_MISMATCH, tn_set_tangent(matrix(), meta()), "meta")                                 \
-    X(NO_COMPATIBLE_DEVICE, import_from_a_gpu(), "type 2")                                       \
-    X(BACKEND_MISSING, tn_to(matrix(), (tn_device)99), "device 99")                              \
+    X(NO_COMPATIBLE_DEVICE, import_from_a_gpu(), "type 8")                                       \
+    X(BACKEND_MISSING, tn_device_named("metal", &(tn_device){0}), "Metal")                              \
     X(BACKEND_FAILURE, tn_fail(TN_ERROR_BACKEND_FAILURE, "run", "status %d", 7), "run: status 7")\
     X(BAD_MATRIX, tn_linalg_inv(tn_ones(TN_SHAPE(2, 2), TN_F32)), "inv: the matrix is singular")  \
     X(NAME_NOT_FOUND, tn_dict_get(tn_dict_new(), "weight"), "weight")                            \
