@@ -13,7 +13,6 @@
 #define MOST_PLANS 256
 #define MOST_CHOICES 16
 #define MOST_WORK_SPACE ((size_t)1 << 30)
-#define WINOGRAD_CHANNELS 128 /* from which its transforms cost less than they save */
 #define ALIGNMENT 16
 
 enum { TN_CUDNN_CONSTANTS(TN_AS_ENUMERATOR) };
@@ -22,14 +21,12 @@ static struct { TN_CUDNN_CONV_FUNCTIONS(TN_AS_POINTER) } api;
 
 static struct {
     const char *name;
-    unsigned winograd;
     unsigned spreading; /* a mask of algorithms, which spread a NaN or an infinity too far */
     tn_cudnn_rank *rank;
     tn_cudnn_measure *measure;
     tn_cudnn_convolve *convolve;
 } directions[TN_CONV_ROLES] = {
     [TN_CONV_X] = {.name = "BackwardData",
-                   .winograd = CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
                    .spreading = 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT |
                                 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING |
                                 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD |
@@ -41,7 +38,6 @@ static struct {
                                      1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD |
                                      1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED},
     [TN_CONV_Y] = {.name = "Forward",
-                   .winograd = CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
                    .spreading = 1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT |
                                 1 << CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING |
                                 1 << CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD |
@@ -54,7 +50,7 @@ typedef struct {
     int rank, shapes[TN_CONV_ROLES][TN_MAX_SPATIAL + 2];
     int padding[TN_MAX_SPATIAL], strides[TN_MAX_SPATIAL], dilations[TN_MAX_SPATIAL];
     int groups;
-    unsigned result, type, format, math, by_winograd;
+    unsigned result, type, format, math;
 } plan_key;
 
 typedef struct {
@@ -146,16 +142,6 @@ static bool describe(plan *made, const plan_key *key) {
            !api.cudnnSetConvolutionMathType(made->convolution, key->math);
 }
 
-/* Of those that our own kernel could do, and so can repair. */
-static bool suits_winograd(const plan_key *key) {
-    const int *weight = key->shapes[TN_CONV_WEIGHT];
-    bool suits = key->result != TN_CONV_WEIGHT;
-    for (int i = 0; i < 2; i++)
-        suits &= weight[i] >= WINOGRAD_CHANNELS && weight[2 + i] == 3 && key->strides[i] == 1 &&
-                 key->dilations[i] == 1;
-    return suits;
-}
-
 static bool take(cudnnHandle_t handle, plan *made, tn_conv_role result, unsigned algorithm) {
     made->algorithm = algorithm;
     return !directions[result].measure(handle, made->first, made->second, made->convolution,
@@ -166,8 +152,6 @@ static bool take(cudnnHandle_t handle, plan *made, tn_conv_role result, unsigned
 /* The first in the heuristic's order that gives the same result in every run. */
 static bool choose(cudnnHandle_t handle, plan *made, const plan_key *key) {
     tn_conv_role result = key->result;
-    if (key->by_winograd)
-        return take(handle, made, result, directions[result].winograd);
     tn_cudnn_choice choices[MOST_CHOICES];
     int count = 0;
     if (directions[result].rank(handle, made->first, made->second, made->convolution, made->output,
@@ -286,11 +270,8 @@ tn_status tn_cudnn_conv(tn_gpu *gpu, const tn_launch *launch, bool *done) {
         (double)tensors[TN_CONV_Y]->count * (double)weight->count <
             LEAST_WORK * (double)weight->shape[0])
         return TN_OK;
-    bool is_ours = tn_gpu_patches_pay(gpu, launch), is_plain = key.math == CUDNN_FMA_MATH;
-    key.by_winograd = is_ours && is_plain && suits_winograd(&key);
-    if (!is_ours || !is_plain || key.by_winograd)
+    bool is_ours = tn_gpu_patches_pay(gpu, launch);
+    if (!is_ours || key.math != CUDNN_FMA_MATH)
         TN_TRY(try_library(gpu, launch, &key, done));
-    if (*done)
-        return key.by_winograd ? tn_cuda_repair_image(gpu, launch) : TN_OK;
-    return is_ours ? tn_gpu_patches(gpu, launch, done) : TN_OK;
+    return is_ours && !*done ? tn_gpu_patches(gpu, launch, done) : TN_OK;
 }

@@ -15,8 +15,7 @@ enum { IMAGE, B, BIAS, C, BUFFERS };
 
 typedef struct {
     tn_window windows[2];
-    int32_t channels, columns, by_windows;
-    int16_t has_bias, repairs;
+    int32_t channels, columns, by_windows, has_bias;
     int32_t tile_columns, down, rows, groups_per_unit;
 } variant;
 
@@ -39,7 +38,6 @@ static void write_source(FILE *source, const void *key) {
     tn_gpu_define(source, "COLUMNS", "%d", v->columns);
     tn_gpu_define(source, "BY_WINDOWS", "%d", v->by_windows);
     tn_gpu_define(source, "HAS_BIAS", "%d", v->has_bias);
-    tn_gpu_define(source, "REPAIRS", "%d", v->repairs);
     tn_gpu_define(source, "TILE_COLUMNS", "%d", v->tile_columns);
     tn_gpu_define(source, "DOWN", "%d", v->down);
     tn_gpu_define(source, "ROWS", "%d", v->rows);
@@ -153,9 +151,7 @@ static tn_status make_image(tn_gpu *gpu, const tn_launch *launch, const variant 
     TN_TRY(lay_out(gpu, inputs[!to_x], weight_orders[to_x], &held[B]));
     if (v->has_bias)
         TN_TRY(lay_out(gpu, inputs[2], NULL, &held[BIAS]));
-    if (v->repairs)
-        TN_TRY(lay_out(gpu, output, channels_last, &held[C]));
-    else if (!(held[C] = tn_gpu_aligned_target(gpu, output, channels_last, ALIGNMENT)))
+    if (!(held[C] = tn_gpu_aligned_target(gpu, output, channels_last, ALIGNMENT)))
         return tn_last_error()->code;
     TN_TRY(run(gpu, v, j, held, 1));
     return held[C] == output ? TN_OK : tn_gpu_copy(gpu, output, held[C]);
@@ -182,25 +178,15 @@ static tn_status make_weight(tn_gpu *gpu, const tn_launch *launch, const variant
             TN_PRIMITIVE_REDUCE, launch->op, &sum, sizeof sum, {&held[C], 1}, launch->outputs});
 }
 
-static tn_status convolve(tn_gpu *gpu, const tn_launch *launch, bool repairs, bool *done) {
+tn_status tn_gpu_patches(tn_gpu *gpu, const tn_launch *launch, bool *done) {
     variant v;
     job j;
     if (!(*done = plan(launch, &v, &j)))
         return TN_OK;
-    v.repairs = repairs;
     tn_tensor *held[BUFFERS] = {0};
     tn_status status = v.by_windows ? make_weight(gpu, launch, &v, &j, held)
                                     : make_image(gpu, launch, &v, &j, held);
     for (int i = 0; i < BUFFERS; i++)
         tn_release(held[i]);
     return status;
-}
-
-tn_status tn_gpu_patches(tn_gpu *gpu, const tn_launch *launch, bool *done) {
-    return convolve(gpu, launch, false, done);
-}
-
-tn_status tn_cuda_repair_image(tn_gpu *gpu, const tn_launch *launch) {
-    bool done;
-    return convolve(gpu, launch, true, &done);
 }

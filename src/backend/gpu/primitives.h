@@ -25,9 +25,6 @@ tn_gpu_primitive tn_gpu_matmul, tn_gpu_conv, tn_gpu_attention;
  * whether it can, with enough work to fill the GPU. */
 tn_status tn_gpu_patches(tn_gpu *gpu, const tn_launch *launch, bool *done);
 bool tn_gpu_patches_pay(const tn_gpu *gpu, const tn_launch *launch);
-/* For such a launch whose output, x or y, has been filled: does again the tiles that are not
- * finite. */
-tn_gpu_primitive tn_cuda_repair_image;
 
 /* A dense tensor on the GPU, with its axes in `order` or row-major. NULL after raising. */
 tn_tensor *tn_gpu_tensor(tn_gpu *gpu, tn_ints shape, tn_dtype dtype, const int64_t *order);

@@ -115,20 +115,6 @@ INLINE void multiply(f32 sums[ROWS][8], LOCAL const f32 *a, LOCAL const f32 *b, 
     }
 }
 
-#if REPAIRS
-INLINE bool is_tile_finite(const f32 *c, int rows, int top, int left) {
-    f32 zero = 0;
-    UNROLL for (int i = 0; i < 2 * ROWS; i++) {
-        int row = top + THREAD / (2 * ACROSS) + i * DOWN / 2, column = left + THREAD % (2 * ACROSS) * 4;
-        quad values = {{0}};
-        if (row < rows && column < COLUMNS)
-            values = *(const quad *)(c + (u32)row * COLUMNS + column);
-        UNROLL for (int j = 0; j < 4; j++) zero += values.at[j] * 0;
-    }
-    return __syncthreads_and(zero == 0);
-}
-#endif
-
 BOUNDED_KERNEL(GROUP_SIZE, GROUPS_PER_UNIT)
 patches(BUFFER(image), BUFFER(b), BUFFER(bias), BUFFER(c), VALUES(patches_job, job)) {
     SHARED quad a_stages[2][LINES * PITCH / 4], b_stages[2][STEP * TILE_COLUMNS / 4];
@@ -137,10 +123,6 @@ patches(BUFFER(image), BUFFER(b), BUFFER(bias), BUFFER(c), VALUES(patches_job, j
     int top = GROUP_X / column_tiles * TILE_ROWS, left = GROUP_X % column_tiles * TILE_COLUMNS;
     int begin = BY_WINDOWS ? GROUP_Y * job.share : 0;
     int end = BY_WINDOWS ? LESSER(begin + job.share, job.windows) : PATCH;
-#if REPAIRS
-    if (is_tile_finite((f32 *)ADDRESS(c), job.windows, top, left))
-        return;
-#endif
     f32 sums[ROWS][8] = {{0}};
 
     /* Each round fetches one stage while it multiplies the one before. */
