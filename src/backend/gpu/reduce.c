@@ -23,7 +23,8 @@ enum {
     GROUPS_PER_UNIT = 8,
     FEW_ROUNDS = 4,   /* a thread takes so many in about the time of another launch */
     MOST_ROUNDS = 64, /* it adds them in order, so more would cost accuracy */
-    FEWEST_TEAMS = 8, /* side by side across memory, to fill a cache line */
+    CHUNK_ROUNDS = 8, /* short chunks leave no multiprocessor idle for long at the end */
+    MANY_PACKS = 1 << 20,
     GENERAL_GROUP_LOG = 0,
     WALKS_WORDS = 240
 };
@@ -157,7 +158,9 @@ static int64_t choose_width(const tn_gpu *gpu, pass *p, int threads) {
     values *v = &p->v;
     int group_log = log_at_least(tn_least(threads, tn_gpu_largest_group(gpu)) + 1) - 1;
     int64_t rounds = tn_gpu_groups_for(v->terms, p->key.steps);
-    int teams_log = p->key.across ? log_at_least(tn_least(v->results, FEWEST_TEAMS)) : 0;
+    /* Teams side by side across memory fill a cache line, or in a small launch a sector of one. */
+    int teams = p->key.lanes < 4 && v->results * v->terms >= MANY_PACKS ? 64 : 8;
+    int teams_log = p->key.across ? log_at_least(tn_least(v->results, teams)) : 0;
     int width_log = (int)tn_least(log_at_least(rounds), group_log - tn_least(teams_log, group_log));
     /* With results enough to fill the GPU, smaller teams spend less on combining. */
     int64_t room = (int64_t)gpu->units * GROUPS_PER_UNIT * GROUP_SIZE;
@@ -189,7 +192,8 @@ static int64_t choose_chunks(const tn_gpu *gpu, pass *p) {
     int64_t chunks = groups >= 2 * (int64_t)gpu->units || rounds <= FEW_ROUNDS
                          ? 1
                          : (int64_t)gpu->units * GROUPS_PER_UNIT / groups;
-    int64_t each = tn_least(tn_gpu_groups_for(rounds, chunks), MOST_ROUNDS);
+    int64_t each = tn_least(tn_gpu_groups_for(rounds, chunks),
+                            chunks == 1 && rounds <= MOST_ROUNDS ? MOST_ROUNDS : CHUNK_ROUNDS);
     v->chunk = each * p->key.steps << v->width_log;
     return tn_gpu_groups_for(v->terms, v->chunk);
 }

@@ -16,6 +16,7 @@ enum {
     MOST_PACKS = 4,
     WIDEST_HELD = 512, /* a larger team would leave a multiprocessor room for one row alone */
     WIDEST_STREAMED = 1024,
+    MOST_IN_ORDER = 128, /* packs that a thread adds one after another */
     SHORTEST_RAGGED = 256,
     SHORTEST_TILED = 12
 };
@@ -125,6 +126,17 @@ static void choose_for_elements(const tn_gpu_job *job, tn_gpu_variant *variant) 
     variant->packs = (uint8_t)tn_least(PACK_BYTES / (variant->lanes * widest), MOST_PACKS);
 }
 
+/* Whether it writes along a row after reducing it. The rows in progress should then be few, so that
+ * they are still in the cache. */
+static bool reads_rows_again(const tn_gpu_job *job) {
+    bool reduces = false, writes = false;
+    for (int i = 0; i < job->program->count; i++)
+        reduces |= tn_is_row_reduction(job->program->instructions[i].code);
+    for (int k = 0; k < job->program->output_count; k++)
+        writes |= job->axes[0].strides[k] != 0;
+    return reduces && writes;
+}
+
 static void choose_for_rows(const tn_gpu *gpu, const tn_gpu_job *job, tn_gpu_variant *variant) {
     int64_t length = job->axes[0].size, rows = row_count(job), inputs = 0;
     for (int k = job->program->output_count; k < job->operand_count; k++)
@@ -132,6 +144,10 @@ static void choose_for_rows(const tn_gpu *gpu, const tn_gpu_job *job, tn_gpu_var
     choose_lanes(job, variant, length >= SHORTEST_RAGGED && variant->threads >= WARP);
     int64_t packs = length / variant->lanes, most = inputs > 4 ? MOST_PACKS / 2 : MOST_PACKS;
     int64_t width = 1, limit = tn_least(WIDEST_STREAMED, tn_gpu_largest_group(gpu));
+    /* Smaller teams spend less on starting and ending a row, and overlap that with other rows. */
+    if (!reads_rows_again(job) && rows >= 8 * (int64_t)gpu->units &&
+        packs <= GROUP_SIZE * MOST_IN_ORDER)
+        limit = tn_least(limit, GROUP_SIZE);
     /* A team is at least a warp if the row fills one, and grows while the GPU has room. */
     while (2 * width <= limit && width < packs &&
            (width < WARP || width * most < packs ||
@@ -139,7 +155,7 @@ static void choose_for_rows(const tn_gpu *gpu, const tn_gpu_job *job, tn_gpu_var
         width *= 2;
     bool held = packs > 0 && width <= WIDEST_HELD && packs <= width * most;
     variant->order = held ? TN_BY_HELD_ROWS : TN_BY_STREAMED_ROWS;
-    variant->packs = (uint8_t)(held ? tn_gpu_groups_for(packs, width) : MOST_PACKS / 2);
+    variant->packs = (uint8_t)(held ? tn_gpu_groups_for(packs, width) : most);
     variant->width = (uint16_t)width;
     variant->threads = (uint16_t)(width > variant->threads / 2 ? width : variant->threads / 2);
 }

@@ -20,7 +20,6 @@ INLINE T OP(ceil)(T x)          { return ceil(x); }
 INLINE T OP(trunc)(T x)         { return trunc(x); }
 INLINE T OP(round)(T x)         { return rint(x); }
 INLINE T OP(sqrt)(T x)          { return sqrt(x); }
-INLINE T OP(hypot)(T x, T z)    { return hypot(x, z); }
 INLINE T OP(exp)(T x)           { return exp(x); }
 INLINE T OP(expm1)(T x)         { return expm1(x); }
 INLINE T OP(log)(T x)           { return log(x); }
@@ -42,6 +41,12 @@ INLINE T OP(acosh)(T x)         { return acosh(x); }
 INLINE T OP(atanh)(T x)         { return atanh(x); }
 INLINE T OP(erf)(T x)           { return erf(x); }
 /* clang-format on */
+
+/* CUDA's own overflows where the larger is the greatest number. */
+INLINE T OP(hypot)(T x, T z) {
+    T a = fabs(x), b = fabs(z);
+    return b < a * EPSILON ? a : a < b * EPSILON ? b : hypot(a, b);
+}
 
 INLINE T OP(next_float)(T x, T z) {
     if (x == z || x != x || z != z)
