@@ -10,10 +10,12 @@ enum {
     MOST_MEMBERS = 600,
     SMALL_BYTES = 16 << 20, /* a command that touches more gains little, unless beside a product */
     SMALL_SUM_BYTES = 16 << 10, /* of a result that every block may leave a partial sum of */
-    SECTOR_ELEMENTS = 16,       /* the fewest adjacent columns that are worth reading */
-    FEWEST_ELEMENTS = 256,      /* of a block, and the */
-    USUAL_ELEMENTS = 1024,      /* number where more blocks cost nothing */
-    FEWEST_ROWS = 16,           /* that blocks shrink to, so as to fit shared memory */
+    SCATTERED_BYTES = 256 << 10,
+    SECTOR_ELEMENTS = 16,  /* the fewest adjacent columns that are worth reading */
+    FEWEST_ELEMENTS = 256, /* of a block, and the */
+    USUAL_ELEMENTS = 1024, /* number where more blocks cost nothing */
+    TERMS_EACH = 4,        /* of a sum, that count as one such element */
+    FEWEST_ROWS = 16,      /* that blocks shrink to, so as to fit shared memory */
     /* In cycles: what a kernel of its own costs, one of a library's, and the longest row program.
      */
     KERNEL_CYCLES = 2000,
@@ -27,8 +29,6 @@ enum {
     STAGE_RATE = 48,
     LIBRARY_RATE = 90
 };
-
-const char tn_sum_blocks_op[] = "sum_blocks";
 
 static bool is_float_sum(const tn_command *command) {
     return command->primitive == TN_PRIMITIVE_REDUCE &&
@@ -98,13 +98,24 @@ static bool picks_from_rows(const tn_command *command) {
            is_column(table + 2, table->shape[0]) && table[2].dtype == table->dtype;
 }
 
+/* A stage has no tiles, so it is slow on a large operand whose rows are not adjacent in memory. */
+static bool transposes(const tn_command *command) {
+    for (int k = 0; k < tn_operand_count(command); k++) {
+        const tn_operand *x = &command->operands[k];
+        if (tn_footprint(x) > SCATTERED_BYTES && x->shape[x->rank - 1] > 1 &&
+            llabs(x->strides[x->rank - 1]) > 2)
+            return true;
+    }
+    return false;
+}
+
 static bool has_stage(const tn_trace *trace, const tn_command *command) {
     const tn_operand *operands = command->operands, *output = tn_outputs_of(command);
     if (command->primitive == TN_PRIMITIVE_PROGRAM) {
         tn_dims shape;
         int64_t length = ((const tn_program *)command->params)->count;
-        return !tn_program_shape(command, &shape) ||
-               3 * length * shape.sizes[shape.rank - 1] <= ROW_CYCLES;
+        return !transposes(command) && (!tn_program_shape(command, &shape) ||
+                                        3 * length * shape.sizes[shape.rank - 1] <= ROW_CYCLES);
     }
     if (tn_writes_lasting(trace, command))
         return false;
@@ -114,21 +125,25 @@ static bool has_stage(const tn_trace *trace, const tn_command *command) {
     if (is_float_sum(command))
         return operands->rank == 2 && output->rank == 1 &&
                ((const tn_reduce_params *)command->params)->axes == 1;
-    return tn_checks_indices(command) && picks_from_rows(command);
+    return tn_is_lookup(command) && picks_from_rows(command);
 }
 
-static bool can_be_member(const tn_trace *trace, const tn_gpu_load *load,
-                          const tn_command *command) {
+bool tn_suits_joint_kernel(const tn_trace *trace, const tn_gpu *gpu, const tn_command *command) {
     for (int k = 0; k < tn_operand_count(command); k++) {
         const tn_operand *operand = &command->operands[k];
         int64_t begin, end;
         tn_byte_range(operand, 0, &begin, &end);
-        if (tn_space_of(trace, operand) != load->gpu->device ||
+        if (tn_space_of(trace, operand) != gpu->device ||
             tn_isdtype(operand->dtype, TN_KIND_COMPLEX) || tn_elements(operand) == 0 ||
             tn_elements(operand) > INT32_MAX || end - begin > INT32_MAX)
             return false;
     }
-    return !command->undoable && !command->lock && load->members < MOST_MEMBERS &&
+    return !command->undoable && !command->lock;
+}
+
+static bool can_be_member(const tn_trace *trace, const tn_gpu_load *load,
+                          const tn_command *command) {
+    return tn_suits_joint_kernel(trace, load->gpu, command) && load->members < MOST_MEMBERS &&
            load->arguments + tn_operand_count(command) < tn_most_arguments(load->gpu) &&
            has_stage(trace, command) &&
            (load->has_product || command->primitive == TN_PRIMITIVE_MATMUL ||
@@ -142,8 +157,9 @@ static bool is_worthwhile(const tn_gpu *gpu, const tn_command *command, const tn
     if (command->primitive != TN_PRIMITIVE_MATMUL)
         return true;
     double products = products_of(command) / gpu->units;
-    return products / STAGE_RATE + (double)tn_footprint(&command->operands[1]) / CACHE_RATE <=
-           products / LIBRARY_RATE + (double)bytes / gpu->units / MEMORY_RATE + LIBRARY_CYCLES;
+    return tn_weight_bytes(&command->operands[1]) <= tn_weight_room_bytes(gpu) &&
+           products / STAGE_RATE + (double)tn_footprint(&command->operands[1]) / CACHE_RATE <=
+               products / LIBRARY_RATE + (double)bytes / gpu->units / MEMORY_RATE + LIBRARY_CYCLES;
 }
 
 int tn_find_gpu_splits(const tn_trace *trace, const tn_gpu_load *load, const tn_command *command,
@@ -156,7 +172,7 @@ int tn_find_gpu_splits(const tn_trace *trace, const tn_gpu_load *load, const tn_
         splits[count++] = (tn_split){first->shape[0], {0, -1}, 1};
         splits[count++] = (tn_split){
             first->shape[1], {1, 0}, llabs(first->strides[1]) == 1 ? SECTOR_ELEMENTS : 1};
-    } else if (tn_checks_indices(command)) {
+    } else if (tn_is_lookup(command)) {
         splits[count++] = (tn_split){first->shape[0], {0, 0, 0, 0}, 1};
     } else {
         count = tn_all_splits(command, splits);
@@ -197,9 +213,12 @@ double tn_gpu_saving(const tn_gpu_load *load, const tn_command *command, const t
     after->cycles += cycles_of(command);
     after->has_product |= product;
     after->has_sum |= sums;
-    for (int k = 0; k < tn_operand_count(command); k++)
-        if (split->axes[k] >= 0 && tn_elements(&command->operands[k]) > after->widest)
-            after->widest = tn_elements(&command->operands[k]);
+    for (int k = 0; k < tn_operand_count(command); k++) {
+        int64_t elements = tn_elements(&command->operands[k]) /
+                           (command->primitive == TN_PRIMITIVE_REDUCE && k == 0 ? TERMS_EACH : 1);
+        if (split->axes[k] >= 0 && elements > after->widest)
+            after->widest = elements;
+    }
     double alone =
         cycles_of(command) / load->gpu->units + (product ? LIBRARY_CYCLES / 2 : KERNEL_CYCLES);
     return alone - (time_of(after) - time_of(load)) - (sums ? KERNEL_CYCLES * 0.75 : 0);
@@ -213,9 +232,7 @@ static int64_t aligned(int64_t rows) {
 tn_row_group tn_choose_gpu_blocks(const tn_gpu_load *load, int64_t live_bytes) {
     const tn_gpu *gpu = load->gpu;
     int64_t rows = load->rows, width = tn_ceiling(load->widest + !load->widest, rows);
-    int64_t room = tn_room_bytes(gpu) - tn_least(load->weight_bytes, tn_weight_room_bytes(gpu));
-    if (getenv("X_ROOM"))
-        room = room * atoi(getenv("X_ROOM")) / 100;
+    int64_t room = tn_room_bytes(gpu) - load->weight_bytes;
     int64_t each =
         load->has_product || load->has_sum ? tn_ceiling(rows, gpu->units) : USUAL_ELEMENTS / width;
     for (int64_t rounds = 2; each > FEWEST_ROWS && live_bytes / rows * aligned(each) > room;

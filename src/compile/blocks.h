@@ -15,7 +15,8 @@ typedef struct {
     bool has_product, has_sum;
 } tn_gpu_load;
 
-extern const char tn_sum_blocks_op[];
+/* Whether its operands are real, not empty, in the GPU's own memory and within 32-bit offsets. */
+bool tn_suits_joint_kernel(const tn_trace *trace, const tn_gpu *gpu, const tn_command *command);
 
 /* Makes a sum one of the columns of a matrix, where its layout allows. No other can be a member. */
 tn_status tn_flatten_sum(tn_trace *trace, tn_command *command);

@@ -3,14 +3,12 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/threads.h"
-
 #include "backend/gpu/primitives.h"
 #include "backend/mpi/world.h"
-#include "compile/split.h"
+#include "compile/slices.h"
 #include "core/memory.h"
 #include "graph/place.h"
 #include "graph/profile.h"
-#include "kernel/index.h"
 
 /* A lookup has a table, an index for each axis, values and an output. */
 enum { MOST_OPERANDS = TN_MAX_RANK + 3, MOST_SPLIT_SIZES = TN_MAX_SPLIT_OPERANDS * TN_MAX_RANK };
@@ -127,7 +125,9 @@ static const tn_launch *make_placed_launch(frame *f, const tn_trace *trace,
 
 tn_status tn_run_command(const tn_trace *trace, const tn_command *command, char *const *buffers) {
     frame f;
-    return tn_run_on(command->device, make_placed_launch(&f, trace, command, buffers));
+    const tn_launch *launch = make_placed_launch(&f, trace, command, buffers);
+    return command->sliced ? tn_launch_slices(tn_gpu_open(command->device), launch)
+                           : tn_run_on(command->device, launch);
 }
 
 typedef struct {
@@ -285,11 +285,6 @@ static bool waits(const tn_trace *trace, const tn_command *command) {
                : !tn_gpu_has(command->primitive);
 }
 
-static bool fills_vacancy(const tn_command *command) {
-    return command->primitive == TN_PRIMITIVE_SCATTER &&
-           ((const tn_lookup *)command->params)->vacant;
-}
-
 void tn_mark_commands(tn_trace *trace) {
     bool check_follows = false, wait_follows = false, report_follows = false;
     for (int i = trace->command_count - 1; i >= 0; i--) {
@@ -297,7 +292,7 @@ void tn_mark_commands(tn_trace *trace) {
         bool on_host = command->device == TN_CPU;
         command->away = !tn_runs_at_home(trace, command);
         command->undoable = (check_follows || (on_host ? wait_follows : report_follows)) &&
-                            tn_writes_lasting(trace, command) && !fills_vacancy(command);
+                            tn_needs_undoing(trace, command);
         check_follows |= on_host && tn_checks_indices(command);
         wait_follows |= waits(trace, command);
         report_follows |= wait_follows && tn_checks_indices(command);

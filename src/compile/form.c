@@ -119,6 +119,20 @@ tn_operand tn_form_operand(const tn_form *form, const tn_access *access) {
                         .strides = (int64_t *)access->strides};
 }
 
+bool tn_is_whole(const tn_form *form, const tn_access *access) {
+    bool whole = true;
+    for (int axis = 0; axis < form->rank - form->rows; axis++)
+        whole &= access->strides[axis] != 0;
+    return whole;
+}
+
+int tn_whole_inputs(const tn_form *form) {
+    int count = 0;
+    for (int i = 0; i < form->input_count; i++)
+        count += tn_is_whole(form, &form->inputs[i]);
+    return count;
+}
+
 void tn_form_begin(tn_form *form, const tn_form *like) {
     form->op = like->op;
     form->device = like->device;

@@ -38,6 +38,10 @@ bool tn_form_of(const tn_command *command, tn_form *form);
 /* One of a form's accesses as an operand, which borrows from both. */
 tn_operand tn_form_operand(const tn_form *form, const tn_access *access);
 
+/* Whether an access is broadcast along no axis but the row; and how many inputs are so. */
+bool tn_is_whole(const tn_form *form, const tn_access *access);
+int tn_whole_inputs(const tn_form *form);
+
 /* Starts `form` with the shape of `like`, and no instructions. */
 void tn_form_begin(tn_form *form, const tn_form *like);
 

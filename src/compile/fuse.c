@@ -79,18 +79,6 @@ static void count_reads(tn_uses *uses, const tn_access *inputs, int count, int c
         uses[inputs[i].buffer].reads += change;
 }
 
-/* Joining pays if it saves a load. Two that share only a broadcast operand gain nothing. */
-static int whole_inputs(const tn_form *form) {
-    int count = 0;
-    for (int i = 0; i < form->input_count; i++) {
-        bool whole = true;
-        for (int axis = 0; axis < form->rank - form->rows; axis++)
-            whole &= form->inputs[i].strides[axis] != 0;
-        count += whole;
-    }
-    return count;
-}
-
 /* On success the counts of reads are those with `joined` in place of the two. */
 static bool join(const tn_trace *trace, tn_uses *uses, const tn_command *first,
                  const tn_command *second, tn_form *joined) {
@@ -101,8 +89,9 @@ static bool join(const tn_trace *trace, tn_uses *uses, const tn_command *first,
     if (a.device != TN_CPU && a.rank == 0 && !tn_depends(trace, first, second))
         return false;
     tn_form_begin(joined, &a);
+    /* Joining pays if it saves a load. Two that share only a broadcast operand gain nothing. */
     if (!tn_form_append(joined, &a) || !tn_form_append(joined, &b) ||
-        whole_inputs(joined) >= whole_inputs(&a) + whole_inputs(&b))
+        tn_whole_inputs(joined) >= tn_whole_inputs(&a) + tn_whole_inputs(&b))
         return false;
     count_reads(uses, a.inputs, a.input_count, -1);
     count_reads(uses, b.inputs, b.input_count, -1);

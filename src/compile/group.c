@@ -12,9 +12,6 @@
 #include "compile/blocks.h"
 #include "core/memory.h"
 #include "kernel/collective.h"
-#include "kernel/reduce.h"
-
-#include <stdlib.h>
 
 enum {
     PATIENCE = 64,       /* commands in a row that do not join, after which a group is closed */
@@ -148,17 +145,17 @@ static int64_t rows_with(const grouper *g, const tn_split *split) {
     return split->size % rows == 0 && g->rows % rows == 0 ? rows : 0;
 }
 
-static void count_arguments(grouper *g, const candidate *c) {
-    const tn_command *command = &c->command;
-    g->load.arguments += tn_checks_indices(command);
+/* Adds what a member would bring that the group does not use yet. */
+static void count_new_buffers(const grouper *g, const tn_command *command, const tn_split *split,
+                              tn_gpu_load *load) {
+    load->arguments += tn_checks_indices(command);
     for (int k = 0; k < tn_operand_count(command); k++) {
         const tn_operand *operand = &command->operands[k];
         if (state_of(g, operand)->use_count)
             continue;
-        g->load.arguments += g->trace->buffers[operand->buffer].kind != TN_BUFFER_TEMPORARY;
-        if (command->primitive == TN_PRIMITIVE_MATMUL && k < command->input_count &&
-            c->split.axes[k] < 0)
-            g->load.weight_bytes += tn_footprint(operand) * 9 / 8;
+        load->arguments += g->trace->buffers[operand->buffer].kind != TN_BUFFER_TEMPORARY;
+        if (command->primitive == TN_PRIMITIVE_MATMUL && k == 1 && split->axes[k] < 0)
+            load->weight_bytes += tn_weight_bytes(operand);
     }
 }
 
@@ -173,7 +170,10 @@ static bool try_to_join_on_gpu(grouper *g, candidate *c, bool may_sum) {
         int64_t rows =
             may_sum || !tn_split_sums(&c->command, &splits[i]) ? rows_with(g, &splits[i]) : 0;
         double saving = rows ? tn_gpu_saving(&g->load, &c->command, &splits[i], rows, &load) : 0;
-        if (saving > most && fits_members(g, &c->command, &splits[i], rows)) {
+        if (saving <= most || !fits_members(g, &c->command, &splits[i], rows))
+            continue;
+        count_new_buffers(g, &c->command, &splits[i], &load);
+        if (load.weight_bytes <= tn_weight_room_bytes(load.gpu)) {
             most = saving;
             best = load;
             c->split = splits[i];
@@ -181,8 +181,7 @@ static bool try_to_join_on_gpu(grouper *g, candidate *c, bool may_sum) {
     }
     g->load = best;
     g->rows = best.rows;
-    if (most > 0)
-        count_arguments(g, c);
+
     return most > 0;
 }
 
@@ -363,14 +362,9 @@ static tn_status add_partial_sums(grouper *g, tn_command *member, int blocks) {
     }
     TN_TRY(tn_new_temporary(g->trace, &partials, member->device, (tn_ints){shape, output->rank + 1},
                             output->dtype, order));
-    tn_reduce_params params = {
-        .axes = 1, .divisor = 1, .kind = TN_REDUCE_SUM, .dtype = output->dtype};
     tn_command total;
-    TN_TRY(tn_command_new(g->trace, &total, member->device, TN_PRIMITIVE_REDUCE, tn_sum_blocks_op,
-                          &params, sizeof params, 1, 1));
+    TN_TRY(tn_sum_command(g->trace, &total, &partials, output));
     total.away = member->away;
-    total.operands[0] = partials;
-    total.operands[1] = *output;
     *output = (tn_operand){.buffer = partials.buffer,
                            .dtype = partials.dtype,
                            .rank = output->rank,
@@ -464,14 +458,10 @@ static tn_status prepare_gpu(tn_schedule *schedule) {
     int count = 0;
     for (int i = 0; i < trace->command_count; i++)
         count += trace->commands[i].device == schedule->gpu;
-    if (schedule->gpu == TN_CPU || count < FEWEST_FOR_JOINT || trace->unrepeatable ||
-        getenv("X_NO_JOINT"))
+    if (schedule->gpu == TN_CPU || count < FEWEST_FOR_JOINT || trace->unrepeatable)
         return TN_OK;
     if (!(schedule->joint_gpu = tn_gpu_open(schedule->gpu)))
         return tn_last_error()->code;
-    if (getenv("X_UNITS")) {
-        schedule->joint_gpu->units = atoi(getenv("X_UNITS"));
-    }
     for (int i = 0; i < trace->command_count; i++)
         TN_TRY(trace->commands[i].device == schedule->gpu
                    ? tn_flatten_sum(trace, &trace->commands[i])

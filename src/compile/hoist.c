@@ -27,7 +27,7 @@ typedef struct {
 
 static bool is_upload(const tn_trace *trace, const tn_command *command) {
     return command->primitive == TN_PRIMITIVE_TRANSFER && command->device != TN_CPU &&
-           tn_space_of(trace, command->operands) == TN_CPU && !tn_writes_lasting(trace, command);
+           !tn_is_gpu(tn_space_of(trace, command->operands)) && !tn_writes_lasting(trace, command);
 }
 
 static bool can_hoist(hoister *h, const tn_command *command) {

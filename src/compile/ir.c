@@ -1,6 +1,8 @@
 #include "compile/ir.h"
 
+#include "kernel/index.h"
 #include "kernel/program.h"
+#include "kernel/reduce.h"
 
 #include <stdlib.h>
 
@@ -9,6 +11,12 @@ bool tn_writes_lasting(const tn_trace *trace, const tn_command *command) {
         if (tn_is_lasting(&trace->buffers[tn_outputs_of(command)[i].buffer]))
             return true;
     return false;
+}
+
+bool tn_needs_undoing(const tn_trace *trace, const tn_command *command) {
+    bool fills_vacancy =
+        command->primitive == TN_PRIMITIVE_SCATTER && ((const tn_lookup *)command->params)->vacant;
+    return !fills_vacancy && tn_writes_lasting(trace, command);
 }
 
 bool tn_runs_at_home(const tn_trace *trace, const tn_command *command) {
@@ -162,6 +170,29 @@ tn_status tn_copy_command(tn_trace *trace, tn_command *command, tn_device device
                           tn_program_size(&program), 1, 1));
     command->operands[0] = *from;
     command->operands[1] = *to;
+    return TN_OK;
+}
+
+const char tn_sum_blocks_op[] = "sum_blocks";
+
+tn_status tn_sum_command(tn_trace *trace, tn_command *command, const tn_operand *sums,
+                         const tn_operand *total) {
+    tn_reduce_params params = {
+        .axes = 1, .divisor = 1, .kind = TN_REDUCE_SUM, .dtype = total->dtype};
+    TN_TRY(tn_command_new(trace, command, tn_space_of(trace, sums), TN_PRIMITIVE_REDUCE,
+                          tn_sum_blocks_op, &params, sizeof params, 1, 1));
+    command->operands[0] = *sums;
+    command->operands[1] = *total;
+    return TN_OK;
+}
+
+tn_status tn_transpose_operand(tn_trace *trace, tn_operand *operand) {
+    tn_operand old = *operand;
+    TN_TRY(tn_trace_layout(trace, operand, tn_operand_shape(&old), old.strides));
+    for (int back = 1; old.rank >= 2 && back <= 2; back++) {
+        operand->shape[old.rank - back] = old.shape[old.rank - 3 + back];
+        operand->strides[old.rank - back] = old.strides[old.rank - 3 + back];
+    }
     return TN_OK;
 }
 

@@ -24,10 +24,13 @@ static inline void tn_remove(tn_command *command) {
     command->input_count = command->output_count = 0;
 }
 
+static inline bool tn_is_lookup(const tn_command *command) {
+    return command->primitive == TN_PRIMITIVE_GATHER || command->primitive == TN_PRIMITIVE_SCATTER;
+}
+
 /* Whether a command can fail on an index, or on a matrix. */
 static inline bool tn_checks_indices(const tn_command *command) {
-    return command->primitive == TN_PRIMITIVE_GATHER || command->primitive == TN_PRIMITIVE_SCATTER ||
-           command->primitive == TN_PRIMITIVE_LINALG;
+    return tn_is_lookup(command) || command->primitive == TN_PRIMITIVE_LINALG;
 }
 
 /* Whether a buffer is state from outside the run. */
@@ -40,6 +43,9 @@ static inline tn_device tn_space_of(const tn_trace *trace, const tn_operand *ope
 }
 
 bool tn_writes_lasting(const tn_trace *trace, const tn_command *command);
+
+/* Whether it writes lasting state that a failed run must put back. */
+bool tn_needs_undoing(const tn_trace *trace, const tn_command *command);
 
 /* Whether a command needs only the CPU and main memory. */
 bool tn_runs_at_home(const tn_trace *trace, const tn_command *command);
@@ -88,6 +94,14 @@ tn_status tn_command_new(tn_trace *trace, tn_command *command, tn_device device,
 /* A new command that copies one operand into another of its dtype. */
 tn_status tn_copy_command(tn_trace *trace, tn_command *command, tn_device device,
                           const tn_operand *from, const tn_operand *to);
+
+/* A new command, of this op, that adds up partial sums along their first axis. */
+extern const char tn_sum_blocks_op[];
+tn_status tn_sum_command(tn_trace *trace, tn_command *command, const tn_operand *sums,
+                         const tn_operand *total);
+
+/* Exchanges the last two axes of an operand, if it has two. */
+tn_status tn_transpose_operand(tn_trace *trace, tn_operand *operand);
 
 /* An operand that is the first bytes of a buffer. */
 tn_status tn_bytes_of(tn_trace *trace, tn_operand *operand, int buffer, size_t bytes);

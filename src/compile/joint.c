@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { THREADS = 256, WARP = 32, FIXED_BUFFERS = 2 };
+enum { THREADS = 256, WARP = 32, FIXED_BUFFERS = 2, MOST_SCRATCH_BYTES = 64 << 10 };
 
 typedef struct {
     const char *text;
@@ -93,7 +93,7 @@ static void write_function(FILE *source, const void *context) {
     fputc('\n', source);
     if (command->primitive == TN_PRIMITIVE_PROGRAM)
         tn_write_program_stage(source, stage);
-    else if (tn_checks_indices(command))
+    else if (tn_is_lookup(command))
         tn_write_lookup_stage(source, stage);
     else
         tn_write_product_stage(source, stage);
@@ -108,7 +108,7 @@ static tn_status find_function(writer *w, stage_call *call) {
         f++;
     char *kept = f->text ? NULL : tn_scope_alloc(strlen(text) + 1, 1);
     if (kept) {
-        f->text = memcpy(kept, text, strlen(text));
+        f->text = memcpy(kept, text, strlen(text) + 1);
         w->function_count++;
     }
     free(text);
@@ -117,16 +117,25 @@ static tn_status find_function(writer *w, stage_call *call) {
     return f->text ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
 }
 
+/* A group that holds weights has a unit to itself, and so may take what shared memory is left. */
+static int scratch_room(const writer *w, const tn_row_group *group) {
+    int64_t left = tn_room_bytes(w->schedule->joint_gpu) + TN_SCRATCH_BYTES - group->part_bytes;
+    bool is_alone = group->part_bytes > left;
+    return (int)((is_alone ? tn_least(left, MOST_SCRATCH_BYTES) : TN_SCRATCH_BYTES) / 2 /
+                 TN_ROOM_ALIGNMENT * TN_ROOM_ALIGNMENT);
+}
+
 static tn_status add_stage(writer *w, stage_call *call, const tn_command *command) {
     call->stage = (tn_stage){.trace = w->trace,
                              .command = command,
                              .group = &w->schedule->groups[command->group - 1],
                              .threads = w->kernel->threads};
+    call->stage.scratch_room = scratch_room(w, call->stage.group);
     for (int k = 0; k < tn_operand_count(command); k++)
         place_operand(w, &call->stage, k);
     if (command->primitive == TN_PRIMITIVE_PROGRAM)
         tn_gpu_words_add(&w->words, command->params);
-    if (tn_checks_indices(command))
+    if (tn_is_lookup(command))
         w->kernel->checks[call->check = w->kernel->check_count++] = command->op;
     return find_function(w, call);
 }
@@ -158,8 +167,10 @@ static int phase_after(const writer *w, const stage_call *earlier, const tn_comm
 static void assign_phases(writer *w, stage_call *calls, const tn_row_group *group) {
     int phase = 0, busy = 0, scratch = 0, bytes = (int)group->part_bytes;
     for (stage_call *call = calls; call < calls + group->count; call++) {
-        int needed = (call->stage.scratch_bytes + 15) / 16 * 16;
-        call->phase = phase + (scratch + needed > TN_SCRATCH_BYTES / 2);
+        int room = call->stage.scratch_room,
+            needed =
+                (int)tn_ceiling(call->stage.scratch_bytes, TN_ROOM_ALIGNMENT) * TN_ROOM_ALIGNMENT;
+        call->phase = phase + (scratch + needed > room);
         for (const stage_call *other = call; other-- > calls && other->phase + 1 >= phase;) {
             int after = phase_after(w, other, call->stage.command);
             call->phase = after > call->phase ? after : call->phase;
@@ -168,10 +179,10 @@ static void assign_phases(writer *w, stage_call *calls, const tn_row_group *grou
             busy = scratch = 0;
         phase = call->phase;
         call->first_thread = busy % w->kernel->threads;
-        call->scratch = group->part_bytes + (int64_t)(phase % 2) * (TN_SCRATCH_BYTES / 2) + scratch;
+        call->scratch = group->part_bytes + (int64_t)(phase % 2) * room + scratch;
         busy += (call->stage.busy_threads + WARP - 1) / WARP * WARP;
         scratch += needed;
-        bytes = needed ? (int)group->part_bytes + TN_SCRATCH_BYTES : bytes;
+        bytes = needed ? (int)group->part_bytes + 2 * room : bytes;
         int end = phase + 1 + (needed > 0);
         w->phase_count = end > w->phase_count ? end : w->phase_count;
     }
@@ -194,7 +205,7 @@ static void write_call(FILE *source, const writer *w, const stage_call *call, co
         fprintf(source, "%" PRId64, start_of(w->trace, operand));
     }
     fprintf(source, ", %" PRId64, stage->scratch_bytes ? call->scratch : 0);
-    if (tn_checks_indices(stage->command))
+    if (tn_is_lookup(stage->command))
         fprintf(source, ", ADDRESS(b1), values.stamp, values.checks[%d]", call->check);
     fputs(");\n", source);
 }
@@ -247,7 +258,6 @@ static void write_kernel(FILE *source, const void *context) {
     fprintf(source,
             "VALUES(joint_values, values)) {\n"
             "    DECLARE_ROOM(%d);\n"
-            "    AWAIT_EARLIER_KERNELS();\n"
             "    const bool allowed = may_write(ADDRESS(b1), values.guard);\n",
             kernel->shared_bytes + !kernel->shared_bytes);
     for (int phase = 0; phase < w->phase_count; phase++) {
@@ -283,8 +293,7 @@ static tn_status write_joint_kernel(tn_schedule *schedule, tn_joint_kernel *kern
     kernel->checks = tn_arena_alloc(&trace->arena, TN_GPU_MAX_BUFFERS * sizeof(char *), NULL);
     if (!w.calls || !w.functions || !kernel->buffers || !kernel->checks)
         return TN_ERROR_OUT_OF_MEMORY;
-    kernel->threads = (int)tn_least(getenv("X_THREADS") ? atoi(getenv("X_THREADS")) : THREADS,
-                                    schedule->joint_gpu->max_threads);
+    kernel->threads = (int)tn_least(THREADS, schedule->joint_gpu->max_threads);
     for (int i = 0; i < kernel->count; i++)
         TN_TRY(add_stage(&w, &w.calls[i], &trace->commands[kernel->first + i]));
     for (int i = 0; i < kernel->count; i += w.calls[i].stage.group->count)
@@ -314,6 +323,15 @@ tn_status tn_write_joint_kernels(tn_schedule *schedule) {
     return TN_OK;
 }
 
+tn_status tn_launch_timed(tn_gpu *gpu, const tn_gpu_call *call, const char *op, tn_ints shape) {
+    TN_TRY(tn_gpu_enter(gpu));
+    bool timed = tn_gpu_begin_span(gpu, op, call->name, shape);
+    tn_status status = tn_gpu_launch(gpu, call);
+    if (timed)
+        tn_gpu_end_span(gpu);
+    return tn_gpu_leave(gpu, status);
+}
+
 static void write_source(FILE *source, const void *key) {
     fputs(((const tn_joint_kernel *)key)->source, source);
 }
@@ -336,15 +354,12 @@ tn_status tn_launch_joint_kernel(const tn_schedule *schedule, const tn_joint_ker
                         .groups = {kernel->blocks},
                         .threads = kernel->threads,
                         .dynamic_shared = tn_is_cuda(gpu->device) ? kernel->shared_bytes : 0,
-                        .starts_early = !getenv("X_LATE"),
+
                         .buffers = addresses,
                         .buffer_count = FIXED_BUFFERS + kernel->buffer_count,
                         .values = &values,
                         .values_size = offsetof(kernel_values, checks) +
                                        (size_t)(kernel->check_count / 2 * 2 + 2) * sizeof(int32_t)};
-    bool timed = tn_gpu_begin_span(gpu, "joint", "joint", TN_SHAPE(kernel->count, kernel->blocks));
-    tn_status status = tn_gpu_launch(gpu, &call);
-    if (timed)
-        tn_gpu_end_span(gpu);
-    return tn_gpu_leave(gpu, status);
+    return tn_gpu_leave(
+        gpu, tn_launch_timed(gpu, &call, "joint", TN_SHAPE(kernel->count, kernel->blocks)));
 }

@@ -12,8 +12,8 @@
 #include "compile/split.h"
 #include "core/integer.h"
 
-/* Shared memory for the stages that split a sum between threads. Those between two barriers have
- * half, as the next may still be adding up the other. */
+/* The least shared memory for the stages that split a sum between threads. Those between two
+ * barriers have half, as the next may still be adding up the other. */
 #define TN_SCRATCH_BYTES (16 << 10)
 
 #define TN_ROOM_ALIGNMENT 16
@@ -32,6 +32,9 @@ typedef struct tn_joint_kernel {
 tn_status tn_launch_joint_kernel(const tn_schedule *schedule, const tn_joint_kernel *kernel,
                                  char *const *buffers, char *work);
 
+/* tn_gpu_launch, which a profile shows under `op`. */
+tn_status tn_launch_timed(tn_gpu *gpu, const tn_gpu_call *call, const char *op, tn_ints shape);
+
 /* The most buffers and index checks, together, that one kernel takes. */
 static inline int tn_most_arguments(const tn_gpu *gpu) {
     return tn_is_cuda(gpu->device) ? TN_GPU_MAX_BUFFERS - 2 : 56;
@@ -44,7 +47,12 @@ static inline int64_t tn_room_bytes(const tn_gpu *gpu) {
 
 /* The part of that which may go to copies of weights. */
 static inline int64_t tn_weight_room_bytes(const tn_gpu *gpu) {
-    return tn_room_bytes(gpu) * 4 / 5;
+    return tn_room_bytes(gpu) * 7 / 8;
+}
+
+/* About what the copy of a weight takes, with its rows padded. */
+static inline int64_t tn_weight_bytes(const tn_operand *weight) {
+    return tn_footprint(weight) * 17 / 16;
 }
 
 /* A command as one block sees it. */
@@ -52,7 +60,8 @@ typedef struct {
     const tn_trace *trace;
     const tn_command *command;
     const tn_row_group *group;
-    int threads; /* of the thread group */
+    int threads;      /* of the thread group */
+    int scratch_room; /* the bytes that it may have */
     struct {
         bool near;     /* it is in shared memory */
         int alignment; /* of its first element in every block, in bytes, up to 16 */

@@ -48,25 +48,16 @@ static void redirect_weight(const mover *m, tn_operand far, const tn_operand *ne
         }
 }
 
-/* The same elements with the axes of a matrix exchanged. */
-static tn_status transpose(tn_trace *trace, tn_operand *x) {
-    return x->rank < 2 ? TN_OK
-                       : tn_trace_layout(trace, x, TN_SHAPE(x->shape[1], x->shape[0]),
-                                         (int64_t[]){x->strides[1], x->strides[0]});
-}
-
 static tn_status copy_weight_in(mover *m, tn_operand far) {
     if (far.split >= 0 || far.rank == 0 || m->trace->buffers[far.buffer].group ||
         is_written(m, &far))
         return TN_OK;
     if (far.rank == 2 && llabs(far.strides[0]) < llabs(far.strides[1]))
-        TN_TRY(transpose(m->trace, &far));
+        TN_TRY(tn_transpose_operand(m->trace, &far));
     int64_t length = far.shape[far.rank - 1], height = tn_elements(&far) / length;
     int64_t strides[2] = {height > 1 ? padded(length) : length, 1},
             bytes = height * strides[0] * tn_itemsize(far.dtype);
-    if (m->weight_bytes + bytes + TN_ROOM_ALIGNMENT >
-            tn_weight_room_bytes(m->schedule->joint_gpu) ||
-        getenv("X_NO_WEIGHTS"))
+    if (m->weight_bytes + bytes + TN_ROOM_ALIGNMENT > tn_weight_room_bytes(m->schedule->joint_gpu))
         return TN_OK;
     m->weight_bytes += bytes + TN_ROOM_ALIGNMENT;
     tn_operand near = {.buffer = tn_trace_add_buffer(m->trace, TN_BUFFER_TEMPORARY,
@@ -81,8 +72,8 @@ static tn_status copy_weight_in(mover *m, tn_operand far) {
     TN_TRY(new_member(m, &copy, &far, &near));
     TN_TRY(tn_trace_append(m->trace, &copy));
     redirect_weight(m, far, &near);
-    TN_TRY(transpose(m->trace, &far));
-    TN_TRY(transpose(m->trace, &near));
+    TN_TRY(tn_transpose_operand(m->trace, &far));
+    TN_TRY(tn_transpose_operand(m->trace, &near));
     redirect_weight(m, far, &near);
     return TN_OK;
 }

@@ -43,6 +43,10 @@ typedef struct {
     struct tn_queueing *queueing; /* if there are `works`: see queue.c */
 } tn_schedule;
 
+/* Runs the passes on a schedule's trace. Where memory is reached under two names, commands must run
+ * just as they were recorded, which `keep_order` asks for. */
+tn_status tn_make_schedule(tn_schedule *schedule, bool keep_order);
+
 void tn_schedule_free(tn_schedule *schedule);
 
 /* A joint kernel counts as one. */
@@ -57,6 +61,9 @@ tn_status tn_rename_overwritten(tn_trace *trace);
 /* Folds the batch axes of products into their rows, and gives them a copy of a small second factor
  * in the order that they read it in. */
 tn_status tn_lay_out_factors(tn_trace *trace);
+
+/* On a GPU, turns the products that sum one term into programs. */
+tn_status tn_expand_outer_products(tn_trace *trace);
 
 /* Puts known values into programs, computes what is constant, and removes repeated commands. */
 tn_status tn_simplify(tn_trace *trace);
@@ -79,6 +86,12 @@ tn_status tn_pad_rows(tn_trace *trace);
 
 /* Turns a sum of many small products or column sums, as a loop leaves them, into one large one. */
 tn_status tn_merge_sums(tn_trace *trace);
+
+/* Cuts the summed axis of the products that would leave most of a GPU idle. */
+tn_status tn_slice_products(tn_trace *trace);
+
+/* Has the programs of a GPU work out cheap values again, in place of loading them. */
+tn_status tn_recompute(tn_trace *trace);
 
 /* Joins programs, and reductions along rows, that run over the same elements. */
 tn_status tn_fuse(tn_trace *trace);

@@ -9,27 +9,7 @@
 #include "graph/write.h"
 
 #include <string.h>
-
-void tn_schedule_free(tn_schedule *schedule) {
-    tn_queueing_free(schedule->queueing);
-    tn_trace_free(&schedule->trace);
-    tn_free(schedule->groups);
-    tn_free(schedule->works);
-}
-
-int tn_launch_count(const tn_schedule *schedule) {
-    int count = schedule->trace.command_count;
-    for (int i = 0; i < schedule->kernel_count; i++)
-        count -= schedule->kernels[i].count - 1;
-    return count;
-}
-
-int64_t tn_work_bytes(const tn_schedule *schedule) {
-    int64_t bytes = schedule->work_bytes;
-    for (int i = 0; i < schedule->work_count; i++)
-        bytes += schedule->works[i].bytes;
-    return bytes;
-}
+#include <tenon/gpu.h>
 
 static void finalize_plan(void *object) {
     tn_compiled_plan *plan = object;
@@ -114,7 +94,8 @@ tn_status tn_append_signature(tn_signature *signature, const tn_compiled_plan *p
                               tn_tensors inputs) {
     const tn_modes *modes = &tn_this_thread.modes;
     tn_status status = append(signature, TN_INTS(modes->no_grad, modes->device, modes->autocast,
-                                                 tn_get_default_dtype(), tn_get_num_threads()));
+                                                 tn_get_default_dtype(), tn_get_allow_tf32(),
+                                                 tn_get_num_threads()));
     tn_table seen = {0};
     for (int i = 0; !status && i < inputs.count; i++)
         status = sign_input(signature, plan, inputs, i, &seen);

@@ -13,7 +13,6 @@
 #include "graph/profile.h"
 
 #include <string.h>
-#include <tenon/gpu.h>
 
 enum {
     FEWEST_STEPS = 2,
@@ -43,7 +42,7 @@ typedef struct tn_queueing {
     tn_branch_step *steps;
     binding *bindings;
     int step_count, binding_count;
-    bool tf32; /* whether that was allowed when the graph was captured */
+
     tn_gpu_graph *graph;
     char *work; /* the address of its temporaries */
 } queueing;
@@ -84,8 +83,8 @@ tn_status tn_clear_storage(tn_storage *storage) {
 
 bool tn_stays_on_gpu(const tn_schedule *schedule, const tn_command *command) {
     bool can = command->device == schedule->gpu &&
-               (command->kernel || tn_gpu_has(command->primitive)) && !command->lock &&
-               !command->undoable;
+               (command->kernel || command->sliced || tn_gpu_has(command->primitive)) &&
+               !command->lock && !command->undoable;
     for (int k = 0; can && k < tn_operand_count(command); k++)
         can = tn_space_of(&schedule->trace, &command->operands[k]) == schedule->gpu;
     return can;
@@ -237,8 +236,8 @@ static tn_status capture(tn_schedule_run *run, queueing *q) {
 }
 
 static tn_status launch_graph(tn_schedule_run *run, queueing *q) {
-    bool is_current = q->graph && run->gpu_work == q->work && q->tf32 == tn_get_allow_tf32();
-    q->tf32 = tn_get_allow_tf32();
+    bool is_current = q->graph && run->gpu_work == q->work;
+
     q->work = NULL;
     for (binding *b = q->bindings; b < q->bindings + q->binding_count; b++) {
         const char *before = b->bound;

@@ -331,39 +331,6 @@ static tn_status settle_buffers(recorder *r) {
     return rotate_commands(trace, recorded);
 }
 
-/* Where memory is reached under two names, commands must run just as they were recorded. */
-static tn_status optimize(tn_schedule *schedule, bool keep_order) {
-    static tn_status (*const passes[])(tn_trace *) = {tn_rename_overwritten,
-                                                      tn_remove_dead,
-                                                      tn_lay_out_factors,
-                                                      tn_simplify,
-                                                      tn_read_through_casts,
-                                                      tn_remove_dead,
-                                                      tn_attend_in_place,
-                                                      tn_pool_before_relu,
-                                                      tn_merge_sums,
-                                                      tn_remove_dead,
-                                                      tn_fuse,
-                                                      tn_remove_dead,
-                                                      tn_pad_rows};
-    for (size_t i = 0; !keep_order && i < sizeof passes / sizeof *passes; i++) {
-        tn_scope_begin();
-        passes[i](&schedule->trace);
-        TN_TRY(tn_scope_end_status());
-    }
-    TN_TRY(keep_order ? TN_OK : tn_hoist_host_work(schedule));
-    TN_TRY(tn_undo_on_gpus(&schedule->trace));
-    tn_mark_commands(&schedule->trace);
-    static tn_status (*const groupings[])(tn_schedule *) = {
-        tn_form_groups, tn_form_waves, tn_find_private_buffers, tn_keep_factors_near};
-    for (size_t i = 0; !keep_order && i < sizeof groupings / sizeof *groupings; i++)
-        TN_TRY(groupings[i](schedule));
-    TN_TRY(tn_plan_memory(schedule));
-    TN_TRY(tn_write_joint_kernels(schedule));
-    TN_TRY(keep_order ? TN_OK : tn_prepare_commands(schedule));
-    return tn_prepare_queueing(schedule);
-}
-
 /* After a failed call only the tensors that escaped are computed, and nothing older is changed. */
 static void drop_lasting_writes(tn_trace *trace) {
     for (int i = 0; i < trace->command_count; i++)
@@ -394,7 +361,8 @@ static tn_list *finish(recorder *r) {
         r->trace->unrepeatable = "it writes memory that two of its tensors wrap";
     if (!tn_watches_hold(r->trace))
         r->trace->unrepeatable = "it changes a mode, or what a captured tensor's derivatives are";
-    return optimize(&plan->schedule, aliased) ? NULL : tn_replay(plan, tn_list_all(r->inputs));
+    return tn_make_schedule(&plan->schedule, aliased) ? NULL
+                                                      : tn_replay(plan, tn_list_all(r->inputs));
 }
 
 tn_list *tn_record_call(tn_compiled_plan *plan, tn_function *f, tn_tensors arguments) {

@@ -172,38 +172,69 @@ static tn_extent cut_shape(program_writer *w, int rank) {
     return count;
 }
 
+static bool works_in_place(const tn_command *command) {
+    for (int i = 0; i < command->input_count; i++)
+        for (int k = 0; k < command->output_count; k++)
+            if (command->operands[i].buffer == tn_outputs_of(command)[k].buffer)
+                return true;
+    return false;
+}
+
+/* The work at the place `at`, which is an element or a row. */
+static void write_body(const program_writer *w, bool by_rows) {
+    write_indices(w, w->shape.rank - by_rows);
+    for (int k = 0; k < tn_operand_count(w->command); k++)
+        fprintf(w->source, "        VALUE(TYPE_%d) x%d[%d];\n", k, k, w->vector);
+    if (by_rows) {
+        write_row(w);
+    } else {
+        write_results(w);
+        write_stores(w, true);
+    }
+    write_stores(w, false);
+    fputs("    }\n", w->source);
+}
+
+/* With no branch between turns their loads overlap. So where it does no harm, a thread that is past
+ * the end does the last place again. */
+static void begin_turns(const program_writer *w, tn_extent count, bool by_rows) {
+    int64_t turns = tn_ceiling(count.most / w->vector, w->stage->threads);
+    int unrolled = by_rows ? 1 : (int)tn_ceiling(MOST_UNROLLED, w->program->count);
+    bool repeats =
+        turns > 2 && unrolled > 1 && count.last >= w->vector && !works_in_place(w->command);
+    fprintf(w->source,
+            "    const u32 end = COUNT / %d * %d;\n"
+            "    UNROLL_BY(%d) for (int turn = 0; turn < %" PRId64 "; turn++) {\n"
+            "        u32 at = (turn * BLOCK_THREADS + thread) * %d;\n",
+            w->vector, w->vector, unrolled, turns, w->vector);
+    if (repeats)
+        fprintf(w->source, "        at = LESSER(at, end - %d);\n", w->vector);
+    else
+        fputs("        if (at >= end)\n            continue;\n", w->source);
+}
+
 void tn_write_program_stage(FILE *source, tn_stage *stage) {
     program_writer w = {source, stage, stage->command, stage->command->params, .vector = 1};
     bool by_rows = tn_program_shape(w.command, &w.shape);
-    int rank = w.shape.rank - by_rows;
-    tn_extent count = cut_shape(&w, rank);
+    tn_extent count = cut_shape(&w, w.shape.rank - by_rows);
+    int64_t width = w.shape.sizes[w.shape.rank - 1];
     for (int vector = 2; !by_rows && vector <= VECTOR; vector *= 2)
-        if (w.shape.sizes[rank - 1] % vector == 0 && tn_divides(vector, count) &&
+        if ((width % vector == 0 || width == count.most) &&
             count.most >= (int64_t)vector * stage->threads)
             w.vector = vector;
-    int64_t turns = (count.most / w.vector + stage->threads - 1) / stage->threads;
     stage->busy_threads = (int)tn_least(count.most / w.vector, stage->threads);
 
     tn_define_extent(source, "COUNT", count);
-    fprintf(source,
-            "LINKAGE void NAME(PARAMETERS) {\n"
-            "    UNROLL_BY(%d) for (int turn = 0; turn < %" PRId64 "; turn++) {\n"
-            "        const u32 at = (turn * BLOCK_THREADS + (thread & (BLOCK_THREADS - 1))) * %d;\n"
-            "        if (at >= COUNT)\n"
-            "            continue;\n",
-            w.program->count < MOST_UNROLLED && !by_rows ? MOST_UNROLLED / w.program->count : 1,
-            turns, w.vector);
-    write_indices(&w, rank);
-    for (int k = 0; k < tn_operand_count(w.command); k++)
-        fprintf(source, "        VALUE(TYPE_%d) x%d[%d];\n", k, k, w.vector);
-    if (by_rows) {
-        write_row(&w);
-    } else {
-        write_results(&w);
-        write_stores(&w, true);
+    fputs("LINKAGE void NAME(PARAMETERS) {\n    thread &= BLOCK_THREADS - 1;\n", source);
+    begin_turns(&w, count, by_rows);
+    write_body(&w, by_rows);
+    if (!tn_divides(w.vector, count)) {
+        w.vector = 1;
+        fputs("    const u32 at = end + BLOCK_THREADS - 1 - thread;\n    if (at < COUNT) {\n",
+              source);
+        write_body(&w, by_rows);
     }
-    write_stores(&w, false);
-    fputs("    }\n}\n", source);
+    fputs("}\n", source);
 }
 
 void tn_write_lookup_stage(FILE *source, tn_stage *stage) {

@@ -107,7 +107,9 @@ static double cycles_of(const product *p) {
                    (share * fmax(1.5 * instructions, 4) + ceil(share / unrolled_depth(p)) * wait +
                     2 * NEAR_CYCLES);
     double finish = 3 * NEAR_CYCLES + 4.0 * p->parts + (double)scratch_bytes(p) / (4 * WARP);
-    return fmax(busy, alone) + fmin(busy, alone) / 4 + (p->parts > 1 ? finish : 0);
+    /* The warps that it leaves free can start on another stage. */
+    double held = fmin(warps * WARP / p->stage->threads, 1) * alone;
+    return fmax(busy, alone) + (fmin(busy, alone) + held) / 4 + (p->parts > 1 ? finish : 0);
 }
 
 static product choose_plan(const tn_stage *stage) {
@@ -117,7 +119,7 @@ static product choose_plan(const tn_stage *stage) {
         for (int columns = 1; columns <= VECTOR && columns <= p.right.size.most; columns *= 2)
             for (int parts = 1; parts <= MOST_PARTS; parts *= 2) {
                 set_plan(&p, rows, columns, parts);
-                if (scratch_bytes(&p) <= TN_SCRATCH_BYTES / 2 && cycles_of(&p) < least) {
+                if (scratch_bytes(&p) <= stage->scratch_room && cycles_of(&p) < least) {
                     least = cycles_of(&p);
                     best = p;
                 }

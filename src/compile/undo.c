@@ -66,14 +66,16 @@ tn_status tn_undo_on_gpus(tn_trace *trace) {
     int count = trace->command_count, last_check[TN_DEVICE_LIMIT] = {0},
         stamps[TN_DEVICE_LIMIT] = {0};
     for (int i = 0; i < count; i++)
-        if (tn_is_gpu(trace->commands[i].device) && tn_checks_indices(&trace->commands[i]))
+        if (tn_is_gpu(trace->commands[i].device) && tn_is_lookup(&trace->commands[i]))
             last_check[trace->commands[i].device] = i;
     const tn_command *old = tn_take_commands(trace);
     if (!old)
         return TN_ERROR_OUT_OF_MEMORY;
     undoing *latest = NULL;
     for (int i = 0; i < count; i++) {
-        TN_TRY(i < last_check[old[i].device] ? append_backups(trace, &old[i], &latest) : TN_OK);
+        TN_TRY(i < last_check[old[i].device] && tn_needs_undoing(trace, &old[i])
+                   ? append_backups(trace, &old[i], &latest)
+                   : TN_OK);
         TN_TRY(tn_trace_append(trace, &old[i]));
     }
     for (; latest; latest = latest->earlier) {

@@ -137,6 +137,14 @@ def test_arguments_are_written_wherever_they_are():
     assert data.tolist() == [[2, 3, 4]] * 6
 
 
+def test_memory_stays_flat(device):
+    step, live = tn.compile(classifier()[0]), []
+    for i in range(24):
+        step(*batch(i))
+        live.append(tn.memory_stats(device)["live_bytes"])
+    assert max(live[12:]) <= max(live[:12])
+
+
 def test_threads_call_at_once(device):
     compiled = tn.compile(lambda x, scale: tn.cumulative_sum(x * scale))
     inputs, results = [tn.full((3,), float(i)) for i in range(4)], {}

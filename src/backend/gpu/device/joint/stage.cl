@@ -20,7 +20,7 @@ extern __shared__ ALIGNED(16) char room[];
 #endif
 
 #define PRAGMA(text) _Pragma(#text)
-#define UNROLL_BY(count) PRAGMA(unroll(ON_CPU ? 1 : count))
+#define UNROLL_BY(count) PRAGMA(unroll(ON_CPU && !CUDA ? 1 : count))
 
 #define NEAR_SPACE LOCAL
 #define FAR_SPACE GLOBAL

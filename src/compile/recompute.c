@@ -1,0 +1,144 @@
+/* On a GPU arithmetic is cheaper than memory, and shared memory is scarce. So a value that a few
+ * cheap instructions give is worked out again by each program that reads it, if that takes no more
+ * loads and keeps nothing alive for longer. */
+#include "compile/form.h"
+#include "compile/passes.h"
+#include "kernel/emit.h"
+#include "kernel/matmul.h"
+
+enum { MOST_INSTRUCTIONS = 4, MOST_READERS = 8, LOOK_AHEAD = 512 };
+
+/* A product over an axis of one entry is pointwise. */
+static tn_status multiply_pointwise(tn_trace *trace, tn_command *command) {
+    const bool *transposed = ((const tn_matmul_params *)command->params)->transposed;
+    tn_command old = *command;
+    const tn_operand *a = old.operands;
+    if (a->shape[a->rank - 1 - transposed[0]] != 1 || !tn_isdtype(a->dtype, TN_KIND_FLOAT))
+        return TN_OK;
+    tn_program body, *program = &body;
+    tn_program_begin(program, tn_compute_dtype(a->dtype));
+    tn_register x = tn_emit_load(program, 0, a->dtype);
+    tn_register y = MUL(x, tn_emit_load(program, 1, a->dtype));
+    tn_emit_store(program, old.input_count > 2 ? ADD(y, tn_emit_load(program, 2, a->dtype)) : y);
+    TN_TRY(tn_command_new(trace, command, old.device, TN_PRIMITIVE_PROGRAM, old.op, program,
+                          tn_program_size(program), old.input_count, 1));
+    for (int k = 0; k < tn_operand_count(&old); k++) {
+        command->operands[k] = old.operands[k];
+        TN_TRY(k < 2 && transposed[k] ? tn_transpose_operand(trace, &command->operands[k]) : TN_OK);
+    }
+    return TN_OK;
+}
+
+tn_status tn_expand_outer_products(tn_trace *trace) {
+    for (tn_command *c = trace->commands; c < trace->commands + trace->command_count; c++)
+        TN_TRY(c->primitive == TN_PRIMITIVE_MATMUL && c->device != TN_CPU
+                   ? multiply_pointwise(trace, c)
+                   : TN_OK);
+    return TN_OK;
+}
+
+static bool is_cheap(const tn_program *program) {
+    int count = 0;
+    for (int i = 0; i < program->count; i++)
+        switch (program->instructions[i].code) {
+        case TN_LOAD:
+        case TN_CONSTANT:
+            break;
+        case TN_OP_add:
+        case TN_OP_subtract:
+        case TN_OP_multiply:
+        case TN_OP_chain:
+        case TN_OP_negative:
+        case TN_OP_square:
+        case TN_OP_one_minus_square:
+        case TN_OP_relu_slope:
+            count++;
+            break;
+        default:
+            return false;
+        }
+    return count <= MOST_INSTRUCTIONS;
+}
+
+static bool is_written(const tn_trace *trace, int buffer, int first, int last) {
+    for (const tn_command *c = trace->commands + first; c <= trace->commands + last; c++)
+        for (int k = 0; k < c->output_count; k++)
+            if (tn_outputs_of(c)[k].buffer == buffer)
+                return true;
+    return false;
+}
+
+/* The part of a program that gives one of its outputs, if that is a cheap temporary value. */
+static bool find_recipe(const tn_trace *trace, const tn_uses *uses, int index, int output,
+                        tn_form *recipe) {
+    const tn_command *command = &trace->commands[index];
+    const tn_operand *value = &tn_outputs_of(command)[output];
+    const tn_uses *use = &uses[value->buffer];
+    if (command->device == TN_CPU || trace->buffers[value->buffer].kind != TN_BUFFER_TEMPORARY ||
+        use->writes != 1 || use->reads > MOST_READERS || use->last - index > LOOK_AHEAD ||
+        !tn_form_of(command, recipe) || recipe->rows)
+        return false;
+    for (int k = recipe->output_count - 1; k >= 0; k--)
+        if (k != output)
+            tn_form_drop_output(recipe, k);
+    bool found = tn_form_finish(recipe) && is_cheap(&recipe->program);
+    for (int i = 0; found && i < recipe->input_count; i++) {
+        const tn_access *input = &recipe->inputs[i];
+        found = !is_written(trace, input->buffer, index, use->last) &&
+                (uses[input->buffer].last >= use->last || !tn_is_whole(recipe, input) ||
+                 trace->buffers[input->buffer].kind != TN_BUFFER_TEMPORARY);
+    }
+    return found;
+}
+
+static bool take_in(tn_form recipe, const tn_command *reader, tn_form *joined) {
+    tn_form own;
+    if (reader->device != recipe.device || !tn_form_of(reader, &own) ||
+        !tn_form_align(&recipe, &own))
+        return false;
+    tn_form_begin(joined, &own);
+    if (!tn_form_append(joined, &recipe) || !tn_form_append(joined, &own))
+        return false;
+    tn_form_drop_output(joined, 0);
+    bool fits = tn_form_finish(joined) && tn_whole_inputs(joined) <= tn_whole_inputs(&own);
+    for (int i = 0; fits && i < joined->input_count; i++)
+        fits = joined->inputs[i].buffer != recipe.outputs[0].buffer;
+    return fits;
+}
+
+static bool reads(const tn_command *command, int buffer) {
+    for (int k = 0; k < command->input_count; k++)
+        if (command->operands[k].buffer == buffer)
+            return true;
+    return false;
+}
+
+/* All its readers take the recipe in, or none does. The value is left for tn_remove_dead. */
+static tn_status recompute(tn_trace *trace, tn_uses *uses, int index, const tn_form *recipe) {
+    int buffer = recipe->outputs[0].buffer, last = uses[buffer].last;
+    tn_form joined;
+    for (int i = index + 1; i <= last; i++)
+        if (reads(&trace->commands[i], buffer) && !take_in(*recipe, &trace->commands[i], &joined))
+            return TN_OK;
+    for (int i = index + 1; i <= last; i++)
+        if (reads(&trace->commands[i], buffer) && take_in(*recipe, &trace->commands[i], &joined))
+            TN_TRY(tn_form_store(trace, &joined, &trace->commands[i]));
+    for (int i = 0; i < recipe->input_count; i++) {
+        tn_uses *use = &uses[recipe->inputs[i].buffer];
+        use->last = use->last > last ? use->last : last;
+    }
+    return TN_OK;
+}
+
+tn_status tn_recompute(tn_trace *trace) {
+    tn_uses *uses = tn_count_uses(trace);
+    if (!uses)
+        return TN_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < trace->command_count; i++)
+        for (int k = 0; k < trace->commands[i].output_count; k++) {
+            tn_form recipe;
+            TN_TRY(find_recipe(trace, uses, i, k, &recipe) ? recompute(trace, uses, i, &recipe)
+                                                           : TN_OK);
+        }
+    return TN_OK;
+}
