@@ -42,7 +42,8 @@ static inline int tn_most_arguments(const tn_gpu *gpu) {
 
 /* The shared memory that a group has for its temporaries. */
 static inline int64_t tn_room_bytes(const tn_gpu *gpu) {
-    return tn_least(gpu->most_shared, 227 << 10) - TN_SCRATCH_BYTES;
+    return tn_least(gpu->most_shared, 227 << 10) - TN_SCRATCH_BYTES -
+           256; /* for a compiler's own */
 }
 
 /* The part of that which may go to copies of weights. */
