@@ -4,7 +4,7 @@
 
 #include "backend/gpu/driver.h"
 #include "backend/gpu/graph.h"
-#include "backend/gpu/lru.h"
+#include "core/lru.h"
 
 #include <tenon/runtime.h>
 

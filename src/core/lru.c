@@ -1,4 +1,4 @@
-#include "backend/gpu/lru.h"
+#include "core/lru.h"
 
 #include "core/memory.h"
 

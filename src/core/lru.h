@@ -1,6 +1,6 @@
 /* A hash table of entries that are found by the bytes of a key, and ordered by their last use. */
-#ifndef TN_BACKEND_GPU_LRU_H
-#define TN_BACKEND_GPU_LRU_H
+#ifndef TN_CORE_LRU_H
+#define TN_CORE_LRU_H
 
 #include "core/blocks.h"
 
