@@ -1,7 +1,7 @@
 """The inputs of a workload. They are drawn once into a safetensors file that every library reads.
 
 Positional inputs are named by their place, and parameters start with "p.". The format has no
-complex128, so such an input is stored as pairs, under a name that ends in ".pairs".
+complex128, so a complex input is stored as pairs, under a name that ends in ".pairs".
 """
 
 import json
@@ -11,7 +11,8 @@ from math import prod
 
 import numpy as np
 
-STORED_DTYPES = {"float32": "F32", "float64": "F64", "int64": "I64", "complex128": "F64"}
+STORED_DTYPES = {"float32": "F32", "float64": "F64", "int64": "I64"}
+PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Input:
     def draw(self, rng):
         if self.dtype == "int64":
             return rng.integers(self.scale, size=self.shape)
-        if self.dtype == "complex128":
-            return rng.standard_normal((*self.shape, 2))
+        if self.dtype in PART_DTYPES:
+            return rng.standard_normal((*self.shape, 2), PART_DTYPES[self.dtype])
         values = rng.standard_normal(self.shape, self.dtype) * self.scale + self.mean
         if self.diagonal:
             values += self.diagonal * np.eye(*self.shape[-2:], dtype=self.dtype)
@@ -57,9 +58,9 @@ def in_file_order(case):
 def write(path, case, metadata):
     header, offset = {"__metadata__": {key: str(value) for key, value in metadata.items()}}, 0
     for name, value in in_file_order(case):
-        pairs = value.dtype == "complex128"
+        pairs = value.dtype in PART_DTYPES
         header[name + ".pairs" * pairs] = {
-            "dtype": STORED_DTYPES[value.dtype],
+            "dtype": STORED_DTYPES[PART_DTYPES.get(value.dtype, value.dtype)],
             "shape": value.shape + (2,) * pairs,
             "data_offsets": [offset, offset + value.bytes],
         }

@@ -81,6 +81,8 @@ SINGLE_OP(layer_norm, tn_layer_norm(in[0], tn_shape(in[1]), in[1], in[2], NULL))
 SINGLE_OP(conv, padded_conv(in[0], in[1]))
 SINGLE_OP(matmul, tn_matmul(in[0], in[1]))
 SINGLE_OP(matmul_row, tn_matmul(in[0], tn_matrix_transpose(in[1])))
+SINGLE_OP(einsum, tn_einsum("awb,bsc,wvts,dvc->atd", (tn_tensors){in, 4}))
+SINGLE_OP(fft, tn_fft_fft(in[0], NULL))
 SINGLE_OP(solve, tn_linalg_solve(in[0], in[1]))
 SINGLE_OP(svd, through_svd(in[0]))
 SINGLE_OP(qr, through_qr(in[0]))
@@ -123,6 +125,7 @@ static const struct {
     {"matmul_c128", matmul_op},
     {"matmul_batched", matmul_op},
     {"matmul_row", matmul_row_op},
+    {"einsum", einsum_op},
     {"small_solves", solve_op},
     {"svd", svd_op},
     {"qr", qr_op},
@@ -130,6 +133,9 @@ static const struct {
     {"svd_f64", svd_op},
     {"qr_f64", qr_op},
     {"eigh_f64", eigh_op},
+    {"fft_1024", fft_op},
+    {"fft_1000", fft_op},
+    {"fft_1009", fft_op},
     {"tiny_add", add_op},
     {"tiny_broadcast", multiply_op},
     {"tiny_scale", scale_op},

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from math import prod
+from math import log2, prod
 
 import models
 from inputs import Input, integers, normal
@@ -235,6 +235,25 @@ def einsum(n):
     )
 
 
+def fft(length):
+    """A redrawn length keeps its kind: a power of two, a product of small primes, or a prime."""
+
+    def case(n):
+        rows, near = n(256), n(length)
+        size = min(FFT_LENGTHS[length], key=lambda other: abs(other - near))
+        flops = round(4 * rows * size * log2(size))
+        return Case(lambda lib: lib.fft.fft, [normal(rows, size, dtype="complex64")], flops=flops)
+
+    return case
+
+
+FFT_LENGTHS = {
+    1024: [512, 1024, 2048],
+    1000: [600, 675, 750, 840, 900, 1000, 1080, 1200, 1260, 1400],
+    1009: [601, 701, 809, 907, 1009, 1103, 1201, 1301, 1399],
+}
+
+
 def small_solves(n):
     """The diagonal keeps every system well conditioned, so that the libraries agree."""
     batch, size = n(10000), n(4)
@@ -328,6 +347,7 @@ FAMILIES = {
         "qr_f64": factorization(qr, 8 / 3, "float64"),
         "eigh_f64": factorization(eigh, 10 / 3, "float64"),
     },
+    "fft": {f"fft_{length}": fft(length) for length in FFT_LENGTHS},
     "tiny": {
         "tiny_add": op(ADD, (4, 4), (4, 4)),
         "tiny_broadcast": op(infix(operator.mul), (4, 3), (3,)),

@@ -20,3 +20,7 @@ target_link_libraries(language PUBLIC tenon m PkgConfig::language_packages)
 
 add_executable(generate generate.c)
 target_link_libraries(generate PRIVATE language)
+
+add_executable(heisenberg heisenberg.c)
+target_link_libraries(heisenberg PRIVATE canvas)
+add_test(NAME example_heisenberg COMMAND heisenberg)

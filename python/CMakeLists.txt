@@ -5,7 +5,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/tenon)
 
 file(GLOB generator CONFIGURE_DEPENDS generate/*.py)
 file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tenon/*.h)
-set(generated _tenon.pyi _distributed.pyi _functional.pyi _init.pyi _linalg.pyi _private.pyi _status.py)
+set(generated _tenon.pyi _distributed.pyi _fft.pyi _functional.pyi _init.pyi _linalg.pyi
+              _private.pyi _status.py)
 list(TRANSFORM generated PREPEND ${package}/)
 add_custom_command(
   OUTPUT bindings.c ${generated}

@@ -159,6 +159,21 @@ tn_tensor *tn_py_concat(tn_tensors tensors, int axis) {
     return result;
 }
 
+tn_tensor *tn_py_einsum_labels(tn_tensors operands, PyObject *lists) {
+    tn_ints *labels = PyMem_RawMalloc(((size_t)operands.count + 1) * sizeof *labels);
+    if (!labels)
+        return tn_fail_no_memory(), tn_failure();
+    const int64_t *next = (const int64_t *)PyBytes_AS_STRING(lists);
+    const int64_t *end = next + PyBytes_GET_SIZE(lists) / (Py_ssize_t)sizeof *next;
+    for (int i = 0; i <= operands.count; i++) {
+        labels[i] = next < end ? (tn_ints){next + 1, (int)*next} : TN_ALL_AXES;
+        next += labels[i].count + 1;
+    }
+    tn_tensor *result = tn_einsum_labels(operands, labels, labels[operands.count]);
+    PyMem_RawFree(labels);
+    return result;
+}
+
 tn_tensor *tn_py_take(tn_tensor *x, tn_tensor *indices, int axis) {
     return axis == TN_PY_NO_AXIS ? tn_take(flat(x), indices, 0) : tn_take(x, indices, axis);
 }

@@ -44,6 +44,8 @@ tn_tensor *tn_py_windows(tn_tensor *x, tn_ints sizes, tn_ints axes, int64_t step
 tn_tensor *tn_py_storage(tn_tensor *x);
 tn_tensor *tn_py_reverse_axes(tn_tensor *x);
 tn_tensor *tn_py_concat(tn_tensors tensors, int axis);
+/* `lists` is a bytes object, which is safe to read without the GIL. */
+tn_tensor *tn_py_einsum_labels(tn_tensors operands, PyObject *lists);
 tn_tensor *tn_py_take(tn_tensor *x, tn_tensor *indices, int axis);
 tn_tensor *tn_py_repeat(tn_tensor *x, const tn_py_value *repeats, int axis);
 /* The size of an axis, or 0 if there is none. */

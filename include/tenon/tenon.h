@@ -16,7 +16,9 @@
 #include <tenon/distributed.h>
 #include <tenon/dlpack.h>
 #include <tenon/dtype.h>
+#include <tenon/einsum.h>
 #include <tenon/error.h>
+#include <tenon/fft.h>
 #include <tenon/formula.h>
 #include <tenon/func.h>
 #include <tenon/functional.h>

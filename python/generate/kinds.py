@@ -112,6 +112,7 @@ KINDS = {
     "Quant": choice("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"),
     "Reduction": choice("mean", "sum", "none"),
     "ReduceOp": choice("sum", "mean", "prod", "max", "min"),
+    "FftNorm": choice("backward", "ortho", "forward"),
     "Cell": choice("tanh", "relu", "lstm", "gru"),
     "PaddingMode": choice("zeros", "replicate", "reflect", "symmetric", "circular"),
     "ResizeMode": choice(
@@ -168,6 +169,9 @@ ALIASES = {
 SPECIAL_ALIASES = {
     ("flip", "axis"): "dims",
     ("roll", "axis"): "dims",
+    **{(f"{kind}fft{end}", "axes"): "dim" for kind in ("", "i", "r", "ir") for end in "n2"},
+    ("fftshift", "axes"): "dim",
+    ("ifftshift", "axes"): "dim",
     ("tril", "k"): "diagonal",
     ("triu", "k"): "diagonal",
     ("swapaxes", "axis1"): None,

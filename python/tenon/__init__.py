@@ -13,6 +13,7 @@ from . import _libraries, _tenon
 from . import autograd as autograd
 from . import data as data
 from . import distributed as distributed
+from . import fft as fft
 from . import func as func
 from . import linalg as linalg
 from . import nn as nn
@@ -32,6 +33,7 @@ from ._compile import Compiled as Compiled
 from ._compile import CompileStats as CompileStats
 from ._compile import compile as compile
 from ._device import device as device
+from ._einsum import einsum as einsum
 from ._files import Quantized as Quantized
 from ._files import TensorFile as TensorFile
 from ._files import TensorInfo as TensorInfo

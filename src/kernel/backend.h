@@ -24,6 +24,7 @@
     X(QUANTIZE, quantize)                 /* quantized.h */  \
     X(QUANTIZED_LINEAR, quantized_linear) /* quantized.h */  \
     X(LINALG, linalg)                     /* linalg.h */     \
+    X(FFT, fft)                           /* fft.h */        \
     X(ATTENTION, attention)               /* attention.h */  \
     X(NORM, norm)                         /* norm.h */       \
     X(CONV, conv)                         /* conv.h */       \

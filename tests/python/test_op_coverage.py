@@ -49,7 +49,7 @@ NOT_OPS = """
     storage iterate shares_storage numel dim stride transpose retain_grad register_hook
 """.split()  # noqa: SIM905
 
-HOMES = {"": tn, "F.": F, "Tensor.": tn.Tensor, "linalg.": tn.linalg}
+HOMES = {"": tn, "F.": F, "Tensor.": tn.Tensor, "linalg.": tn.linalg, "fft.": tn.fft}
 # Where Tenon refuses a method because NumPy and PyTorch disagree on it.
 REFUSED = {"Tensor.repeat", "Tensor.split", "Tensor.where"}
 PUBLIC = [

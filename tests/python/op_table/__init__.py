@@ -16,6 +16,7 @@ from . import (
     quantized,
     reduce,
     shape,
+    spectral,
     transformer,
 )
 
@@ -27,6 +28,7 @@ OPS = [
 OPS += quantized.ROWS
 OPS += layers.ROWS
 OPS += linalg.ROWS
+OPS += spectral.ROWS
 
 
 def each_op(condition=lambda op: True):
