@@ -7,7 +7,7 @@ import tenon as tn
 
 PRECISIONS = pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 # Every radix and tail, primes past the largest radix, and both sides of each choice of method.
-LENGTHS = [*range(1, 70), 127, 128, 134, 243, 256, 257, 343, 1000, 1009, 1024, 3721, 4096, 4100]
+LENGTHS = [*range(1, 70), 127, 128, 134, 243, 257, 512, 539, 1000, 1009, 1024, 3721, 4096, 4100]
 
 
 def noise(shape, dtype):

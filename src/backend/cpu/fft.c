@@ -204,7 +204,7 @@ static tn_status run_job(job *j) {
     else
         j->sweep_parts = 1;
     desk d;
-    j->part_bytes = lay_out(j, NULL, &d);
+    j->part_bytes = lay_out(j, NULL, &d) + TN_FFT_GAP;
     if (!(j->space = tn_block_alloc((size_t)(parts * j->part_bytes))))
         return TN_ERROR_OUT_OF_MEMORY;
     if (parts == 1)

@@ -16,6 +16,8 @@
 #include <tenon/dtype.h>
 
 #define TN_FFT_MAX_RADIX 61
+/* The bytes between two threads' work space, or each would prefetch what the other is writing. */
+#define TN_FFT_GAP 8192
 
 /* Joins transforms of length `span`, `radix` at a time. */
 typedef struct {

@@ -7,7 +7,7 @@
 
 int64_t tn_fft_lane_bytes(const tn_fft_plan *plan) {
     int64_t length = plan->whole.length ? plan->whole.length : plan->second.length;
-    return length * plan->kernels->lanes * plan->size;
+    return length * plan->kernels->lanes * plan->size + TN_FFT_GAP;
 }
 
 typedef struct {
@@ -49,7 +49,8 @@ static void transform_as_matrix(const tn_fft_work *work, char *out, char *in, tn
 }
 
 static bool is_swept_whole(const tn_fft_plan *plan, int64_t count) {
-    return plan->prefers_whole && 2 * count >= plan->first.length;
+    return plan->prefers_whole &&
+           4 * count >= 3 * tn_least(plan->first.length, plan->kernels->lanes);
 }
 
 void tn_fft_smooth(const tn_fft_work *work, tn_fft_lines out, tn_fft_lines in, int64_t count,

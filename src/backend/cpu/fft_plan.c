@@ -159,8 +159,9 @@ static bool make_matrix(tn_memo *memo, tn_fft_plan *plan, const roots *r, int64_
 
 static bool make_smooth(tn_memo *memo, tn_fft_plan *plan) {
     int64_t length = plan->smooth_length, rows = choose_rows(plan, length);
+    /* Whole lines leave no lane idle, but long ones overflow the nearest cache. */
     plan->prefers_whole =
-        length <= 128 || (length <= 1024 && waste(plan, rows, length / rows) > 1.3);
+        length <= 512 || (length <= 1024 && waste(plan, rows, length / rows) > 1.1);
     roots r;
     bool made = make_roots(&r, length) && (!rows || make_matrix(memo, plan, &r, rows)) &&
                 (length > LONGEST_WHOLE || make_passes(memo, plan, &r, length, &plan->whole));
