@@ -25,12 +25,10 @@ from op_table.dtypes import (
 )  # fmt: skip
 from op_table.row import EXACT, ROUNDED, assert_near
 
-pytestmark = pytest.mark.any_device
-
 NAN, INF = np.nan, np.inf
 ROW = {op.name: op for op in OPS}
 
-pytestmark = pytest.mark.usefixtures("seed")
+pytestmark = [pytest.mark.any_device, pytest.mark.usefixtures("seed")]
 
 
 def assert_same(tensor, expected):
