@@ -1,6 +1,6 @@
 """Times data-parallel training on one rank and on several, each with one thread and one batch.
 
-    PYTHONPATH=build/release/python python bench/scaling.py [--ranks 2] [--steps 10] [WORKLOAD...]
+    PYTHONPATH=build/release/python python bench/scaling.py [--ranks 2] [--steps 6] [WORKLOAD...]
 
 It starts the ranks with mpirun. PyTorch's use DistributedDataParallel on Gloo.
 """
@@ -21,7 +21,7 @@ from workloads import make_case
 
 LIBRARIES = ["tenon-compiled", "tenon-eager", "torch-eager", "torch-compiled"]
 CHECKED_STEPS = 4
-ROUNDS = 5
+ROUNDS = 10
 
 
 def replicated(nn, wrap, loss_of, values):
@@ -89,7 +89,8 @@ def times_of(step, batch, count):
 
 
 def measure(ranks, name, steps):
-    """One rank alone, while the others sleep, takes turns with all of them together."""
+    """Three ways take turns: all ranks apart, which shows what the host allows; all together; and
+    the first alone, while the others sleep."""
     case, lib = make_case(name, None), ranks.lib
 
     def make_step(together):
@@ -102,9 +103,11 @@ def measure(ranks, name, steps):
     alone, together = make_step(False), make_step(True)
     losses = [float(together(*batch)) for _ in range(CHECKED_STEPS)]
     times_of(alone, batch, CHECKED_STEPS)
-    times = {"alone": [], "together": []}
+    times = {"alone": [], "apart": [], "together": []}
     before = ranks.bytes_sent()
     for _ in range(ROUNDS):
+        times["apart"] += times_of(alone, batch, steps)
+        ranks.barrier()
         times["together"] += times_of(together, batch, steps)
         if ranks.rank == 0:
             times["alone"] += times_of(alone, batch, steps)
@@ -123,9 +126,9 @@ def report(library, options):
         worker = [__file__, "--folder", folder, "--steps", str(options.steps), "--only", library]
         output = subprocess.check_output([*launcher, sys.executable, *worker, *options.workloads])
     for row in map(json.loads, output.splitlines()):
-        alone, together = 1e3 * row["alone"], 1e3 * row["together"]
+        alone, apart, together = (1e3 * row[key] for key in ("alone", "apart", "together"))
         print(
-            f"{row['name']:8} {library:15} {alone:8.2f} {together:8.2f} "
+            f"{row['name']:8} {library:15} {alone:8.2f} {apart:8.2f} {together:8.2f} "
             f"{options.ranks * alone / together:7.2f}x {row['sent'] / 1e6:8.2f} {row['loss']:9.5f}",
             flush=True,
         )
@@ -135,7 +138,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", default=["cnn", "chargpt"])
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=10, help=f"in each of {ROUNDS} rounds")
+    parser.add_argument("--steps", type=int, default=6, help=f"in each of {ROUNDS} rounds")
     parser.add_argument("--only", action="append", choices=LIBRARIES)
     parser.add_argument("--bind-to", default="none", help="for mpirun")
     parser.add_argument("--folder", help=argparse.SUPPRESS)  # given to the ranks
@@ -148,7 +151,7 @@ def main():
         for name in options.workloads:
             measure(ranks, name, options.steps)
         return
-    print(f"{'':24} {'alone ms':>8} {'all ms':>8} {'speed-up':>8} {'MB sent':>8} {'4th loss':>9}")
+    print(" " * 25 + "alone ms    apart together speed-up  MB sent  4th loss")
     for library in options.only or LIBRARIES:
         report(library, options)
 

@@ -9,12 +9,16 @@
 
 typedef struct {
     double timeout; /**< the seconds that a collective waits for the other ranks */
+    /** If all ranks are on one host, pass data through shared memory and not in messages. */
+    bool shared_memory;
 } tn_dist_options;
-#define TN_DIST(...) TN_OPTIONS(tn_dist_options, .timeout = 1800, __VA_ARGS__)
+#define TN_DIST(...) \
+    TN_OPTIONS(tn_dist_options, .timeout = 1800, .shared_memory = true, __VA_ARGS__)
 
 /** Joins the other ranks, until the process exits. Without a launcher, or in a build without MPI,
  * the world is this process alone. Ranks that share cores divide them, unless the thread count has
- * been set. A second call only sets the timeout. */
+ * been set. The first use of anything below calls this with the defaults. A second call only sets
+ * the timeout. */
 TN_API tn_status tn_dist_init(const tn_dist_options *options);
 /** Whether this build has MPI. */
 TN_API bool tn_dist_is_available(void);

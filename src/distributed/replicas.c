@@ -80,7 +80,7 @@ static tn_replicas *replicate(const char *op, tn_tensors parameters, tn_tensors 
         return NULL;
     }
     tn_no_grad();
-    if (check_parameters(op, parameters) || tn_check_tensors(op, buffers) ||
+    if (tn_join_world() || check_parameters(op, parameters) || tn_check_tensors(op, buffers) ||
         broadcast_all(parameters) || broadcast_all(buffers))
         return NULL;
     tn_replicas *replicas = tn_give(

@@ -146,6 +146,7 @@ static const tn_op nonlinear_op = {
 static tn_status check(const collective_attrs *attrs, tn_tensor *x) {
     const char *op = names[attrs->kind];
     TN_TRY(tn_check_tensors(op, TN_TENSORS(x)));
+    TN_TRY(tn_join_world());
     if ((unsigned)attrs->op > TN_DIST_MIN)
         return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%d is no tn_dist_op", (int)attrs->op);
     if (attrs->root < 0 || attrs->root >= tn_the_world.size)
@@ -211,5 +212,6 @@ tn_tensor *tn_dist_reduce_scatter(tn_tensor *x, tn_dist_op op) {
 
 tn_status tn_dist_barrier(void) {
     static const tn_collective barrier = {TN_COLLECTIVE_BARRIER, .errand.text = "barrier"};
+    TN_TRY(tn_join_world());
     return tn_the_world.joined ? tn_launch_collective("barrier", &barrier, NULL) : TN_OK;
 }

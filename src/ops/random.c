@@ -1,6 +1,7 @@
 /* Distributions, as kernel programs over the RANDOM primitive, and dropout. */
 #include "kernel/random.h"
 
+#include "backend/mpi/carrier.h"
 #include "kernel/emit.h"
 #include "ops/generator.h"
 #include "ops/program.h"
@@ -150,7 +151,7 @@ static tn_tensor *draw(const char *op, tn_ints shape, distribution law, tn_gener
 
 tn_tensor *tn_dropout_words(const char *op, tn_ints shape) {
     distribution law = {DRAW_PLAIN, TN_I64, .params.bound = 1ULL << 32};
-    return tn_astype(draw_for_rank(op, shape, law, NULL, tn_dist_rank()), TN_U32);
+    return tn_astype(draw_for_rank(op, shape, law, NULL, tn_the_world.rank), TN_U32);
 }
 
 /* A draw on the device of `like`. Needs a scope. */
@@ -375,7 +376,7 @@ tn_tensor *tn_dropout(tn_tensor *x, double p, bool training) {
     double scale = p < 1 ? 1 / (1 - p) : 0;
     distribution law = {DRAW_PLAIN, TN_BOOL, .params.bound = (uint64_t)(p * 0x1p32)};
     tn_use_device(tn_device_of(x));
-    tn_tensor *kept =
-        p < 1 ? draw_for_rank(op, tn_shape(x), law, NULL, tn_dist_rank()) : tn_scalar(0, TN_BOOL);
+    tn_tensor *kept = p < 1 ? draw_for_rank(op, tn_shape(x), law, NULL, tn_the_world.rank)
+                            : tn_scalar(0, TN_BOOL);
     return tn_scope_end_with(tn_apply(TN_CALL(&dropout_op, op, &scale, x, kept)));
 }

@@ -1,6 +1,7 @@
 /* Sharing an optimizer's state out between the ranks, a whole parameter's to each. */
 #include "optim/optimizer.h"
 
+#include "backend/mpi/world.h"
 #include "core/memory.h"
 
 #include <tenon/distributed.h>
@@ -44,6 +45,7 @@ tn_status tn_dist_shard_optimizer(tn_optimizer *optimizer) {
     if (optimizer->method->minimize)
         return tn_fail(TN_ERROR_BAD_ARGUMENT, OP, "the state of %s cannot be shared out",
                        optimizer->method->name);
+    TN_TRY(tn_join_world());
     if (optimizer->loads || tn_dist_world_size() == 1)
         return TN_OK;
     if (!(optimizer->loads = tn_calloc((size_t)tn_dist_world_size(), sizeof(int64_t))))

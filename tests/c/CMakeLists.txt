@@ -18,3 +18,14 @@ find_path(CUDA_HEADERS cudaTypedefs.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_S
 if(CUDA_HEADERS)
   target_include_directories(test_gpu_headers SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
+
+# Open MPI leaks, so the sanitizers see only a world of one.
+find_program(MPIRUN mpirun)
+if(TENON_MPI AND mpi_FOUND AND MPIRUN AND NOT TENON_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME test_distributed_on_two_ranks COMMAND ${MPIRUN} -n 2 $<TARGET_FILE:test_distributed>)
+  set(open_mpi_settings
+      OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+      OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_btl=self,vader OMPI_MCA_pml=ob1)
+  set_tests_properties(test_distributed_on_two_ranks PROPERTIES TIMEOUT 60 ENVIRONMENT
+                                                                "${open_mpi_settings}")
+endif()

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,13 @@ import tenon as tn
 
 PROGRAMS = Path(__file__).parent / "ranks"
 SECONDS = 120
-# Open MPI's settings, which MPICH does not need. The last two save seconds at the start and end.
+# Open MPI's settings, which MPICH does not need. The last four only save time.
 SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "0",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
@@ -42,11 +44,13 @@ def run(ranks, program, *arguments):
 
 
 @pytest.mark.any_device
-@pytest.mark.parametrize("ranks", [0, 1, 2, 3])
-def test_collectives_and_training_match_one_process(ranks, device, tmp_path):
-    if device.startswith("opencl") and ranks != 2:
+@pytest.mark.parametrize(
+    ("ranks", "way"), [(0, "none"), (1, "messages"), *product([2, 3], ["memory", "messages"])]
+)
+def test_collectives_and_training_match_one_process(ranks, way, device, tmp_path):
+    if device.startswith("opencl") and (ranks, way) != (2, "memory"):
         pytest.skip("one size of world shows the way through the host")
-    job = run(ranks, "together.py", device, tmp_path)
+    job = run(ranks, "together.py", device, tmp_path, way)
     assert job.returncode == 0, job.stderr
     world = max(ranks, 1)
     assert [path.read_text() for path in tmp_path.glob("passed.*")] == [str(world)] * world

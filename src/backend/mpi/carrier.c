@@ -24,8 +24,12 @@ void tn_mpi_break(void) {
 #include <string.h>
 
 enum {
+    YIELD_NANOSECONDS = 20000,   /* after which a wait offers its core to other processes */
     SPIN_NANOSECONDS = 50000000, /* after which even a thread in a hurry sleeps between looks */
-    DOZE_NANOSECONDS = 100000
+    DOZE_NANOSECONDS = 50000,
+    CROWDED_NANOSECONDS = 1000000,
+    PARCEL_BYTES = 256 << 10,
+    TRAY_BYTES = 512 << 10 /* of all the parcels of a rank, in shared memory */
 };
 
 static void *library;
@@ -50,6 +54,10 @@ static void *library;
     X(MPI_Comm_rank)           \
     X(MPI_Comm_size)           \
     X(MPI_Iallgather)          \
+    X(MPI_Win_allocate_shared) \
+    X(MPI_Win_shared_query)    \
+    X(MPI_Win_free)            \
+    X(MPI_Ibarrier)            \
     X(MPI_Ibcast)              \
     X(MPI_Isend)               \
     X(MPI_Irecv)               \
@@ -63,6 +71,10 @@ static MPI_Datatype byte_type;
 static MPI_Request *requests; /* two for each rank */
 static bool is_ours;          /* the program had not started MPI itself */
 
+static MPI_Win window;
+/* Each rank has two trays, used in turn, so that it fills one while the other is still read. */
+static char *trays;
+static int turn;
 static _Thread_local const atomic_bool *hurry;
 
 bool tn_dist_is_available(void) {
@@ -113,15 +125,33 @@ static tn_status start(const char *op, tn_world *world) {
     api.MPI_Comm_rank(this_host, &world->local_rank);
     api.MPI_Comm_size(this_host, &world->local_size);
     requests = tn_calloc(2 * (size_t)world->size, sizeof(MPI_Request));
-    world->joined = requests != NULL;
+
     return requests ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
 }
 
-tn_status tn_mpi_join(void) {
+/* The ranks' parts of a window lie side by side. */
+static tn_status share_memory(const char *op, tn_world *world) {
+    MPI_Aint bytes = (MPI_Aint)2 * TRAY_BYTES;
+    TN_TRY(check(op, api.MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, everyone, (void *)&trays,
+                                                 &window)));
+    TN_TRY(check(op, api.MPI_Win_shared_query(window, 0, &bytes, &(int){0}, (void *)&trays)));
+    world->shares_memory = true;
+    world->parcel_bytes = TRAY_BYTES / world->size / TN_ALIGNMENT * TN_ALIGNMENT;
+    return TN_OK;
+}
+
+tn_status tn_mpi_join(bool may_share_memory) {
+    const char *op = "dist_init";
+    tn_world *world = &tn_the_world;
     if (!was_launched())
         return TN_OK;
-    TN_TRY(load("dist_init"));
-    return start("dist_init", &tn_the_world);
+    TN_TRY(load(op));
+    TN_TRY(start(op, world));
+    world->parcel_bytes = PARCEL_BYTES;
+    if (may_share_memory && world->size > 1 && world->size == world->local_size)
+        TN_TRY(share_memory(op, world));
+    world->joined = true;
+    return TN_OK;
 }
 
 static bool has_ended(void) {
@@ -141,6 +171,8 @@ void tn_mpi_leave(int status) {
         fflush(NULL);
         api.MPI_Abort(MPI_COMM_WORLD, status ? status : EXIT_FAILURE);
     } else if (is_ours) {
+        if (trays)
+            api.MPI_Win_free(&window);
         api.MPI_Finalize();
     }
 }
@@ -153,6 +185,23 @@ static tn_status check_usable(const char *op) {
     return tn_mpi_is_usable() ? TN_OK
                               : tn_fail(TN_ERROR_BACKEND_FAILURE, op,
                                         "MPI has ended or failed; start the job again");
+}
+
+/* A yield that takes long has found a busy process on this core. A sleeper gets its core back
+ * sooner than that, so for a while all waits sleep. */
+static void pause_after(int64_t waited) {
+    static int64_t crowded_until;
+    bool can_doze = hurry && !*hurry;
+    if (waited < YIELD_NANOSECONDS && !can_doze)
+        return;
+    int64_t now = tn_clock();
+    if (can_doze || waited > SPIN_NANOSECONDS || now < crowded_until) {
+        nanosleep(&(struct timespec){0, DOZE_NANOSECONDS}, NULL);
+        return;
+    }
+    sched_yield();
+    if (tn_clock() - now > CROWDED_NANOSECONDS)
+        crowded_until = now + SPIN_NANOSECONDS;
 }
 
 /* MPI moves data only while it is being called. */
@@ -171,10 +220,7 @@ static tn_status finish(const char *op, int count) {
                            "rank %d has waited %g s for the others; one is stuck or cut off, or "
                            "needs a longer timeout",
                            tn_the_world.rank, tn_the_world.timeout);
-        if (waited > SPIN_NANOSECONDS || (hurry && !*hurry))
-            nanosleep(&(struct timespec){0, DOZE_NANOSECONDS}, NULL);
-        else
-            sched_yield();
+        pause_after(waited);
     }
     return TN_OK;
 }
@@ -193,16 +239,42 @@ tn_status tn_mpi_broadcast(const char *op, void *data, int bytes, int root) {
     return finish(op, 1);
 }
 
-/* Each rank starts with its next neighbour, so that not all write to one at once. */
-tn_status tn_mpi_exchange(const char *op, const tn_parcel *parcels) {
+static char *place_on_tray(int from, int to) {
+    return trays + (ptrdiff_t)(2 * from + turn) * TRAY_BYTES +
+           (ptrdiff_t)to * tn_the_world.parcel_bytes;
+}
+
+static tn_status exchange_in_memory(const char *op, tn_parcel *parcels, bool alike) {
+    int self = tn_the_world.rank;
+    turn = !turn;
+    for (int step = 1; step < tn_the_world.size; step++) {
+        int peer = (self + step) % tn_the_world.size;
+        tn_parcel *parcel = &parcels[peer];
+        if (step == 1 || !alike)
+            memcpy(place_on_tray(self, alike ? 0 : peer), parcel->out, (size_t)parcel->out_bytes);
+        parcel->in = place_on_tray(peer, alike ? 0 : self);
+        tn_the_world.bytes_sent += parcel->out_bytes;
+    }
+    atomic_thread_fence(memory_order_release);
+    TN_TRY(check(op, api.MPI_Ibarrier(everyone, requests)));
+    TN_TRY(finish(op, 1));
+    atomic_thread_fence(memory_order_acquire);
+    return TN_OK;
+}
+
+/* Each rank starts with its next neighbour, so that not all write to one at once. It offers its
+ * parcel before it accepts the other's, or else the answer would queue behind that one's data. */
+tn_status tn_mpi_exchange(const char *op, tn_parcel *parcels, bool alike) {
     TN_TRY(check_usable(op));
+    if (trays)
+        return exchange_in_memory(op, parcels, alike);
     int count = 0;
     for (int step = 1; step < tn_the_world.size; step++) {
         int peer = (tn_the_world.rank + step) % tn_the_world.size;
         const tn_parcel *parcel = &parcels[peer];
-        TN_TRY(check(op, api.MPI_Irecv(parcel->in, parcel->in_bytes, byte_type, peer, 0, everyone,
-                                       &requests[count++])));
         TN_TRY(check(op, api.MPI_Isend(parcel->out, parcel->out_bytes, byte_type, peer, 0, everyone,
+                                       &requests[count++])));
+        TN_TRY(check(op, api.MPI_Irecv(parcel->in, parcel->in_bytes, byte_type, peer, 0, everyone,
                                        &requests[count++])));
         tn_the_world.bytes_sent += parcel->out_bytes;
     }
@@ -215,7 +287,8 @@ bool tn_dist_is_available(void) {
     return false;
 }
 
-tn_status tn_mpi_join(void) {
+tn_status tn_mpi_join(bool may_share_memory) {
+    (void)may_share_memory;
     return TN_OK;
 }
 
@@ -245,8 +318,8 @@ tn_status tn_mpi_broadcast(const char *op, void *data, int bytes, int root) {
     return fail_without_mpi(op);
 }
 
-tn_status tn_mpi_exchange(const char *op, const tn_parcel *parcels) {
-    (void)parcels;
+tn_status tn_mpi_exchange(const char *op, tn_parcel *parcels, bool alike) {
+    (void)parcels, (void)alike;
     return fail_without_mpi(op);
 }
 

@@ -10,6 +10,9 @@
 typedef struct {
     bool joined; /* a launcher started this process, and MPI is running */
     bool allows_threads;
+    bool shares_memory; /* all ranks are on one host, and parcels go through memory that all see */
+    int cores;          /* this rank's share of those of its host */
+    int parcel_bytes;   /* the most that one may hold */
     int rank, size, local_rank, local_size;
     _Atomic double timeout;
     atomic_llong bytes_sent;
@@ -18,7 +21,7 @@ typedef struct {
 extern tn_world tn_the_world;
 
 /* Loads and starts MPI, if a launcher started this process. */
-tn_status tn_mpi_join(void);
+tn_status tn_mpi_join(bool may_share_memory);
 
 /* Whether MPI can still be called. */
 bool tn_mpi_is_usable(void);
@@ -44,7 +47,8 @@ typedef struct {
     int out_bytes, in_bytes;
 } tn_parcel;
 
-/* There is a parcel for each rank, and this rank's is not looked at. */
-tn_status tn_mpi_exchange(const char *op, const tn_parcel *parcels);
+/* There is a parcel for each rank, and this rank's is not looked at. With `alike`, all have the
+ * same `out`. Each `in` may be changed, to where the bytes can be read until the next exchange. */
+tn_status tn_mpi_exchange(const char *op, tn_parcel *parcels, bool alike);
 
 #endif

@@ -7,6 +7,7 @@
 #include "core/memory.h"
 
 #include <signal.h>
+#include <string.h>
 
 typedef struct job {
     struct job *next;
@@ -26,7 +27,8 @@ static struct {
     bool busy, has_courier;
     atomic_bool awaited;
     tn_status status; /* of the first that failed, after which none is run */
-    char message[512];
+    const char *op;
+    char message[512]; /* without the op */
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER,
            .offered = PTHREAD_COND_INITIALIZER,
            .finished = PTHREAD_COND_INITIALIZER};
@@ -50,8 +52,11 @@ static void run_next(void) {
         tn_run_collective(j->op, &j->what, j->local, j->count, j->dtype);
     tn_status status = tn_scope_end();
     pthread_mutex_lock(&queue.lock);
-    if ((queue.status = status))
-        (void)snprintf(queue.message, sizeof queue.message, "%s", tn_last_error()->message);
+    if ((queue.status = status)) {
+        const char *message = tn_last_error()->message, *colon = strstr(message, ": ");
+        queue.op = j->op;
+        (void)snprintf(queue.message, sizeof queue.message, "%s", colon ? colon + 2 : message);
+    }
     queue.busy = false;
     pthread_cond_signal(&queue.finished);
 }
@@ -60,7 +65,7 @@ static void *courier(void *unused) {
     tn_mpi_doze_until(&queue.awaited);
     pthread_mutex_lock(&queue.lock);
     for (;;) {
-        if (queue.next && !queue.awaited)
+        if (queue.next && !queue.awaited && !queue.busy)
             run_next();
         else
             pthread_cond_wait(&queue.offered, &queue.lock);
@@ -95,6 +100,14 @@ static tn_status fetch(job *j) {
     return tn_gpu_transfer(TN_CPU, j->local, j->space, j->home, bytes_of(j));
 }
 
+/* Within one host the work is all copying. With no core to spare, a courier would only take turns
+ * with the computation and spoil its cache. */
+static bool is_worth_a_courier(const job *j) {
+    return j->what.only_starts && tn_the_world.allows_threads &&
+           (!tn_the_world.shares_memory || j->space != TN_CPU ||
+            tn_get_num_threads() < tn_the_world.cores);
+}
+
 static tn_status append(const job *wanted) {
     job *j = tn_malloc(sizeof *j);
     if (!j)
@@ -111,7 +124,7 @@ static tn_status append(const job *wanted) {
     queue.last = j;
     queue.next = queue.next ? queue.next : j;
     queue.awaited = !j->what.only_starts;
-    if (j->what.only_starts && tn_the_world.allows_threads) {
+    if (is_worth_a_courier(j)) {
         queue.has_courier = queue.has_courier || start_courier();
         pthread_cond_signal(&queue.offered);
     }
@@ -130,7 +143,7 @@ static tn_status finish_jobs(bool deliver) {
             run_next();
     tn_status status = queue.status;
     if (status && deliver)
-        tn_fail(status, "distributed", "%s", queue.message);
+        tn_fail(status, queue.op, "%s", queue.message);
     for (job *j; (j = queue.first); free_job(j)) {
         queue.first = j->next;
         if (!status && deliver && j->local != j->home)

@@ -9,10 +9,12 @@
 #include "core/memory.h"
 #include "kernel/program.h"
 
+#include <string.h>
+
+enum { BROADCAST_BYTES = 1 << 30 };
+
 /* Shares travel in pieces, which bounds the work space and keeps a piece in cache between its
  * arrival and its return. */
-enum { PIECE_BYTES = 256 << 10, BROADCAST_BYTES = 1 << 30 };
-
 typedef struct {
     const char *op;
     const tn_collective *what;
@@ -73,7 +75,7 @@ static tn_status reduce_piece(const transfer *t, int64_t first) {
         t->parcels[rank] = (tn_parcel){theirs.data, t->arrivals + rank * t->piece * t->item,
                                        theirs.bytes, mine.bytes};
     }
-    TN_TRY(tn_mpi_exchange(t->op, t->parcels));
+    TN_TRY(tn_mpi_exchange(t->op, t->parcels, false));
     for (int rank = 0; mine.bytes && rank < tn_the_world.size; rank++)
         TN_TRY(rank == tn_the_world.rank ? TN_OK : combine(t, mine, t->parcels[rank].in));
     return TN_OK;
@@ -85,7 +87,13 @@ static tn_status gather_piece(const transfer *t, int64_t first) {
         span theirs = piece_of(t, rank, first);
         t->parcels[rank] = (tn_parcel){mine.data, theirs.data, mine.bytes, theirs.bytes};
     }
-    return tn_mpi_exchange(t->op, t->parcels);
+    TN_TRY(tn_mpi_exchange(t->op, t->parcels, true));
+    for (int rank = 0; rank < tn_the_world.size; rank++) {
+        span theirs = piece_of(t, rank, first);
+        if (t->parcels[rank].in != theirs.data)
+            memcpy(theirs.data, t->parcels[rank].in, (size_t)theirs.bytes);
+    }
+    return TN_OK;
 }
 
 static tn_status move_pieces(const transfer *t) {
@@ -109,7 +117,7 @@ tn_status tn_run_collective(const char *op, const tn_collective *what, char *dat
     if (what->kind == TN_COLLECTIVE_BROADCAST || count == 0)
         return broadcast(op, data, count * item, what->root);
     transfer t = {op, what, data, count, item, (count + ranks - 1) / ranks, .dtype = dtype};
-    t.piece = tn_least(t.share, PIECE_BYTES / item);
+    t.piece = tn_least(t.share, tn_the_world.parcel_bytes / item);
     t.parcels = tn_calloc((size_t)ranks, sizeof *t.parcels);
     t.arrivals = tn_block_alloc((size_t)(ranks * t.piece * item));
     tn_keep_to_one_thread(true);

@@ -13,6 +13,7 @@
 
 #define INIT "dist_init"
 
+static atomic_bool has_begun;
 static tn_errand *errands; /* the latest of each rank */
 static pid_t member;       /* the process that joined, as against its forks */
 
@@ -75,16 +76,17 @@ static tn_status share_cores(void) {
         sharers += CPU_COUNT(&common) > 0;
     }
     tn_free(all);
-    if (status || getenv("TENON_NUM_THREADS") || tn_get_num_threads() != tn_usable_cores())
-        return status;
+    TN_TRY(status);
     int quota = tn_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup");
     int threads =
         (int)tn_least(tn_usable_cores() / (sharers ? sharers : 1), quota / tn_the_world.local_size);
-    return tn_set_num_threads(threads > 1 ? threads : 1);
+    tn_the_world.cores = threads > 1 ? threads : 1;
+    bool was_set = getenv("TENON_NUM_THREADS") || tn_get_num_threads() != tn_usable_cores();
+    return was_set ? TN_OK : tn_set_num_threads(tn_the_world.cores);
 }
 
-static tn_status join(void) {
-    TN_TRY(tn_mpi_join());
+static tn_status join(const tn_dist_options *options) {
+    TN_TRY(tn_mpi_join(options->shared_memory));
     if (!tn_the_world.joined)
         return TN_OK;
     errands = tn_calloc((size_t)tn_the_world.size + 1, sizeof *errands);
@@ -97,23 +99,33 @@ static tn_status join(void) {
 }
 
 tn_status tn_dist_init(const tn_dist_options *options) {
-    double timeout = (options ? options : TN_DIST())->timeout;
+    const tn_dist_options settings = options ? *options : *TN_DIST();
+    double timeout = settings.timeout;
     if (!(timeout > 0))
         return tn_fail(TN_ERROR_BAD_ARGUMENT, INIT, "the timeout is %g, but must be above 0",
                        timeout);
     tn_the_world.timeout = timeout;
-    return tn_the_world.joined ? TN_OK : join();
+    TN_TRY(has_begun || tn_the_world.joined ? TN_OK : join(&settings));
+    has_begun = true;
+    return TN_OK;
+}
+
+tn_status tn_join_world(void) {
+    return has_begun ? TN_OK : tn_dist_init(NULL);
 }
 
 int tn_dist_rank(void) {
+    tn_join_world();
     return tn_the_world.rank;
 }
 
 int tn_dist_world_size(void) {
+    tn_join_world();
     return tn_the_world.size;
 }
 
 int tn_dist_local_rank(void) {
+    tn_join_world();
     return tn_the_world.local_rank;
 }
 

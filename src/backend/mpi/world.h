@@ -5,6 +5,9 @@
 #include "backend/mpi/carrier.h"
 #include "kernel/collective.h"
 
+/* tn_dist_init, unless that has been called. Without it each rank would go on as a world of one. */
+tn_status tn_join_world(void);
+
 /* Raises, on every rank, unless all are on the same errand. */
 tn_status tn_agree(const char *op, const tn_errand *errand);
 

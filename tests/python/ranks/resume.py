@@ -22,7 +22,6 @@ FATES = {
 }
 
 path, fate = Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else None
-dist.init(timeout=60)
 tn.manual_seed(0)
 data = tn.randn(30, 8), tn.randint(0, 3, (30,))
 loader = tn.data.DataLoader(data, 8, shuffle=True, generator=tn.Generator(1), sharded=True)

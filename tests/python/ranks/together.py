@@ -1,4 +1,4 @@
-"""together.py DEVICE FOLDER: what each rank of a healthy job checks. See test_distributed.py."""
+"""together.py DEVICE FOLDER WAY: what each rank of a healthy job checks."""
 
 import copy
 import itertools
@@ -18,8 +18,8 @@ DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32
 DTYPES = [*DTYPES.split(), "complex64", "complex128"]
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
-device, folder = sys.argv[1], Path(sys.argv[2])
-dist.init(timeout=60)
+device, folder, way = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
+dist.init(timeout=60, shared_memory=way == "memory")
 rank, world = dist.rank(), dist.world_size()
 tn.set_default_device(device)
 
@@ -224,6 +224,29 @@ def check_that_losses_match_one_process_on_the_joint_batch():
             assert_allclose(state[name], value, atol=1e-5)
 
 
+def check_that_a_rank_may_have_no_samples():
+    def loss_of(net, images):
+        return net(images).square().mean()
+
+    layers = nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 2)
+    net = dist.DistributedDataParallel(nn.Sequential(*layers))
+    alone, images = copy.deepcopy(net.module), tensor(draws((1, 1, 6, 6))[0])
+    loss_of(net, images[: int(rank == 0)]).backward()
+    loss_of(alone, images).backward()
+    for ours, theirs in zip(net.parameters(), alone.parameters()):
+        assert_allclose(ours.grad, theirs.grad, atol=1e-6)
+
+
+def check_that_a_failed_backward_leaves_the_ranks_in_step():
+    net = dist.DistributedDataParallel(nn.Linear(4, 4), bucket_cap_mb=1e-5)
+    x = tn.ones(2, 4, requires_grad=True) * 2
+    x.register_hook(lambda grad: 1 / 0)
+    raises(ZeroDivisionError, "zero", net(x).sum().backward)
+    assert net.module.bias.grad is None
+    net(x.detach()).sum().backward()
+    assert_allclose(net.module.bias.grad, 2, rtol=1e-6)
+
+
 def check_other_dtypes_hooks_and_weights():
     for dtype in (tn.bfloat16, tn.float64, tn.complex64):
         module = nn.Module()
@@ -246,7 +269,7 @@ def check_that_no_sync_without_weights_exchanges_nothing():
 
 
 def check_that_buckets_leave_during_backward():
-    if world == 1 or device != "cpu":
+    if world == 1 or device != "cpu" or way == "memory":
         return
     net = dist.DistributedDataParallel(nn.Linear(64, 64), bucket_cap_mb=1e-3)
     x = tn.ones(2, 64, requires_grad=True) * 2
@@ -285,10 +308,10 @@ def check_that_each_rank_has_its_own_dropout():
         assert len(np.unique(dist.all_gather(draw().reshape(1, -1)), axis=0)) == distinct
 
 
-def check_threads():
-    assert dist.local_rank() == rank
+def check_that_the_ranks_of_a_host_share_its_cores():
+    neighbours = dist.all_gather(tn.asarray(dist.local_rank())).max().item() + 1
     if "TENON_NUM_THREADS" not in os.environ:
-        assert 1 <= tn.get_num_threads() <= max(1, len(os.sched_getaffinity(0)) // world)
+        assert 1 <= tn.get_num_threads() <= max(1, len(os.sched_getaffinity(0)) // neighbours)
 
 
 for name, check in list(globals().items()):
