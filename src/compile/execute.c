@@ -256,6 +256,7 @@ tn_status tn_run_steps(tn_schedule_run *run, int first, int end) {
 }
 
 tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers, tn_storage *const *results) {
+    TN_TRY(tn_refresh_weights(schedule, buffers));
     tn_schedule_run run = {.schedule = schedule,
                            .results = results,
                            .buffers = buffers,

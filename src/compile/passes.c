@@ -29,6 +29,7 @@ tn_status tn_make_schedule(tn_schedule *schedule, bool keep_order) {
     tn_mark_commands(&schedule->trace);
     for (size_t i = 0; !keep_order && i < sizeof groupings / sizeof *groupings; i++)
         TN_TRY(groupings[i](schedule));
+    TN_TRY(keep_order ? TN_OK : tn_pack_weights(schedule));
     TN_TRY(tn_plan_memory(schedule));
     TN_TRY(tn_write_joint_kernels(schedule));
     TN_TRY(keep_order ? TN_OK : tn_prepare_commands(schedule));
@@ -37,6 +38,7 @@ tn_status tn_make_schedule(tn_schedule *schedule, bool keep_order) {
 
 void tn_schedule_free(tn_schedule *schedule) {
     tn_queueing_free(schedule->queueing);
+    tn_release_weights(schedule);
     tn_trace_free(&schedule->trace);
     tn_free(schedule->groups);
     tn_free(schedule->works);

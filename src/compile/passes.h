@@ -40,7 +40,8 @@ typedef struct {
     struct tn_gpu *joint_gpu; /* the same, if it may have joint kernels: see joint.h */
     struct tn_joint_kernel *kernels;
     int kernel_count;
-    struct tn_queueing *queueing; /* if there are `works`: see queue.c */
+    struct tn_queueing *queueing;  /* if there are `works`: see queue.c */
+    struct tn_weight_use *weights; /* see weights.c */
 } tn_schedule;
 
 /* Runs the passes on a schedule's trace. Where memory is reached under two names, commands must run
@@ -122,6 +123,12 @@ tn_status tn_find_private_buffers(tn_schedule *schedule);
 
 /* Adds the copies by which the products in joint kernels find their factors in shared memory. */
 tn_status tn_keep_factors_near(tn_schedule *schedule);
+
+/* Has the CPU's convolutions read a packed copy of each weight that the plan leaves unchanged. */
+tn_status tn_pack_weights(tn_schedule *schedule);
+/* Before each run: packs again those whose version has moved, and sets their addresses. */
+tn_status tn_refresh_weights(const tn_schedule *schedule, char **buffers);
+void tn_release_weights(tn_schedule *schedule);
 
 /* Gives each temporary a place, sharing memory between those whose lives do not meet. */
 tn_status tn_plan_memory(tn_schedule *schedule);

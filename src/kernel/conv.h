@@ -20,10 +20,14 @@ typedef struct {
  * a third input may be a bias [out channels, 1...]. */
 typedef enum { TN_CONV_X, TN_CONV_WEIGHT, TN_CONV_Y, TN_CONV_ROLES } tn_conv_role;
 
+/* A form of the weight that the CPU reads faster: see backend/cpu/packed.h. */
+typedef enum { TN_UNPACKED, TN_PACKED_PANELS, TN_PACKED_TILES_2, TN_PACKED_TILES_4 } tn_packing;
+
 typedef struct {
     tn_window windows[TN_MAX_SPATIAL];
     int64_t groups;
     tn_conv_role result;
+    tn_packing packing; /* of one more, last input, which is ignored if its address is NULL */
 } tn_conv_params;
 
 /* The role of input 0 or 1. */

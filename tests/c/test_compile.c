@@ -454,6 +454,30 @@ TEST_CASE(any_allocation_may_fail) {
     assert_true(isfinite(tn_item(total(weights(&t)))));
 }
 
+static tn_tensor *apply_layer(tn_tensor *const *inputs, void *layer) {
+    tn_no_grad();
+    return tn_forward(layer, inputs[0]);
+}
+
+TEST_CASE(packed_weights_follow_their_source_and_any_allocation_may_fail) {
+    tn_module *layer = tn_nn_conv2d(24, 20, TN_INTS(3), TN_NN_CONV2D(.padding = {1, 1}));
+    tn_tensor *weight = tn_detach(tn_module_tensor(layer, "weight"));
+    for (long n = 1, left = 0; left == 0; n++) {
+        tn_scope_begin();
+        int64_t side = (int64_t[]){1, 5, 11}[n % 3]; /* one for each kind of packing */
+        tn_tensor *x = noise(TN_F32, TN_SHAPE(1, 24, side, side), 1);
+        tn_fail_allocation(n);
+        tn_function *f = compile(apply_layer, layer);
+        tn_invoke(f, TN_TENSORS(x));
+        tn_copy_from(weight, tn_negative(weight));
+        tn_tensor *y = tn_invoke(f, TN_TENSORS(x));
+        left = tn_fail_allocation(0);
+        if (left)
+            assert_true(tn_item(total(tn_square(tn_subtract(y, tn_forward(layer, x))))) < 1e-7);
+        assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED_TEST(a_chain_with_a_row_sum_is_one_launch_whose_results_last),
@@ -474,6 +498,7 @@ int main(void) {
         SCOPED_TEST(two_leaves_in_one_memory_are_not_taken_for_one),
         SCOPED_TEST(complex_values_keep_their_place_in_a_merged_sum),
         SCOPED_TEST(any_allocation_may_fail),
+        SCOPED_TEST(packed_weights_follow_their_source_and_any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/correlate.h"
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/packed.h"
 
 enum { MAX_RANK = TN_MAX_SPATIAL + 2 };
 
@@ -11,6 +12,7 @@ typedef struct {
     const tn_conv_params *params;
     tn_dtype dtype;
     tn_tensor *x, *weight, *y, *bias;
+    char *packed;
 } operands;
 
 /* The taps of the weight that a correlation uses along one axis. */
@@ -88,16 +90,26 @@ static tn_correlation correlation_of(const operands *o, const tn_tensor *source,
                             .to_weights = o->params->result == TN_CONV_WEIGHT};
 }
 
-static tn_status correlate_x(const operands *o) {
+static tn_correlation correlation_of_x(const operands *o) {
     tn_correlation job = correlation_of(o, o->x, o->y);
-    tap_choice taps[TN_IMAGE_AXES];
     for (int i = 0; i < TN_IMAGE_AXES; i++) {
         tn_window w = window_of(o, i);
         job.windows.axes[i] =
             (tn_window_axis){job.target.sizes[i], w.taps, w.stride, w.dilation, -w.padding};
-        taps[i] = (tap_choice){0, 1};
     }
-    return correlate(o, &job, taps);
+    return job;
+}
+
+static tn_status correlate_x(const operands *o) {
+    static const tap_choice all[TN_IMAGE_AXES] = {{0, 1}, {0, 1}, {0, 1}, {0, 1}};
+    tn_correlation job = correlation_of_x(o);
+    bool done = false;
+    TN_TRY(o->packed ? tn_correlate_packed(&job, o->params->packing, o->packed, &done) : TN_OK);
+    return done ? TN_OK : correlate(o, &job, all);
+}
+
+tn_correlation tn_forward_correlation(const tn_conv_params *params, tn_tensor *x, tn_tensor *y) {
+    return correlation_of_x(&(operands){params, tn_compute_dtype(y->dtype), .x = x, .y = y});
 }
 
 /* Chooses each phase of the image's axes from `axis` on, and runs those that some tap reaches. */
@@ -145,7 +157,8 @@ tn_status tn_cpu_conv(const tn_launch *launch) {
     const tn_conv_params *params = launch->params;
     tn_conv_role result = params->result;
     tn_tensor *const *inputs = launch->inputs.values, *output = launch->outputs.values[0];
-    tn_tensor *bias = launch->inputs.count > 2 ? inputs[2] : NULL, *roles[TN_CONV_ROLES];
+    int count = launch->inputs.count - (params->packing != TN_UNPACKED);
+    tn_tensor *bias = count > 2 ? inputs[2] : NULL, *roles[TN_CONV_ROLES];
     if (inputs[0]->count == 0 || inputs[1]->count == 0)
         return bias ? tn_cpu_copy(output, bias) : tn_cpu_zero(output);
     roles[result] = output;
@@ -153,6 +166,7 @@ tn_status tn_cpu_conv(const tn_launch *launch) {
         roles[tn_conv_input_role(result, i)] = inputs[i];
 
     operands o = {params, tn_compute_dtype(output->dtype), .weight = roles[TN_CONV_WEIGHT]};
+    o.packed = params->packing ? inputs[count]->storage->data : NULL;
     bool ready = (o.x = prepare(roles[TN_CONV_X], TN_CONV_X, result, o.dtype)) &&
                  (o.y = prepare(roles[TN_CONV_Y], TN_CONV_Y, result, o.dtype)) &&
                  (!bias || (o.bias = tn_cpu_dense(bias, o.dtype, NULL)));

@@ -206,17 +206,22 @@ tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method) {
     return TN_OK;
 }
 
-/* The taps times the channels of a group. */
-static int64_t depth_of(const tn_correlation *job) {
+int64_t tn_depth_of(const tn_correlation *job) {
     int64_t depth = job->in;
     for (int i = 0; i < TN_IMAGE_AXES; i++)
         depth *= job->windows.axes[i].taps;
     return depth;
 }
 
-/* The product for a task's first group. */
-static tn_gemm box_product(const tn_correlation *job, const tn_box_task *task) {
-    int64_t depth = depth_of(job), channels = job->groups * job->out;
+double tn_direct_cost(const tn_correlation *job) {
+    double cost = 1;
+    for (int i = 0; i < TN_IMAGE_AXES; i++)
+        cost *= (double)job->windows.axes[i].taps * (double)job->windows.axes[i].count;
+    return cost;
+}
+
+tn_gemm tn_box_product(const tn_correlation *job, const tn_box_task *task) {
+    int64_t depth = tn_depth_of(job), channels = job->groups * job->out;
     tn_gemm g = {.n = task->columns, .a = {task->source, 0, 0}};
     tn_matrix weights = {task->weights + task->column * tn_itemsize(job->windows.dtype), channels,
                          1};
@@ -236,7 +241,7 @@ static tn_gemm box_product(const tn_correlation *job, const tn_box_task *task) {
 static void multiply_box(void *context, const tn_box_task *task) {
     const tn_correlation *job = context;
     const tn_gemm_kernels *kernels = tn_find_gemm(job->windows.dtype);
-    tn_gemm g = box_product(job, task);
+    tn_gemm g = tn_box_product(job, task);
     int64_t itemsize = tn_itemsize(job->windows.dtype), out_bytes = job->out * itemsize;
     for (int64_t i = 0; i < task->groups; i++) {
         kernels->multiply(&g, task->space);
@@ -260,7 +265,7 @@ static void multiply_depthwise(void *context, const tn_box_task *task) {
         kernels->slide(job, task);
         return;
     }
-    tn_gemm g = box_product(job, task);
+    tn_gemm g = tn_box_product(job, task);
     g.n = task->groups;
     kernels->multiply(&g);
 }
@@ -268,9 +273,9 @@ static void multiply_depthwise(void *context, const tn_box_task *task) {
 tn_status tn_correlate_directly(const tn_correlation *job) {
     tn_correlation context = *job;
     bool depthwise = job->groups > 1 && job->in == 1 && job->out == 1;
-    return tn_run_boxes(job,
-                        &(tn_box_method){.run = depthwise ? multiply_depthwise : multiply_box,
-                                         .context = &context,
-                                         .box_limit = 1024,
-                                         .weight_count = depth_of(job) * job->groups * job->out});
+    return tn_run_boxes(
+        job, &(tn_box_method){.run = depthwise ? multiply_depthwise : multiply_box,
+                              .context = &context,
+                              .box_limit = TN_BOX_WINDOWS,
+                              .weight_count = tn_depth_of(job) * job->groups * job->out});
 }

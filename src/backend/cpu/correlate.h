@@ -48,11 +48,30 @@ tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method);
 /* As matrix products that read the windows where they lie. */
 tn_status tn_correlate_directly(const tn_correlation *job);
 
+enum { TN_BOX_WINDOWS = 1024 }; /* the most in one of its boxes */
+
+/* Its product for a task's first group. */
+tn_gemm tn_box_product(const tn_correlation *job, const tn_box_task *task);
+
+/* The taps times the channels of a group. */
+int64_t tn_depth_of(const tn_correlation *job);
+
+/* In multiply-adds for each pair of channels, leaving out work on the weights alone. Winograd's
+ * tiles have a side of 2 or 4, and its cost is infinite for a job that it cannot do. */
+double tn_direct_cost(const tn_correlation *job);
+double tn_winograd_cost(const tn_correlation *job, int tile);
+
 /* Whether the next function takes the job, and is faster. */
 bool tn_suits_winograd(const tn_correlation *job);
 
 /* With a quarter of the multiplications. It mixes neighbouring pixels, and so gives way to the
  * direct method if it meets an infinity or a NaN. */
 tn_status tn_correlate_by_winograd(const tn_correlation *job);
+
+/* The same in two steps, for weights that serve many times. If the target is not `finite`, it must
+ * be made again by the direct method. */
+size_t tn_winograd_bytes(const tn_correlation *job, int tile);
+void tn_pack_for_winograd(const tn_correlation *job, int tile, void *packed);
+tn_status tn_correlate_tiles(const tn_correlation *job, int tile, void *packed, bool *finite);
 
 #endif

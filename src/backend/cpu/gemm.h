@@ -30,6 +30,9 @@ typedef struct {
     const char *bias; /* NULL, or n adjacent values that are added to each row */
     bool accumulate;  /* add to what c holds */
     bool complex, conj_a, conj_b;
+    /* If not NULL, b is one of a series of dense panels that come from beyond the caches, and this
+     * is the next. It is fetched meanwhile. */
+    const char *next_b;
 } tn_gemm;
 
 static inline bool tn_is_plain_gemm(const tn_gemm *g) {

@@ -1,4 +1,5 @@
-/* The transforms of Winograd's F(4 x 4, 3 x 3): 36 products make 16 outputs of a 3 x 3 kernel. */
+/* The transforms of Winograd's F(4 x 4, 3 x 3): 36 products make 16 outputs of a 3 x 3 kernel.
+ * The small ones are for F(2 x 2, 3 x 3), whose weights are less than half the size. */
 #ifndef TN_BACKEND_CPU_WINOGRAD_H
 #define TN_BACKEND_CPU_WINOGRAD_H
 
@@ -14,6 +15,9 @@ typedef enum {
     TN_TO_OUTPUT,    /* 4 x 4 */
     TN_FROM_OUTPUT,  /* the transposes of those two, for the weights' gradient */
     TN_TO_WEIGHTS,
+    TN_SMALL_FROM_INPUT, /* like the first three, with 4 x 4 points and 2 x 2 outputs */
+    TN_SMALL_FROM_WEIGHTS,
+    TN_SMALL_TO_OUTPUT,
     TN_TRANSFORM_COUNT
 } tn_transform;
 
@@ -27,7 +31,7 @@ typedef struct {
     tn_square to, from;
     int64_t channels;
     int64_t rows, columns; /* how much of an output's square is inside the image */
-    const float *bias;     /* for TN_TO_OUTPUT; may be NULL */
+    const float *bias;     /* for an output; may be NULL */
 } tn_transform_args;
 
 typedef struct {

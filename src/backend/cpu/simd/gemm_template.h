@@ -140,6 +140,16 @@ INLINE lookahead look_at(const tn_gemm *g, block at) {
                        .length = (by_rows ? at.width : at.depth) * T_BYTES + 64 - T_BYTES};
 }
 
+/* What follows a block in a series of panels, as one run that is spread over the block's tiles. */
+INLINE lookahead look_along(const tn_gemm *g, const plan *p, block at, int panels) {
+    int64_t row = at.row + at.depth, row_bytes = g->b.row_stride * T_BYTES;
+    int64_t tiles = (g->m + ROWS - 3) / ROWS * panels + (g->m < 3);
+    const char *start = row < p->k ? g->b.data + row * row_bytes : g->next_b;
+    int64_t share = (at.width * T_BYTES + tiles - 1) / tiles;
+    return (lookahead){(uintptr_t)start + (uintptr_t)(at.column * T_BYTES * at.depth), share,
+                       tiles * at.depth, 1, 0};
+}
+
 INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) {
     panel panels[MAX_PANELS];
     int64_t a_columns[DEPTH], a_rows[BAND + 8], c_rows[BAND + 8], parts = g->complex ? 2 : 1;
@@ -152,8 +162,11 @@ INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) 
     s.accumulate = at.row > 0 || g->accumulate;
     s.next.runs = 0;
 
-    if (next.width > 0 && p->n * p->k > 4 * BLOCK)
+    if (g->next_b)
+        s.next = look_along(g, p, at, count);
+    else if (next.width > 0 && p->n * p->k > 4 * BLOCK)
         s.next = look_at(g, next);
+    bool hungry = T_BYTES == 4 && g->next_b && s.next.step > 64;
     for (int64_t i = 0; i < g->m; i += s.rows) {
         s.rows = tn_least(g->m - i, BAND);
         if (p->pack_a && s.next.runs <= 0 && i + BAND < g->m)
@@ -169,7 +182,7 @@ INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) 
             s.b = q->b, s.b_step = q->step, s.width = q->width;
             s.c = (T *)g->c.data + q->column;
             s.bias = g->bias && at.row == 0 ? (const T *)g->bias + q->column : NULL;
-            run_sweep(&s);
+            (hungry && s.width == PANEL ? run_hungry_sweep : run_sweep)(&s);
         }
     }
 }

@@ -44,7 +44,8 @@ INLINE uintptr_t take_lines(lookahead *next, int64_t count) {
     return first;
 }
 
-INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECTORS], sweep *s,
+/* `fetch` counts the lines to fetch at each step. */
+INLINE void accumulate_tile(int rows, int vectors, int fetch, V sums[ROWS][VECTORS], sweep *s,
                             int64_t row) {
     const T *a[ROWS], *b = s->b;
     UNROLLED for (int i = 0; i < rows; i++) {
@@ -55,6 +56,8 @@ INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECT
     do {
         if (fetch) {
             __builtin_prefetch((const void *)ahead, 0, 2);
+            if (fetch > 1)
+                __builtin_prefetch((const void *)(ahead + 64), 0, 2);
             ahead += (uintptr_t)s->next.step;
         }
         V y[VECTORS];
@@ -71,7 +74,7 @@ INLINE void accumulate_tile(int rows, int vectors, bool fetch, V sums[ROWS][VECT
     } while (++column < end);
 }
 
-INLINE void tile(int rows, int vectors, bool fetch, sweep *s, int64_t row) {
+INLINE void tile(int rows, int vectors, int fetch, sweep *s, int64_t row) {
     s = opaque(s);
     if (s->depth >= 64) {
         UNROLLED for (int i = 0; i < rows; i++) {
@@ -115,19 +118,30 @@ INLINE void sweep_rows(int vectors, sweep *s) {
     /* Two tiles of four rows are faster than one of six and one of two. */
     int64_t whole = rows > ROWS && (rows % ROWS == 1 || rows % ROWS == 2) ? rows - ROWS : rows;
     for (; vectors == VECTORS && s->next.runs > 0 && row + ROWS <= whole; row += ROWS)
-        tile(ROWS, vectors, true, s, row);
+        tile(ROWS, vectors, 1, s, row);
     for (; row + ROWS <= whole; row += ROWS)
-        tile(ROWS, vectors, false, s, row);
+        tile(ROWS, vectors, 0, s, row);
     for (; rows - row >= 4 && rows - row != 5; row += 4)
-        tile(4, vectors, false, s, row);
+        tile(4, vectors, 0, s, row);
     if (rows - row == 5)
-        tile(5, vectors, false, s, row);
+        tile(5, vectors, 0, s, row);
     else if (rows - row == 3)
-        tile(3, vectors, false, s, row);
+        tile(3, vectors, 0, s, row);
     else if (rows - row == 2)
-        tile(2, vectors, false, s, row);
+        tile(2, vectors, 0, s, row);
     else if (rows - row == 1)
-        tile(1, vectors, false, s, row);
+        tile(1, vectors, 0, s, row);
+}
+
+/* A whole panel, while `next` is one run that takes two lines a step to keep up with. */
+static __attribute__((noinline)) void run_hungry_sweep(sweep *s) {
+    int64_t row = 0;
+    for (; s->rows - row >= ROWS && s->rows - row != ROWS + 2; row += ROWS)
+        tile(ROWS, VECTORS, 2, s, row);
+    for (; s->rows - row >= 4; row += 4)
+        tile(4, VECTORS, 2, s, row);
+    for (; row < s->rows; row++)
+        tile(1, VECTORS, 0, s, row);
 }
 
 static __attribute__((noinline)) void run_sweep(sweep *s) {

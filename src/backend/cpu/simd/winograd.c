@@ -64,6 +64,24 @@ INLINE void to_weights(V out[3], const V in[6]) {
     out[2] = scaled(PP, p_even, scaled(QQ, q_even, in[5]));
 }
 
+/* The small transforms take the points 0, 1, -1 and infinity. */
+INLINE void small_from_input(V out[4], const V in[4]) {
+    out[0] = in[0] - in[2];
+    at_both(out + 1, 1, in[2], in[1]);
+    out[3] = in[3] - in[1];
+}
+
+INLINE void small_from_weights(V out[4], const V in[3]) {
+    out[0] = in[0];
+    at_both(out + 1, 0.5F, 0.5F * (in[0] + in[2]), in[1]);
+    out[3] = in[2];
+}
+
+INLINE void small_to_output(V out[2], const V in[4]) {
+    out[0] = in[0] + in[1] + in[2];
+    out[1] = in[1] - in[2] + in[3];
+}
+
 INLINE void transform_line(tn_transform kind, V out[POINTS], const V in[POINTS]) {
     if (kind == TN_FROM_INPUT)
         from_input(out, in);
@@ -73,8 +91,14 @@ INLINE void transform_line(tn_transform kind, V out[POINTS], const V in[POINTS])
         to_output(out, in);
     else if (kind == TN_FROM_OUTPUT)
         from_output(out, in);
-    else
+    else if (kind == TN_TO_WEIGHTS)
         to_weights(out, in);
+    else if (kind == TN_SMALL_FROM_INPUT)
+        small_from_input(out, in);
+    else if (kind == TN_SMALL_FROM_WEIGHTS)
+        small_from_weights(out, in);
+    else
+        small_to_output(out, in);
 }
 
 /* `count` channels from `channel`: first each row, and then each column. Returns zeros if all that
@@ -94,18 +118,18 @@ INLINE V transform_square(tn_transform kind, int from_size, int to_size,
             columns[j][i] = out[j];
         }
     }
-    V bias = kind == TN_TO_OUTPUT && args->bias ? load_first(args->bias + channel, count) : (V){0};
+    bool output = kind == TN_TO_OUTPUT || kind == TN_SMALL_TO_OUTPUT;
+    V bias = output && args->bias ? load_first(args->bias + channel, count) : (V){0};
     float *column = args->to.data + channel;
     UNROLLED for (int j = 0; j < to_size; j++, column += args->to.column_step) {
         float *to = opaque(column);
         transform_line(kind, out, columns[j]);
         UNROLLED for (int i = 0; i < to_size; i++) {
-            if (kind == TN_TO_OUTPUT && (i >= args->rows || j >= args->columns))
+            if (output && (i >= args->rows || j >= args->columns))
                 continue;
-            if (to_size < POINTS)
+            if (to_size < from_size)
                 check = scaled(0, out[i], check);
-            store_first(to + i * args->to.row_step, kind == TN_TO_OUTPUT ? out[i] + bias : out[i],
-                        count);
+            store_first(to + i * args->to.row_step, output ? out[i] + bias : out[i], count);
         }
     }
     return check;
@@ -124,12 +148,15 @@ INLINE bool transform(tn_transform kind, int from_size, int to_size, tn_transfor
     return check[0] == 0;
 }
 
-#define TRANSFORMS(X)     \
-    X(FROM_INPUT, 6, 6)   \
-    X(FROM_WEIGHTS, 3, 6) \
-    X(TO_OUTPUT, 6, 4)    \
-    X(FROM_OUTPUT, 4, 6)  \
-    X(TO_WEIGHTS, 6, 3)
+#define TRANSFORMS(X)           \
+    X(FROM_INPUT, 6, 6)         \
+    X(FROM_WEIGHTS, 3, 6)       \
+    X(TO_OUTPUT, 6, 4)          \
+    X(FROM_OUTPUT, 4, 6)        \
+    X(TO_WEIGHTS, 6, 3)         \
+    X(SMALL_FROM_INPUT, 4, 4)   \
+    X(SMALL_FROM_WEIGHTS, 3, 4) \
+    X(SMALL_TO_OUTPUT, 4, 2)
 #define DEFINE(kind, from_size, to_size)                          \
     static bool transform_##kind(const tn_transform_args *args) { \
         return transform(TN_##kind, from_size, to_size, *args);   \
