@@ -3,12 +3,15 @@
 #   make          the library and the examples, in build/release
 #   make demo     trains a convolutional network on Fashion-MNIST; DATA=folder names your own copy
 #   make chat     answers PROMPT with SmolLM2; `make generate` continues it with GPT-2. MODEL=owner/name
-#                 chooses another from Hugging Face. `make models` only downloads those two
+#                 chooses another from Hugging Face. `make models` only downloads the examples' models
+#   make classify PICTURE=file.jpg   names its subject with ResNet-18
+#   make finetune TEXT=file.txt      trains GPT-2 on it, into build/finetuned; ARGS='--lora 8' for LoRA
 #   make test     the C tests, then the Python tests; ARGS='-k matmul' goes to pytest
 #   make bench    times Tenon beside its peers; ARGS='--help' lists the choices
 #   make test-gpu   the tests on DEVICE, with the NumPy, pytest and pytest-xdist that PYTHON has
 #   make bench-gpu  the training steps on a GPU, beside the PyTorch and JAX that PYTHON has
 #   make bench-llm  SmolLM2 beside llama.cpp, which must be on the path
+#   make bench-resnet  ResNet-18 beside PyTorch and ONNX Runtime
 #   make lint     formatting, static analysis, types and the include order
 #   make format   rewrites the C and Python sources in the project's style
 #   make clean
@@ -32,7 +35,8 @@ PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
 DEBIAN_DATA := /usr/share/datasets/fashion-mnist
 # Not every shell expands the ~ of DATA=~/folder.
-DATA_FOLDER = $(if $(filter ~/%,$(firstword $(DATA))),$(subst ~/,$(HOME)/,$(DATA)),$(or $(DATA),$(DEBIAN_DATA)))
+expand = $(if $(filter ~/%,$(firstword $(1))),$(subst ~/,$(HOME)/,$(1)),$(1))
+DATA_FOLDER = $(or $(call expand,$(DATA)),$(DEBIAN_DATA))
 
 VENV := $(CURDIR)/build/venv
 TOOLS := $(VENV)/bin/python
@@ -41,6 +45,7 @@ CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
 .PHONY: all demo test bench test-gpu bench-gpu for-gpu lint format clean venv everything
 .PHONY: generate chat models bench-llm
+.PHONY: classify finetune resnet bench-resnet
 .NOTPARALLEL:
 
 all:
@@ -70,13 +75,41 @@ generate chat:
 	@$(call download,$(MODEL))
 	$(BUILD)/examples/generate $(if $(filter chat,$@),--chat) $(ARGS) -- build/models/$(MODEL) "$$TENON_PROMPT"
 
-models:
+models: resnet
 	@scripts/install-packages curl
 	@$(call download,$(GPT2))
 	@$(call download,$(SMOLLM))
 
 bench-llm: everything models
 	$(TOOLS) bench/language.py --build $(BUILD) $(ARGS) build/models/$(SMOLLM)
+
+finetune: MODEL ?= $(GPT2)
+finetune: OUTPUT ?= build/finetuned
+finetune:
+	@$(if $(TEXT),,$(error name a text file: make finetune TEXT=file.txt))
+	@scripts/install-packages $(LIBRARY_PACKAGES) curl
+	@$(MAKE) --no-print-directory all
+	@$(call download,$(MODEL))
+	$(BUILD)/examples/finetune $(ARGS) -- build/models/$(MODEL) "$(call expand,$(TEXT))" "$(call expand,$(OUTPUT))"
+
+RESNET := timm/resnet18.a1_in1k
+LABELS := microsoft/resnet-50
+
+classify: all resnet
+	@$(if $(PICTURE),,$(error name a picture: make classify PICTURE=file.jpg))
+	$(BUILD)/examples/classify build/models/$(RESNET) "$(call expand,$(PICTURE))"
+
+# timm's folder does not name the ImageNet classes. Another model's settings do.
+resnet:
+	@scripts/install-packages curl
+	@$(call download,$(RESNET))
+	@$(call download,$(LABELS),config.json)
+	@cp build/models/$(LABELS)/config.json build/models/$(RESNET)/labels.json
+
+bench-resnet: everything resnet
+	@scripts/install-packages g++ # for torch.compile
+	$(TOOLS) -m pip install --quiet onnx onnxruntime
+	$(TOOLS) bench/resnet.py --build $(BUILD) $(ARGS) build/models/$(RESNET)
 
 test: everything
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)

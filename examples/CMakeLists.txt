@@ -24,3 +24,10 @@ target_link_libraries(generate PRIVATE language)
 add_executable(heisenberg heisenberg.c)
 target_link_libraries(heisenberg PRIVATE canvas)
 add_test(NAME example_heisenberg COMMAND heisenberg)
+
+add_executable(finetune finetune.c)
+target_link_libraries(finetune PRIVATE language canvas)
+
+pkg_check_modules(classify_packages REQUIRED IMPORTED_TARGET jansson stb)
+add_executable(classify classify.c)
+target_link_libraries(classify PRIVATE tenon m PkgConfig::classify_packages)

@@ -19,7 +19,7 @@ def correlate(x, weight, stride=1):
     taps = weight.shape[2:]
     x = np.pad(x.astype(float), [(0, 0), (0, 0), *[(n // 2, n // 2) for n in taps]])
     windows = np.lib.stride_tricks.sliding_window_view(x, taps, tuple(range(2, x.ndim)))
-    windows = windows[:, :, *[slice(None, None, stride)] * len(taps)]
+    windows = windows[(slice(None),) * 2 + (slice(None, None, stride),) * len(taps)]
     summed = [1, *range(x.ndim, windows.ndim)], list(range(1, x.ndim))
     return np.moveaxis(np.tensordot(windows, weight, summed), -1, 1)
 
