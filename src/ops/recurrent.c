@@ -2,6 +2,7 @@
  * product and one fused formula. */
 #include "ops/autocast.h"
 #include "ops/fused.h"
+#include "ops/lstm.h"
 #include "ops/rules.h"
 
 static const char *const names[] = {"rnn", "rnn", "lstm", "gru"};
@@ -76,7 +77,14 @@ static tn_tensor *run_cell(const cell *c, tn_tensor *x, bool backward, tn_rnn_st
     TN_REQUIRE(names[c->kind], x);
     int64_t steps = x->shape[0];
     tn_tensor **each = tn_scope_alloc((size_t)steps, sizeof(tn_tensor *));
-    if (!each || tn_unstack(from_input(c, x), 0, each))
+    tn_tensor *gates = from_input(c, x);
+    if (c->kind == TN_LSTM && !c->projection && tn_suits_lstm_op(gates, c->hidden_weight, state)) {
+        tn_tensor *y =
+            tn_lstm_op(backward ? tn_flip(gates, TN_AXES(0)) : gates, c->hidden_weight, state);
+        return tn_copy_in_order(backward ? tn_flip(y, TN_AXES(0)) : y,
+                                TN_ROW_MAJOR); /* the caller may change it */
+    }
+    if (!each || tn_unstack(gates, 0, each))
         return tn_failure();
     for (int64_t i = 0; i < steps; i++) {
         int64_t t = backward ? steps - 1 - i : i;
