@@ -86,6 +86,10 @@
 #define ONE_MINUS_SQUARE(a) WORD1(one_minus_square, a)
 #define RELU_SLOPE(a) WORD1(relu_slope, a)
 #define SILU_SLOPE(a) WORD1(silu_slope, a)
+#define LEAKY_SLOPE(a, b) WORD2(leaky_slope, a, b)
+#define HARD_SILU_SLOPE(a) WORD1(hard_silu_slope, a)
+#define HUBER_SLOPE(a, b) WORD2(huber_slope, a, b)
+#define LOGIT_ENTROPY_SLOPE(a, b) WORD2(logit_entropy_slope, a, b)
 #define MAX_SHARE(a, b) WORD2(max_share, a, b)
 
 #endif

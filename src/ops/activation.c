@@ -26,16 +26,15 @@ static tn_tensor *activate(const char *op, formula *emit, tn_tensors inputs, dou
 /* `inside` where x lies between two bounds, and else the value at the nearer one. */
 #define BETWEEN(low, high, at_low, at_high, inside) \
     WHERE(LE(X, K(low)), at_low, WHERE(LE(K(high), X), at_high, inside))
-#define RAMP MUL(ADD(X, K(3)), K(1.0 / 6))
 
-FORMULA(leaky_relu, IF_POSITIVE(X, MUL(X, K(a))))
-FORMULA(prelu, IF_POSITIVE(X, MUL(X, OTHER)))
+FORMULA(leaky_relu, WORD2(leaky, X, K(a)))
+FORMULA(prelu, WORD2(leaky, X, OTHER))
 FORMULA(elu, IF_POSITIVE(X, MUL(EXPM1(X), K(a))))
 FORMULA(celu, IF_POSITIVE(X, MUL(EXPM1(DIV(X, K(a))), K(a))))
 FORMULA(selu, IF_POSITIVE(MUL(X, K(b)), MUL(EXPM1(X), K(a *b))))
 FORMULA(hardtanh, BETWEEN(a, b, K(a), K(b), X))
-FORMULA(hardsigmoid, BETWEEN(-3, 3, K(0), K(1), RAMP))
-FORMULA(hardswish, BETWEEN(-3, 3, K(0), X, MUL(X, RAMP)))
+FORMULA(hardsigmoid, BETWEEN(-3, 3, K(0), K(1), MUL(ADD(X, K(3)), K(1.0 / 6))))
+FORMULA(hardswish, WORD1(hard_silu, X))
 FORMULA(mish, CHAIN(X, TANH(SOFTPLUS(X))))
 FORMULA(logsigmoid, NEG(SOFTPLUS(NEG(X))))
 FORMULA(softsign, WHERE(ISINF(X), SIGN(X), DIV(X, ADD(K(1), ABS(X)))))

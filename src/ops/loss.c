@@ -250,18 +250,23 @@ static tn_register squared_error(tn_program *program, double unused) {
     return SQUARE(SUB(X, TARGET));
 }
 
+static tn_register huber_error(tn_program *program, double delta) {
+    return WORD2(huber, SUB(X, TARGET), K(delta));
+}
+
 /* The Huber loss over its delta. */
 static tn_register smooth_error(tn_program *program, double beta) {
+    if (beta == 1)
+        return huber_error(program, beta);
     tn_register error = SUB(X, TARGET), size = ABS(error);
     if (beta == 0)
         return size;
     return WHERE(LT(size, K(beta)), MUL(SQUARE(error), K(0.5 / beta)), SUB(size, K(0.5 * beta)));
 }
 
-static tn_register huber_error(tn_program *program, double delta) {
-    tn_register error = SUB(X, TARGET), size = ABS(error);
-    return WHERE(LT(size, K(delta)), MUL(SQUARE(error), K(0.5)),
-                 MUL(SUB(size, K(0.5 * delta)), K(delta)));
+static tn_register plain_entropy(tn_program *program, double unused) {
+    (void)unused;
+    return WORD2(logit_entropy, X, TARGET);
 }
 
 /* The surprises are minus the logarithms of the input's probability and of its complement. */
@@ -325,6 +330,8 @@ static tn_tensor *binary_loss(const char *op, tn_tensor *x, tn_tensor *target, b
                               const tn_bce_options *options) {
     TN_REQUIRE(op, x);
     const tn_bce_options o = options ? *options : *TN_BCE();
+    if (of_logits && !o.weight && !o.pos_weight)
+        return element_loss(op, plain_entropy, 0, TN_TENSORS(x, target), o.reduction);
     tn_scope_begin();
     tn_tensor *one = tn_scalar_like(x, 1);
     tn_tensors inputs =

@@ -164,6 +164,7 @@ static bool is_light(tn_opcode code) {
         [TN_OP_chain] = true,    [TN_OP_maximum] = true,
         [TN_OP_minimum] = true,  [TN_OP_clamp] = true,
         [TN_OP_relu] = true,     [TN_OP_relu_slope] = true,
+        [TN_OP_leaky] = true,    [TN_OP_leaky_slope] = true,
         [TN_OP_where] = true,    [TN_OP_one_minus_square] = true};
     return code >= TN_ROW_COUNT || light[code] || tn_rows[code].form == TN_FORM_TEST ||
            !(tn_rows[code].kinds & TN_KIND_INEXACT);
