@@ -57,6 +57,9 @@ typedef enum {
     TN_POOL_PLACE, /* y, taps -> x: the transpose of that */
     TN_POOL_MEAN,  /* x -> y */
     TN_POOL_SHARE, /* y -> x: the transpose of that */
+    /* x, rows, columns -> y, on the CPU alone and with no windows. Each table is f64 [new size,
+     * 2 * taps]: pairs of an old entry and its weight, which a weight of 0 ends. */
+    TN_POOL_BLEND,
     TN_POOL_MODES
 } tn_pool_mode;
 

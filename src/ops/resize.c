@@ -1,9 +1,10 @@
 /* Resizing and adaptive pooling, one axis at a time. The host works out which entries each new one
- * is made from, and with what weights, and gathers do the rest. */
+ * is made from, and with what weights, and gathers do the rest; or on the CPU, one kernel. */
+#include "ops/blend.h"
 #include "ops/fused.h"
 #include "ops/image.h"
 
-enum { FUSED_TAPS = 4 };
+enum { FUSED_TAPS = 4, BLEND_RATIO = 256 };
 
 /* What happens to one axis. */
 typedef struct {
@@ -13,12 +14,7 @@ typedef struct {
     bool align_corners, antialias;
 } resizing;
 
-/* For each of `taps`, and then each new entry: an old entry, and its weight. */
-typedef struct {
-    int64_t taps, length;
-    int64_t *indices;
-    double *weights;
-} table;
+typedef tn_tap_table table;
 
 static int64_t window_start(const resizing *r, int64_t i) {
     return (int64_t)((__int128)i * r->from / r->to);
@@ -171,6 +167,26 @@ static tn_tensor *repeat_entries(tn_tensor *x, int spatial, const resizing *axes
     return tn_reshape(tn_copy_in_order(spread, TN_ROW_MAJOR), tn_dims_ints(&result));
 }
 
+static bool is_unchanged(const resizing *r) {
+    return r->from == r->to && (r->ratio == 1 || r->mode != TN_RESIZE_CUBIC);
+}
+
+/* The kernel's sums are plain ones, so they must be short in both directions. */
+static bool suits_blending(tn_tensor *x, int spatial, const resizing *axes) {
+    bool suits = x->rank == 4 && spatial == 2 && tn_device_of(x) == TN_CPU && !x->preference;
+    for (int i = 0; suits && i < spatial; i++)
+        suits = !is_unchanged(&axes[i]) && axes[i].from / axes[i].to < BLEND_RATIO &&
+                axes[i].to / axes[i].from < BLEND_RATIO;
+    return suits;
+}
+
+static tn_tensor *blend_image(const char *op, tn_tensor *x, const resizing *axes) {
+    table tables[2];
+    if (make_table(op, axes, tables) || make_table(op, axes + 1, tables + 1))
+        return tn_failure();
+    return tn_blend(op, x, tables);
+}
+
 /* Resizes the last `spatial` axes. Channels that lie last in memory stay so, and move in runs. */
 static tn_tensor *resize(const char *op, tn_tensor *x, int spatial, const resizing *axes) {
     int rank = x->rank, channels = rank - spatial - 1;
@@ -178,6 +194,8 @@ static tn_tensor *resize(const char *op, tn_tensor *x, int spatial, const resizi
     bool copies = axes->mode == TN_RESIZE_NEAREST || axes->mode == TN_RESIZE_NEAREST_EXACT;
     tn_scope_begin();
     tn_tensor *y = copies ? x : tn_astype(x, tn_compute_dtype(x->dtype));
+    if (!copies && last && suits_blending(x, spatial, axes))
+        return tn_scope_end_with(tn_astype(blend_image(op, y, axes), x->dtype));
     y = last ? tn_moveaxis(y, TN_AXES(channels), TN_AXES(-1)) : y;
     if (copies && last && !y->error && only_repeats(spatial, axes))
         return tn_scope_end_with(
@@ -186,7 +204,7 @@ static tn_tensor *resize(const char *op, tn_tensor *x, int spatial, const resizi
     bool grows = axes[0].to > axes[0].from, changed = false;
     for (int turn = 0; turn < spatial; turn++) {
         int i = grows ? spatial - 1 - turn : turn;
-        if (axes[i].from == axes[i].to && (axes[i].ratio == 1 || axes[i].mode != TN_RESIZE_CUBIC))
+        if (is_unchanged(&axes[i]))
             continue;
         y = resize_axis(op, y, channels + i + !last, &axes[i]);
         changed = true;

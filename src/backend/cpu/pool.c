@@ -2,6 +2,7 @@
  * of the result, so in a backward pass it does just those taps that fall in its rows of x. */
 #include "backend/cpu/pool.h"
 
+#include "backend/cpu/blend.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/threads.h"
 
@@ -150,6 +151,8 @@ static tn_dtype kernel_dtype(tn_dtype dtype) {
 
 tn_status tn_cpu_pool(const tn_launch *launch) {
     const tn_pool_params *params = launch->params;
+    if (params->mode == TN_POOL_BLEND)
+        return tn_cpu_blend(launch);
     tn_tensor *const *inputs = launch->inputs.values, *const *outputs = launch->outputs.values;
     bool to_x = tn_pool_makes_x(params->mode), to_taps = params->mode == TN_POOL_MAX;
     tn_tensor *given[] = {[X] = to_x ? outputs[0] : inputs[0],
