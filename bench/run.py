@@ -27,20 +27,20 @@ class Library:
     skips: tuple[str, ...] = ()  # families
 
 
-COMPILER_SKIPS = ("tiny", "transforms")
+COMPILER_SKIPS = ("tiny", "transforms", "layers")
 TENON = {
     "py": Library("tenon", "python"),
-    "py-compiled": Library("tenon-compiled", "python", ("tiny",)),
-    "c": Library("eager", "c"),
-    "c-compiled": Library("compiled", "c", ("tiny",)),
+    "py-compiled": Library("tenon-compiled", "python", ("tiny", "layers")),
+    "c": Library("eager", "c", ("layers",)),
+    "c-compiled": Library("compiled", "c", ("tiny", "layers")),
 }
 PEERS = {
     "torch": Library("torch", "torch"),
     "torch-compiled": Library("torch-compiled", "torch", COMPILER_SKIPS),
     "torch-openblas": Library("torch", "torch-openblas"),
     "torch-openblas-compiled": Library("torch-compiled", "torch-openblas", COMPILER_SKIPS),
-    "jax": Library("jax", "jax", ("tiny",)),
-    "numpy": Library("numpy", "jax", ("train", "transforms")),
+    "jax": Library("jax", "jax", ("tiny", "layers")),
+    "numpy": Library("numpy", "jax", ("train", "transforms", "layers")),
 }
 LIBRARIES = TENON | PEERS
 CUDA_PEERS = ["torch", "torch-compiled", "jax"]

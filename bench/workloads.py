@@ -215,6 +215,50 @@ def depthwise_conv(n):
     return Case(build, [x, normal(x.shape[1], 1, 3, 3)], flops=18 * x.count)
 
 
+def backward(function, *shapes):
+    """Forward and backward, from a seed in the result's shape, which is the last of `shapes`."""
+
+    def gradient(lib, x, *rest):
+        x = x.detach().requires_grad_()
+        return lib.autograd.grad(function(lib, x, *rest[:-1]), [x], rest[-1:])[0]
+
+    return op(over(gradient), *shapes)
+
+
+def resizing(resize, shape, side):
+    """With the channels last. A vector carries the new side, so that it is redrawn too."""
+
+    def function(lib, x, like):
+        return lib.permute_dims(
+            resize(lib, lib.permute_dims(x, (0, 3, 1, 2)), like.shape[0]), (0, 2, 3, 1)
+        )
+
+    return backward(function, shape, (side,), (shape[0], side, side, shape[3]))
+
+
+def lstm_layer(n):
+    """The gradients of nn.LSTM's input and weights."""
+    steps, batch, features, units = n(50), n(32), n(64), n(128)
+    shapes = {"weight_ih": [features], "weight_hh": [units], "bias_ih": [], "bias_hh": []}
+    p = {f"{k}_l0": normal(4 * units, *rest, scale=units**-0.5) for k, rest in shapes.items()}
+
+    def build(lib):
+        layer = lib.nn.LSTM(features, units)
+        loaded = []
+
+        def gradients(p, x, seed):
+            if not loaded:
+                loaded.append(layer.load_state_dict(p))
+            leaves = {"x": x.detach().requires_grad_(), **dict(layer.named_parameters())}
+            y = layer(leaves["x"])[0]
+            return dict(zip(leaves, lib.autograd.grad(y, list(leaves.values()), [seed])))
+
+        return gradients
+
+    inputs = [normal(steps, batch, features), normal(steps, batch, units)]
+    return Case(build, inputs, p, 6 * steps * batch * 4 * units * (features + units))
+
+
 def matmul(size, *batch, dtype="float32"):
     def case(n):
         outer, rows, inner, columns = [n(b) for b in batch], n(size), n(size), n(size)
@@ -293,6 +337,7 @@ def factorization(function, cubes, dtype="float32"):
 
 G = (4096, 4096)
 M = (1 << 20,)
+ROWS = (512, 1024)
 ADD = infix(operator.add)
 
 FAMILIES = {
@@ -328,6 +373,21 @@ FAMILIES = {
         "attention": attention,
         "conv": conv,
         "depthwise_conv": depthwise_conv,
+    },
+    "layers": {
+        "lstm_layer": lstm_layer,
+        "bilinear": resizing(
+            lambda lib, x, side: lib.interpolate(x, side, mode="bilinear"), (8, 32, 32, 48), 64
+        ),
+        "adaptive_pool": resizing(
+            lambda lib, x, side: lib.adaptive_avg_pool2d(x, side), (16, 30, 30, 64), 7
+        ),
+        "hardswish": backward(lambda lib, x: lib.hardswish(x), ROWS, ROWS),
+        "leaky_relu": backward(lambda lib, x: lib.leaky_relu(x), ROWS, ROWS),
+        "huber": backward(lambda lib, x, y: lib.huber_loss(x, y), ROWS, ROWS, ()),
+        "bce": backward(
+            lambda lib, x, y: lib.binary_cross_entropy_with_logits(x, y), ROWS, ROWS, ()
+        ),
     },
     "matmul": {
         "matmul_8": matmul(8),

@@ -152,6 +152,22 @@ TEST_CASE(any_allocation_may_fail) {
     }
 }
 
+TEST_CASE(any_allocation_may_fail_in_a_whole_lstm_or_a_blend) {
+    tn_module *lstm = tn_nn_rnn(TN_LSTM, 3, 2, NULL);
+    tn_tensor *x = tn_ones(TN_SHAPE(1, 2, 2, 3), TN_F32);
+    tn_set_requires_grad(x, true);
+    bool reached = true;
+    for (int count = 1; reached; count++) {
+        tn_scope_begin();
+        tn_fail_allocation(count);
+        tn_tensor *y = tn_interpolate(tn_permute_dims(x, TN_AXES(0, 3, 1, 2)),
+                                      TN_INTERPOLATE(.size = TN_INTS(3), .mode = TN_RESIZE_LINEAR));
+        tn_backward(tn_sum(tn_forward(lstm, tn_select(y, 0, 0)), TN_ALL_AXES, false));
+        reached = tn_fail_allocation(0) == 0;
+        assert_int_equal(tn_scope_end(), reached ? TN_ERROR_OUT_OF_MEMORY : TN_OK);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED_TEST(a_converted_module_trains_on_like_its_clone),
@@ -160,6 +176,7 @@ int main(void) {
         SCOPED_TEST(autocast_lets_a_residual_mix_dtypes_until_its_scope_ends),
         SCOPED_TEST(lbfgs_finds_a_minimum_and_a_schedule_warms_up),
         SCOPED_TEST(any_allocation_may_fail),
+        SCOPED_TEST(any_allocation_may_fail_in_a_whole_lstm_or_a_blend),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -61,6 +61,8 @@ LAYERS = {
     "GRU(4, 5)": [(6, 4), (1, 5)],
     "LSTM(4, 5)": [STEPS],
     "LSTM(4, 5, 2, bidirectional=True, proj_size=3)": [STEPS, [(4, 3, 3), (4, 3, 5)]],
+    "LSTM(4, 5, 2, batch_first=True, bidirectional=True)": [STEPS, [(4, 5, 5), (4, 5, 5)]],
+    "LSTM(4, 20, bias=False)": [(6, 4), [(1, 20), (1, 20)]],
     "RNNCell(4, 5)": [(3, 4), (3, 5)],
     "GRUCell(4, 5, bias=False)": [(4,), (5,)],
     "LSTMCell(4, 5)": [(3, 4), [(3, 5), (3, 5)]],
@@ -139,11 +141,70 @@ def test_a_layer_trains_as_in_pytorch(source, rng):
 
 @pytest.mark.parametrize(
     "source",
-    ["GroupNorm(2, 4)", "BatchNorm2d(4)", "Upsample((14, 18))", "Upsample(9, mode='bilinear')"],
+    [
+        "GroupNorm(2, 4)",
+        "BatchNorm2d(4)",
+        "Upsample((14, 18))",
+        "Upsample(9, mode='bilinear')",
+        "Upsample((2, 13), mode='bicubic', align_corners=True)",
+        "AdaptiveAvgPool2d((3, 4))",
+    ],
 )
 def test_a_layer_trains_as_in_pytorch_with_its_channels_last(source, rng):
     x = rng.normal(size=(3, 7, 6, 4))
     compare(source, [x], lambda layer, x: layer(x.permute(0, 3, 1, 2)))
+
+
+@pytest.mark.parametrize("channels", [3, 117])
+def test_resizing_with_the_channels_last_under_transforms(channels, rng):
+    x = rng.normal(size=(2, 2, 5, 4, channels))
+
+    def results(library, func):
+        def resize(x):
+            return library.nn.functional.interpolate(x.permute(0, 3, 1, 2), (7, 3), mode="bilinear")
+
+        slope, both = func.grad(lambda x: resize(x).sin().sum()), library.tensor(x)
+        return [func.vmap(slope)(both), func.jvp(slope, (both[0],), (both[1],))[1]]
+
+    wanted = results(torch, torch.func)
+    assert_alike(results(tn, tn), wanted)
+    compiled = tn.compile(lambda: results(tn, tn))
+    for _ in range(2):
+        assert_alike(compiled(), wanted)
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it(rng):
+    x = rng.normal(size=(1, 7, 8, 4))
+    x[0, 3, 2, 1] = np.nan
+    ours, theirs = twins("AdaptiveAvgPool2d(3)")
+    got = ours(tn.tensor(x).permute(0, 3, 1, 2))
+    assert_alike([got], [theirs(torch.tensor(x).permute(0, 3, 1, 2))])
+
+
+@pytest.mark.parametrize("units", [5, 160])  # the second's weight is cut into panels
+def test_an_lstm_has_first_and_second_derivatives(units, rng):
+    arrays = [rng.normal(size=shape) for shape in [(4, 3, 2), (2, 3, units), (2, 3, units)]]
+
+    def derivatives(library, layer):
+        x, *state = inputs = [library.tensor(a, requires_grad=True) for a in arrays]
+        leaves = [*inputs, *layer.parameters()]
+        loss = sum(y.sin().sum() for y in flat(layer(x, tuple(state))))
+        first = library.autograd.grad(loss, leaves, create_graph=True)
+        return [*first, *library.autograd.grad(sum((g * g).sum() for g in first), leaves)]
+
+    ours, theirs = twins(f"LSTM(2, {units}, bidirectional=True)")
+    assert_alike(derivatives(tn, ours), derivatives(torch, theirs))
+
+
+def test_an_lstm_is_the_same_eager_compiled_and_transformed(rng):
+    layer, x = tn.nn.LSTM(3, 4).double(), tn.tensor(rng.normal(size=(5, 2, 3)), requires_grad=True)
+
+    def loss(x):
+        return layer(x)[0].mul_(2).sin().sum()
+
+    (wanted,) = tn.autograd.grad(loss(x), [x])
+    for slope in tn.grad(loss), tn.compile(lambda x: tn.grad(loss)(x).detach()):
+        np.testing.assert_allclose(slope(x.detach()).detach(), wanted, atol=1e-12)
 
 
 @pytest.mark.parametrize("padding", [None, 2, -1])
