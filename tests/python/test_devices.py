@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -169,6 +170,24 @@ class TestOnAGpu:
         assert (weights.tolist(), unrelated.tolist()) == ([1, 1, 1], [1, 2, 3])
         weights += 1
         assert weights.tolist() == [2, 2, 2]
+
+    @pytest.mark.parametrize("culprit_waits_first", [True, False])
+    def test_a_bad_index_is_reported_to_each_thread_that_it_touches(
+        self, device, culprit_waits_first
+    ):
+        weights, table, index = tn.ones(3), tn.arange(3.0), tn.asarray([7])
+        culprit, victim, bystander = threads = [ThreadPoolExecutor(1) for _ in range(3)]
+        unspoiled = bystander.submit(tn.take, table, tn.asarray([2])).result()
+        tn.synchronize(device)
+        culprit.submit(tn.take, table, index).result()
+        victim.submit(weights.add_, 1).result()
+        for thread in (culprit, victim) if culprit_waits_first else (victim, culprit):
+            with pytest.raises(IndexError, match="index 7"):
+                thread.submit(weights.tolist).result()
+        assert bystander.submit(unspoiled.tolist).result() == [2]
+        for thread in threads:
+            assert thread.submit(weights.tolist).result() == [1, 1, 1]
+            thread.shutdown()
 
     def test_memory_returns_to_its_level(self, device):
         def step():

@@ -127,7 +127,14 @@ static tn_gpu *open_new(tn_device device) {
         (tn_gpu){.device = device, .description = both->state.description, .state = &both->state};
     gpu->state->driver = kind->driver;
     gpu->state->forked = &kind->forked;
+    gpu->state->round = 1;
+    if (pthread_key_create(&gpu->state->exposed, NULL)) {
+        tn_fail_no_memory();
+        tn_free(both);
+        return NULL;
+    }
     if (kind->driver->open(gpu, (int)(device - kind->first))) {
+        pthread_key_delete(gpu->state->exposed);
         tn_free(both);
         return NULL;
     }

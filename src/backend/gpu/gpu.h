@@ -49,7 +49,8 @@ tn_status tn_gpu_download(tn_gpu *gpu, void *to, const char *from, size_t bytes)
  * tn_gpu_wait on tn_device_for(space) before it touches pinned or managed memory. */
 tn_status tn_gpu_transfer(tn_device to_space, char *to, tn_device from_space, const char *from,
                           size_t bytes);
-/* Waits for all queued work. If that met a bad index, it raises that error and clears the fault. */
+/* Waits for all queued work. If that met a bad index, it raises that error and clears the fault.
+ * Other threads whose work was queued with it get the error too, each at its own next wait. */
 tn_status tn_gpu_wait(tn_gpu *gpu);
 
 /* The first bad index since the last wait. A kernel that meets one records it here, takes zeros for

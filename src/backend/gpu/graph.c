@@ -94,6 +94,8 @@ tn_status tn_gpu_graph_launch(tn_gpu_graph *graph) {
     TN_TRY(tn_gpu_enter(gpu));
     if (graph->checks_indices)
         gpu->state->latest_check = tn_new_id();
+    if (tn_gpu_expose(gpu))
+        return tn_gpu_leave(gpu, TN_ERROR_OUT_OF_MEMORY);
     bool timed = tn_gpu_begin_span(gpu, "compiled", "graph", (tn_ints){0});
     tn_status status = gpu->state->driver->graphs->launch(gpu, graph->handle);
     if (timed)

@@ -158,6 +158,7 @@ static tn_status launch(tn_gpu *gpu, const tn_gpu_call *call) {
     }
     if (!kernel->built)
         TN_TRY(build(gpu, kernel));
+    TN_TRY(tn_gpu_expose(gpu));
     return gpu->state->driver->launch(gpu, kernel->built, call);
 }
 

@@ -68,28 +68,56 @@ uint64_t tn_gpu_guard(const tn_gpu *gpu, const tn_tensor *output) {
     return id < (state->capture ? state->capture->first_id : state->latest_check) ? id : UINT64_MAX;
 }
 
-static tn_status report_fault(tn_gpu *gpu) {
+/* Whether this thread's work was in a round with a bad index. Of old rounds it assumes so. */
+static bool is_spoiled(const tn_gpu_state *state) {
+    uintptr_t round = (uintptr_t)pthread_getspecific(state->exposed);
+    return round && (round == state->faulty_rounds[0] || round <= state->faulty_rounds[1]);
+}
+
+tn_status tn_gpu_expose(tn_gpu *gpu) {
+    const tn_gpu_state *state = gpu->state;
+    if (!state->latest_check || is_spoiled(state))
+        return TN_OK;
+    return pthread_setspecific(state->exposed, (void *)state->round) ? tn_fail_no_memory() : TN_OK;
+}
+
+/* Waits, takes the fault from the GPU, and sets `*found` if there is one. */
+static tn_status end_round(tn_gpu *gpu, bool *found) {
     tn_gpu_state *state = gpu->state;
     tn_gpu_fault fault;
     TN_TRY(state->driver->copy(gpu, TN_FROM_GPU, (char *)&fault, gpu->fault, sizeof fault));
-    if (fault.stamp)
+    if (fault.stamp) {
         TN_TRY(state->driver->copy(gpu, TN_TO_GPU, gpu->fault, (const char *)&(tn_gpu_fault){0},
                                    sizeof fault));
+        *found = true;
+        state->last_fault = fault;
+        state->faulty_rounds[1] = state->faulty_rounds[0];
+        state->faulty_rounds[0] = state->round;
+    }
     state->latest_check = 0;
-    if (!fault.stamp)
+    state->round++;
+    return TN_OK;
+}
+
+/* The queue is idle, or else has an index check, which this waits for. */
+static tn_status report_fault(tn_gpu *gpu) {
+    const tn_gpu_state *state = gpu->state;
+    bool found = is_spoiled(state);
+    TN_TRY(state->latest_check ? end_round(gpu, &found) : TN_OK);
+    pthread_setspecific(state->exposed, NULL);
+    if (!found)
         return TN_OK;
-    return tn_fail_index(state->checked_ops[fault.check], fault.index, !fault.index_is_unsigned,
-                         fault.axis, fault.size,
+    const tn_gpu_fault *fault = &state->last_fault;
+    return tn_fail_index(state->checked_ops[fault->check], fault->index, !fault->index_is_unsigned,
+                         fault->axis, fault->size,
                          "; the GPU met it in earlier work, and has left out the writes to "
                          "existing tensors that were queued since");
 }
 
 static tn_status wait_for_queue(tn_gpu *gpu) {
     TN_TRY(check_not_capturing(gpu));
-    if (gpu->state->latest_check)
-        return report_fault(gpu);
-    int code = gpu->state->driver->finish(gpu);
-    return code ? gpu->state->driver->fail(gpu, "synchronize", code) : TN_OK;
+    int code = gpu->state->latest_check ? 0 : gpu->state->driver->finish(gpu);
+    return code ? gpu->state->driver->fail(gpu, "synchronize", code) : report_fault(gpu);
 }
 
 tn_status tn_gpu_wait(tn_gpu *gpu) {
@@ -105,8 +133,9 @@ tn_status tn_gpu_upload(tn_gpu *gpu, char *to, const void *from, size_t bytes) {
 tn_status tn_gpu_download(tn_gpu *gpu, void *to, const char *from, size_t bytes) {
     TN_TRY(tn_gpu_enter(gpu));
     tn_status status = tn_gpu_move(gpu, TN_FROM_GPU, to, from, bytes);
-    bool has_waited = bytes && !gpu->state->latest_check;
-    return tn_gpu_leave(gpu, status || has_waited ? status : wait_for_queue(gpu));
+    if (!status)
+        status = bytes ? report_fault(gpu) : wait_for_queue(gpu);
+    return tn_gpu_leave(gpu, status);
 }
 
 static tn_status copy_within(tn_gpu *gpu, char *to, const char *from, size_t bytes) {

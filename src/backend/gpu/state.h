@@ -49,6 +49,10 @@ typedef struct tn_gpu_state {
     tn_gpu_graph *capture;
     uint64_t latest_check; /* the stamp of the youngest unreported index check, or 0 */
     const char *checked_ops[TN_MAX_CHECKED_OPS];
+    /* A round is the work between two looks at the fault. They count from 1. */
+    uintptr_t round, faulty_rounds[2]; /* the latest first */
+    tn_gpu_fault last_fault;
+    pthread_key_t exposed; /* each thread's round in which it has work not yet waited for, or 0 */
     struct tn_gpu_timeline *timeline;
     bool in_span;
 } tn_gpu_state;
@@ -76,6 +80,10 @@ static inline bool tn_gpu_is_rehearsing(const tn_gpu *gpu) {
 /* Copies that report no index error. One from the GPU waits. */
 tn_status tn_gpu_move(tn_gpu *gpu, tn_gpu_direction direction, char *to, const char *from,
                       size_t bytes);
+
+/* Notes that this thread queues work now, so that it hears of a bad index that spoils that work
+ * even if another thread waits first. */
+tn_status tn_gpu_expose(tn_gpu *gpu);
 
 void tn_gpu_start_heaps(tn_gpu *gpu);
 void tn_gpu_empty_heaps(tn_gpu *gpu);
