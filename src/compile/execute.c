@@ -281,9 +281,10 @@ tn_status tn_run_schedule(const tn_schedule *schedule, char **buffers, tn_storag
 static bool waits(const tn_trace *trace, const tn_command *command) {
     if (command->device == TN_CPU)
         return command->away;
-    return command->primitive == TN_PRIMITIVE_TRANSFER
-               ? !tn_is_gpu(tn_space_of(trace, tn_outputs_of(command)))
-               : !tn_gpu_has(command->primitive);
+    if (command->primitive != TN_PRIMITIVE_TRANSFER)
+        return !tn_gpu_has(command->primitive);
+    tn_device from = tn_device_for(tn_space_of(trace, command->operands));
+    return from != TN_CPU && from != tn_space_of(trace, tn_outputs_of(command));
 }
 
 void tn_mark_commands(tn_trace *trace) {

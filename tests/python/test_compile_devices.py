@@ -1,5 +1,8 @@
 """Compiled functions on the device under test, alone and mixed with the host."""
 
+import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -84,6 +87,23 @@ def test_a_bad_index_that_the_function_waits_for_changes_nothing():
     with pytest.raises(IndexError):
         look_up(table, tn.asarray([2]))
     assert total.tolist() == [1.0, 2.0]
+
+
+@pytest.mark.only_on("opencl")
+def test_a_bad_index_that_a_move_between_gpus_waits_for_changes_nothing():
+    script = """
+import pytest, tenon as tn
+first, second = tn.devices()[-2:]
+count = tn.zeros(1, dtype=tn.int64, device=first)
+look_up = tn.compile(lambda table: table[count.add_(1)].to(second))
+table = tn.arange(2.0, device=first)
+assert look_up(table).tolist() == [1]
+with pytest.raises(IndexError):
+    look_up(table)
+assert count.tolist() == [1]
+"""
+    two_devices = os.environ | {"POCL_DEVICES": "pthread pthread"}
+    subprocess.run([sys.executable, "-c", script], env=two_devices, check=True)
 
 
 def test_work_passes_between_the_host_and_the_device(device):

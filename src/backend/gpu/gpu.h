@@ -45,7 +45,7 @@ tn_status tn_gpu_upload(tn_gpu *gpu, char *to, const void *from, size_t bytes);
 /* Copies to main memory, and then is tn_gpu_wait. */
 tn_status tn_gpu_download(tn_gpu *gpu, void *to, const char *from, size_t bytes);
 /* Copies between any two memory spaces, after all the work queued on either. It waits if the
- * target is main memory, or if there are two GPUs and not both are CUDA's. The host must
+ * target is main memory or another GPU; between CUDA's, only for an unreported check. The host must
  * tn_gpu_wait on tn_device_for(space) before it touches pinned or managed memory. */
 tn_status tn_gpu_transfer(tn_device to_space, char *to, tn_device from_space, const char *from,
                           size_t bytes);

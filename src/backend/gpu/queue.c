@@ -99,7 +99,7 @@ static tn_status end_round(tn_gpu *gpu, bool *found) {
     return TN_OK;
 }
 
-/* The queue is idle, or else has an index check, which this waits for. */
+/* It waits only if an index check is unreported. */
 static tn_status report_fault(tn_gpu *gpu) {
     const tn_gpu_state *state = gpu->state;
     bool found = is_spoiled(state);
@@ -155,6 +155,12 @@ static tn_status relay(tn_gpu *target, char *to, tn_gpu *source, const char *fro
     return status;
 }
 
+/* Another GPU must not be given what a bad index has spoiled, since its waits would not tell. */
+static tn_status settle_checks(tn_gpu *gpu) {
+    TN_TRY(tn_gpu_enter(gpu));
+    return tn_gpu_leave(gpu, report_fault(gpu));
+}
+
 tn_status tn_gpu_transfer(tn_device to_space, char *to, tn_device from_space, const char *from,
                           size_t bytes) {
     tn_gpu *target, *source;
@@ -173,6 +179,7 @@ tn_status tn_gpu_transfer(tn_device to_space, char *to, tn_device from_space, co
         return copy_within(target, to, from, bytes);
     if (!tn_is_cuda(target->device) || !tn_is_cuda(source->device))
         return relay(target, to, source, from, bytes);
+    TN_TRY(settle_checks(source));
     TN_TRY(tn_cuda_follow(target, source));
     TN_TRY(copy_within(target, to, from, bytes));
     return tn_cuda_follow(source, target);
