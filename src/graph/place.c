@@ -10,12 +10,7 @@
 bool tn_is_host_value(const tn_tensor *t) {
     if (!t->storage || !tn_is_at_home(t))
         return false;
-    if (t->count == 0)
-        return t->storage->bytes == (size_t)tn_itemsize(t->dtype);
-    bool single = true;
-    for (int i = 0; single && i < t->rank; i++)
-        single = t->shape[i] == 1 || t->strides[i] == 0;
-    return single;
+    return t->count ? tn_holds_one_value(t) : t->storage->bytes == (size_t)tn_itemsize(t->dtype);
 }
 
 static tn_status fail_apart(const char *op, tn_device a, tn_device b) {
@@ -215,7 +210,6 @@ tn_devices tn_compute_devices(tn_tensor *x, const char *kind) {
         return none;
     tn_device space = tn_device_of(x);
     if (tn_is_shared_space(space)) {
-
         int skipped = is_left_to_cpu(space, primitive);
         return (tn_devices){both + skipped, 2 - skipped};
     }

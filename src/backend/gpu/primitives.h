@@ -11,6 +11,13 @@ tn_status tn_gpu_run(tn_gpu *gpu, const tn_launch *launch);
 /* Whether a primitive has a kernel. */
 bool tn_gpu_has(tn_primitive primitive);
 
+static inline bool tn_holds_one_value(const tn_tensor *t) {
+    for (int i = 0; i < t->rank; i++)
+        if (t->shape[i] > 1 && t->strides[i] != 0)
+            return false;
+    return true;
+}
+
 /* What tn_gpu_run calls. Only `program` and `random` are given inputs in main memory, which they
  * pass by value: for the first, those that hold one value. Only `program` and `scatter` are given
  * outputs that need tn_gpu_guard. */

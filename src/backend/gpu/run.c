@@ -88,16 +88,9 @@ tn_tensor *tn_gpu_dense(tn_gpu *gpu, tn_tensor *source, tn_dtype dtype, const in
     return dense;
 }
 
-static bool holds_one_value(const tn_tensor *t) {
-    for (int i = 0; i < t->rank; i++)
-        if (t->shape[i] > 1 && t->strides[i] != 0)
-            return false;
-    return true;
-}
-
 static bool needs_upload(const tn_launch *launch, const tn_tensor *input) {
     return input->storage->device == TN_CPU && launch->primitive != TN_PRIMITIVE_RANDOM &&
-           !(launch->primitive == TN_PRIMITIVE_PROGRAM && holds_one_value(input));
+           !(launch->primitive == TN_PRIMITIVE_PROGRAM && tn_holds_one_value(input));
 }
 
 static bool needs_stand_in(const tn_gpu *gpu, const tn_launch *launch, const tn_tensor *output) {
@@ -108,7 +101,7 @@ static bool needs_stand_in(const tn_gpu *gpu, const tn_launch *launch, const tn_
 /* A row-major copy on the GPU. One value stays one, and is broadcast. */
 static tn_tensor *upload(tn_gpu *gpu, tn_tensor *input) {
     static const int64_t no_strides[TN_MAX_RANK];
-    bool single = input->count > 1 && holds_one_value(input);
+    bool single = input->count > 1 && tn_holds_one_value(input);
     tn_tensor *values =
         single ? tn_tensor_view(input, (tn_ints){0}, NULL, input->offset) : tn_retain(input);
     tn_tensor *dense = values ? tn_cpu_dense(values, input->dtype, NULL) : NULL;
