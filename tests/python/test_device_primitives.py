@@ -6,13 +6,11 @@ import pytest
 import tenon as tn
 import tenon.nn.functional as F
 
-pytestmark = pytest.mark.any_device
+pytestmark = pytest.mark.only_on("cuda", "opencl")
 
 
 @pytest.fixture
-def rng(device):
-    if device == "cpu":
-        pytest.skip("it compares another device with the CPU")
+def rng():
     return np.random.default_rng(0)
 
 

@@ -1,4 +1,4 @@
-"""Users' kernels, the kernel cache, the profiler and DLPack, on each GPU that is present."""
+"""Users' kernels, the kernel cache, the profiler and DLPack, on a GPU."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import pytest
 
 import tenon as tn
 
-pytestmark = pytest.mark.any_device
+pytestmark = pytest.mark.only_on("cuda", "opencl")
 
 AXPY = {
     "cuda": """extern "C" __global__ void axpy(const float *x, const float *y, float *z,
@@ -31,24 +31,16 @@ def axpy(a, x, y):
     return tn.run_kernel("axpy", [x, y], x, [a, x.numel()], **AXPY)[0]
 
 
-@pytest.fixture
-def gpu(device):
-    """The device under test, or else the first GPU."""
-    if device == "cpu" and len(tn.devices()) == 1:
-        pytest.skip("there is no GPU, and no OpenCL driver for the CPU")
-    return tn.device(tn.devices()[1] if device == "cpu" else device)
-
-
-def test_a_raw_kernel_sees_row_major_elements(gpu):
+def test_a_raw_kernel_sees_row_major_elements(device):
     x = np.arange(600, dtype=np.float32).reshape(20, 30)
-    t = tn.asarray(x, device=gpu)
+    t = tn.asarray(x, device=device)
     z = axpy(2.0, t.T[1:], t.reshape(30, 20)[1:])
-    assert z.device == gpu
+    assert z.device == device
     np.testing.assert_array_equal(z, 2 * x.T[1:] + x.reshape(30, 20)[1:])
 
 
-def test_a_raw_kernel_is_compiled_mapped_and_given_a_derivative(gpu):
-    x = tn.asarray([[1.0, 2], [3, 4]], device=gpu)
+def test_a_raw_kernel_is_compiled_mapped_and_given_a_derivative(device):
+    x = tn.asarray([[1.0, 2], [3, 4]], device=device)
     twice = tn.compile(lambda x: axpy(2.0, axpy(2.0, x, x), x))
     for scale in (1, 2, 3):
         assert twice(x * scale).tolist() == [[7 * scale, 14 * scale], [21 * scale, 28 * scale]]
@@ -68,8 +60,8 @@ def test_a_raw_kernel_is_compiled_mapped_and_given_a_derivative(gpu):
     assert tn.grad(lambda x: Triple.apply(x).sum())(x).tolist() == [[3, 3], [3, 3]]
 
 
-def test_a_raw_kernel_takes_a_grid_and_makes_several_outputs(gpu):
-    like = [tn.ones(4, dtype=tn.int32, device=gpu), tn.empty((), dtype=tn.int8, device="meta")]
+def test_a_raw_kernel_takes_a_grid_and_makes_several_outputs(device):
+    like = [tn.ones(4, dtype=tn.int32, device=device), tn.empty((), dtype=tn.int8, device="meta")]
     counts, mark = tn.run_kernel(
         "count",
         [],
@@ -86,8 +78,8 @@ def test_a_raw_kernel_takes_a_grid_and_makes_several_outputs(gpu):
     assert (counts.tolist(), mark.item()) == ([16, 16, 16, 0], -3)
 
 
-def test_a_raw_kernels_mistakes_are_errors(gpu):
-    x = tn.asarray([1.0], device=gpu)
+def test_a_raw_kernels_mistakes_are_errors(device):
+    x = tn.asarray([1.0], device=device)
     broken = {kind: source.replace("y[i]", "misspelt") for kind, source in AXPY.items()}
     for match, name, inputs, values, options in [
         ("(?s)does not build.*misspelt", "axpy", [x, x], [2.0, 1], broken),
@@ -106,10 +98,10 @@ def test_a_raw_kernels_mistakes_are_errors(gpu):
     assert axpy(2.0, x, x).item() == 3
 
 
-def test_built_kernels_are_shared_between_processes_and_checked(gpu, tmp_path, monkeypatch):
-    x, cache = tn.asarray([1.0], device=gpu), tmp_path / "cache"
+def test_built_kernels_are_shared_between_processes_and_checked(device, tmp_path, monkeypatch):
+    x, cache = tn.asarray([1.0], device=device), tmp_path / "cache"
     script = f"""import tenon as tn
-x = tn.asarray([1.0], device={str(gpu)!r})
+x = tn.asarray([1.0], device={str(device)!r})
 assert tn.run_kernel("axpy", [x, x], x, [2.0, 1], **{AXPY!r})[0].item() == 3"""
 
     def entries():
@@ -150,22 +142,22 @@ assert tn.run_kernel("axpy", [x, x], x, [2.0, 1], **{AXPY!r})[0].item() == 3"""
     run_afresh()
 
 
-def test_the_callers_signal_handlers_are_left_alone(gpu):
+def test_the_callers_signal_handlers_are_left_alone(device):
     script = f"""import os, signal, tenon as tn
-x = tn.asarray([1.0], device={str(gpu)!r})
+x = tn.asarray([1.0], device={str(device)!r})
 tn.run_kernel("axpy", [x, x], x, [2.0, 1], **{AXPY!r})[0].item()
 os.kill(os.getpid(), signal.SIGUSR1)"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGUSR1
 
 
-def test_a_profile_shows_kernels_and_transfers(gpu, tmp_path):
-    x = tn.asarray([1.0, 2.0], device=gpu)
+def test_a_profile_shows_kernels_and_transfers(device, tmp_path):
+    x = tn.asarray([1.0, 2.0], device=device)
     axpy(2.0, x, x)
     with tn.Profile() as profile:
-        axpy(2.0, x, tn.asarray([3.0, 4.0], device="cpu").to(gpu)).cpu()
+        axpy(2.0, x, tn.asarray([3.0, 4.0], device="cpu").to(device)).cpu()
     profile.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())
-    events = [event for event in events if event["args"]["device"] == gpu]
+    events = [event for event in events if event["args"]["device"] == device]
     assert [(event["name"], event["cat"]) for event in events] == [
         ("to_device", "transfer"),
         ("run_kernel", "raw"),
@@ -173,34 +165,34 @@ def test_a_profile_shows_kernels_and_transfers(gpu, tmp_path):
     ]
     assert events[0]["ts"] <= events[1]["ts"] < events[2]["ts"]
     assert events[1]["dur"] > 0
-    assert f"{gpu}" in profile.table()
+    assert f"{device}" in profile.table()
 
 
-def test_memory_is_counted_by_device(gpu):
-    before = tn.memory_stats(gpu)["live_bytes"]
-    x = tn.empty(1000, device=gpu)
-    assert tn.memory_stats(gpu)["live_bytes"] == before + 4000
+def test_memory_is_counted_by_device(device):
+    before = tn.memory_stats(device)["live_bytes"]
+    x = tn.empty(1000, device=device)
+    assert tn.memory_stats(device)["live_bytes"] == before + 4000
     del x
     tn.empty_cache()
-    assert tn.memory_stats(gpu)["cached_bytes"] == 0
+    assert tn.memory_stats(device)["cached_bytes"] == 0
 
 
-def test_a_large_product_is_right_in_the_library(gpu):
+def test_a_large_product_is_right_in_the_library(device):
     rng = np.random.default_rng(0)
     a, b, bias = (
         rng.integers(-9, 9, shape).astype(np.float32) for shape in [(2, 260, 520), (510, 520), 510]
     )
-    result = tn.nn.functional.linear(*(tn.asarray(x, device=gpu) for x in (a, b, bias)))
+    result = tn.nn.functional.linear(*(tn.asarray(x, device=device) for x in (a, b, bias)))
     np.testing.assert_array_equal(result, a @ b.T + bias)
 
 
-def test_dlpack_gives_the_cpu_a_copy_only_when_asked(gpu):
-    x = tn.asarray([1.0, 2.0], device=gpu)
-    assert x.__dlpack_device__()[0] == {"cuda": 2, "opencl": 4}[gpu.type]
+def test_dlpack_gives_the_cpu_a_copy_only_when_asked(device):
+    x = tn.asarray([1.0, 2.0], device=device)
+    assert x.__dlpack_device__()[0] == {"cuda": 2, "opencl": 4}[device.type]
     assert np.from_dlpack(x, device="cpu").tolist() == [1, 2]
     with pytest.raises(BufferError, match="only a copy"):
         x.__dlpack__(dl_device=(1, 0), copy=False)
-    if gpu.type == "opencl":
+    if device.type == "opencl":
         with pytest.raises(BufferError, match="move the tensor to the CPU"):
             x.__dlpack__()
 

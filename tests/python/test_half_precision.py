@@ -87,10 +87,9 @@ def test_heads_that_share_a_key():
     "sizes", [(99, 101, 1001), (1024, 1029, 1024), (1027, 1029, 1031), (70, 130, 120003)]
 )
 @pytest.mark.parametrize("transposed", [False, True])
-def test_products_of_odd_sizes(device, sizes, transposed):
+@pytest.mark.only_on("cuda")  # only cuBLASLt is given aligned copies
+def test_products_of_odd_sizes(sizes, transposed):
     """Small whole numbers keep the sums exact, so the result must be rounded just once."""
-    if device.type != "cuda":
-        pytest.skip("only cuBLASLt is given aligned copies")
     rng, (m, n, k) = np.random.default_rng(0), sizes
     a, b, bias = (rng.integers(-3, 4, shape).astype("f4") for shape in [(m, k), (n, k), (n,)])
 

@@ -1,5 +1,6 @@
-"""Training on a GPU gives the CPU's losses."""
+"""Training on a GPU gives the CPU's losses, and stays there."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tenon import nn
 pytestmark = pytest.mark.only_on("cuda", "opencl")
 
 DEMO = Path(tn.__file__).parents[2] / "examples" / "fashion_mnist"
+BENCH = Path(__file__).parents[2] / "bench"
 
 
 def write_idx(path, array):
@@ -60,3 +62,38 @@ def test_only_to_changes_in_a_program(device, prepare):
 
     with tn.device("cpu"):
         np.testing.assert_allclose(list(losses(device)), list(losses("cpu")), rtol=0, atol=1e-4)
+
+
+def trips_to_the_host(function, device, folder):
+    """The ops that a call runs on the host in a GPU's stead, or that bring data back."""
+    with tn.Profile() as profile:
+        function()
+    profile.save(folder / "trace.json")
+    events = json.loads((folder / "trace.json").read_text())
+    assert any(event["args"]["device"] == device for event in events)
+    return [e["name"] for e in events if e["cat"] == "host" or e["name"] == "to_host"]
+
+
+def test_a_profile_shows_trips_to_the_host(device, tmp_path):
+    def trips(function):
+        return trips_to_the_host(lambda: function(2 * tn.eye(2)), device, tmp_path)
+
+    assert trips(tn.linalg.cholesky) == ["cholesky"]
+    assert trips(tn.Tensor.tolist) == ["to_host"]
+    assert trips(tn.linalg.vector_norm) == []
+
+
+# PoCL is slow to build joint kernels.
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.only_on("cuda"))])
+@pytest.mark.parametrize("name", ["mlp", "cnn", "chargpt", "gpt2", "lstm", "pinn"])
+def test_no_training_workload_visits_the_host(device, name, compiled, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(BENCH)
+    from gpu_adapters import TenonOnGpu
+    from workloads import GPU_STEPS
+
+    case = GPU_STEPS[name](lambda size: {12: 1, 28: 4}.get(size, min(size, 2)))
+    lib, rng = TenonOnGpu(device, compiled), np.random.default_rng(0)
+    batch = [lib.from_numpy(value.draw(rng)) for value in case.inputs]
+    parameters = {key: lib.from_numpy(value.draw(rng)) for key, value in case.parameters.items()}
+    step = lib.training_step(case.build(lib), parameters)
+    assert trips_to_the_host(lambda: [step(*batch), step(*batch)], device, tmp_path) == []
