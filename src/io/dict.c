@@ -92,6 +92,10 @@ int tn_dict_count(const tn_dict *dict) {
     return dict ? dict->names.count : 0;
 }
 
+const tn_names *tn_dict_names(const tn_dict *dict) {
+    return &dict->names;
+}
+
 const char *tn_dict_name(const tn_dict *dict, int index) {
     return index >= 0 && index < tn_dict_count(dict) ? dict->names.list[index] : NULL;
 }

@@ -170,20 +170,20 @@ typedef struct {
     tn_table places; /* by the address of a region */
 } span_list;
 
-static tn_status note(span_list *list, const char *name, const tn_stored *stored) {
+/* The span of a tensor's region, which now includes it; NULL after raising. */
+static span *note(span_list *list, const char *name, const tn_stored *stored) {
     int place = tn_table_find(&list->places, (uintptr_t)stored->region);
     if (place < 0) {
-        TN_TRY(tn_table_set(&list->places, (uintptr_t)stored->region, place = list->count++));
+        if (tn_table_set(&list->places, (uintptr_t)stored->region, place = list->count++))
+            return NULL;
         list->spans[place] =
             (span){stored->region, name, stored->layout->dtype, .first = INT64_MAX};
     }
     include(&list->spans[place], stored->layout);
-    return TN_OK;
+    return &list->spans[place];
 }
 
-static tn_tensor *view_of(const span_list *list, const tn_stored *stored) {
-    const span *s = &list->spans[tn_table_find(&list->places, (uintptr_t)stored->region)];
-    const tn_tensor *layout = stored->layout;
+static tn_tensor *view_of(const span *s, const tn_tensor *layout) {
     tn_tensor *t = tn_tensor_view(s->elements, tn_shape_of(layout), layout->strides,
                                   layout->count ? layout->offset - s->first : 0);
     if (t)
@@ -191,11 +191,16 @@ static tn_tensor *view_of(const span_list *list, const tn_stored *stored) {
     return tn_give(t);
 }
 
-static tn_status fetch(const tn_reader *reader, const char *const *names, int count, bool map,
-                       span_list *list, tn_tensor **tensors) {
+static tn_status fetch(const tn_reader *reader, const tn_tensor_info *const *infos, int count,
+                       bool map, span_list *list, tn_tensor **tensors) {
+    const span **homes = tn_scope_alloc((size_t)count, sizeof *homes);
+    if (!homes)
+        return TN_ERROR_OUT_OF_MEMORY;
     for (int i = 0; i < count; i++) {
-        tensors[i] = tn_dict_find(reader->layouts, names[i]);
-        TN_TRY(note(list, names[i], tn_stored_of(reader, tensors[i])));
+        const tn_stored *stored = tn_stored_for(reader, infos[i]);
+        tensors[i] = stored->layout;
+        if (!(homes[i] = note(list, infos[i]->name, stored)))
+            return TN_ERROR_OUT_OF_MEMORY;
     }
     for (int i = 0; i < list->count; i++)
         TN_TRY(place(&list->spans[i], map));
@@ -204,17 +209,17 @@ static tn_status fetch(const tn_reader *reader, const char *const *names, int co
         if (s->region->negated && (s->elements = tn_negative(s->elements))->error)
             return blame(s);
     for (int i = 0; i < count; i++)
-        if (!(tensors[i] = view_of(list, tn_stored_of(reader, tensors[i]))))
+        if (!(tensors[i] = view_of(homes[i], tensors[i])))
             return TN_ERROR_OUT_OF_MEMORY;
     return TN_OK;
 }
 
-tn_status tn_fetch(const tn_reader *reader, const char *const *names, int count, bool map,
+tn_status tn_fetch(const tn_reader *reader, const tn_tensor_info *const *infos, int count, bool map,
                    tn_tensor **tensors) {
     tn_scope_begin();
     span_list list = {.spans = tn_scope_alloc((size_t)count, sizeof(span))};
     if (list.spans)
-        fetch(reader, names, count, map, &list, tensors);
+        fetch(reader, infos, count, map, &list, tensors);
     tn_table_free(&list.places);
     return tn_scope_end_with_tensors(tensors, count);
 }

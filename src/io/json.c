@@ -42,6 +42,67 @@ json_t *tn_json_parse(const char *text, size_t bytes, size_t flags, const char *
     return NULL;
 }
 
+typedef struct {
+    const char *text, *what;
+    size_t at, bytes;
+} scanner;
+
+static tn_status fail_syntax(const scanner *s, const char *cause) {
+    return TN_MALFORMED("%s is not a JSON object: %s, at byte %zu", s->what, cause, s->at);
+}
+
+static void skip_spaces(scanner *s) {
+    while (s->at < s->bytes && s->text[s->at] && strchr(" \t\r\n", s->text[s->at]))
+        s->at++;
+}
+
+static bool accept(scanner *s, char mark) {
+    skip_spaces(s);
+    bool found = s->at < s->bytes && s->text[s->at] == mark;
+    s->at += found;
+    return found;
+}
+
+static tn_status scan_value(scanner *s, json_t **json) {
+    json_error_t error;
+    *json = json_loadb(s->text + s->at, s->bytes - s->at,
+                       JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+    s->at += (size_t)error.position;
+    if (*json)
+        return TN_OK;
+    /* Where memory runs out, Jansson may say nothing. */
+    return !*error.text || json_error_code(&error) == json_error_out_of_memory
+               ? tn_fail_no_memory()
+               : fail_syntax(s, error.text);
+}
+
+static tn_status scan_member(scanner *s, tn_member_fn *take, void *context) {
+    json_t *key, *item = NULL;
+    TN_TRY(scan_value(s, &key));
+    tn_status status = json_is_string(key) && accept(s, ':')
+                           ? scan_value(s, &item)
+                           : fail_syntax(s, "a name and ':' expected");
+    if (!status)
+        status = take(context, json_string_value(key), item);
+    json_decref(key);
+    json_decref(item);
+    return status;
+}
+
+tn_status tn_json_parse_members(const char *text, size_t bytes, const char *what,
+                                tn_member_fn *take, void *context) {
+    scanner s = {text, what, 0, bytes};
+    if (!accept(&s, '{'))
+        return fail_syntax(&s, "'{' expected");
+    for (bool is_first = true; !accept(&s, '}'); is_first = false) {
+        if (!is_first && !accept(&s, ','))
+            return fail_syntax(&s, "',' or '}' expected");
+        TN_TRY(scan_member(&s, take, context));
+    }
+    skip_spaces(&s);
+    return s.at == bytes ? TN_OK : fail_syntax(&s, "more follows its end");
+}
+
 char *tn_json_print(const json_t *json, size_t flags, size_t *bytes) {
     char *text = json ? json_dumps(json, flags | JSON_ENCODE_ANY) : NULL;
     if (!give(NULL, text))

@@ -17,6 +17,14 @@ json_t *tn_json_give(json_t *json);
 /* Parses for the innermost scope; NULL after raising an error about `what`. */
 json_t *tn_json_parse(const char *text, size_t bytes, size_t flags, const char *what);
 
+/* Takes one member of an object, which is lent for the call. */
+typedef tn_status tn_member_fn(void *context, const char *key, json_t *item);
+
+/* Parses an object a member at a time, since the tree of a large one takes many times the memory of
+ * its text. A key may come twice. */
+tn_status tn_json_parse_members(const char *text, size_t bytes, const char *what,
+                                tn_member_fn *take, void *context);
+
 /* The text of `json`, until the innermost scope ends; NULL after raising. */
 char *tn_json_print(const json_t *json, size_t flags, size_t *bytes);
 

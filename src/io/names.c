@@ -7,34 +7,49 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The slot that holds `name`, or the free one where it belongs. The hash is FNV-1a, started from
- * the table's address so that no fixed set of names always collides. */
-static int *slot_of(const tn_names *names, const char *name) {
-    uint64_t hash = (uintptr_t)names->slots;
+/* With the hash at hand, passing over a slot or moving it does not touch its name. */
+typedef struct tn_name_slot {
+    uint32_t hash;
+    int place; /* plus 1, or 0 if the slot is free */
+} slot;
+
+/* FNV-1a, started from an address so that no fixed set of names always collides. */
+static uint32_t hash_of(const char *name) {
+    uint64_t hash = (uintptr_t)hash_of;
     for (const char *c = name; *c; c++)
         hash = (hash ^ (unsigned char)*c) * 0x100000001b3U;
-    for (hash ^= hash >> 32;; hash++) {
-        int *slot = &names->slots[hash & (names->slot_count - 1)];
-        if (!*slot || strcmp(names->list[*slot - 1], name) == 0)
-            return slot;
-    }
+    return (uint32_t)(hash ^ hash >> 32);
+}
+
+static void insert(tn_names *names, slot fresh) {
+    size_t i = fresh.hash;
+    while (names->slots[i &= names->slot_count - 1].place)
+        i++;
+    names->slots[i] = fresh;
 }
 
 static tn_status grow_slots(tn_names *names) {
-    size_t slot_count = names->slot_count ? 2 * names->slot_count : 8;
-    int *slots = tn_calloc(slot_count, sizeof *slots);
-    if (!slots)
+    tn_names larger = *names;
+    larger.slot_count = names->slot_count ? 2 * names->slot_count : 8;
+    if (!(larger.slots = tn_calloc(larger.slot_count, sizeof(slot))))
         return TN_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < names->slot_count; i++)
+        if (names->slots[i].place)
+            insert(&larger, names->slots[i]);
     tn_free(names->slots);
-    names->slots = slots;
-    names->slot_count = slot_count;
-    for (int i = 0; i < names->count; i++)
-        *slot_of(names, names->list[i]) = i + 1;
+    *names = larger;
     return TN_OK;
 }
 
 int tn_names_find(const tn_names *names, const char *name) {
-    return names->count ? *slot_of(names, name) - 1 : -1;
+    if (!names->count)
+        return -1;
+    uint32_t hash = hash_of(name);
+    for (size_t i = hash;; i++) {
+        slot s = names->slots[i & (names->slot_count - 1)];
+        if (!s.place || (s.hash == hash && strcmp(names->list[s.place - 1], name) == 0))
+            return s.place - 1;
+    }
 }
 
 tn_status tn_names_add(tn_names *names, const char *name) {
@@ -46,7 +61,7 @@ tn_status tn_names_add(tn_names *names, const char *name) {
     if (!copy)
         return TN_ERROR_OUT_OF_MEMORY;
     names->list[names->count++] = copy;
-    *slot_of(names, name) = names->count;
+    insert(names, (slot){hash_of(name), names->count});
     return TN_OK;
 }
 

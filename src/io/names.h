@@ -4,6 +4,8 @@
 
 #include "core/tensor.h"
 
+#include <tenon/io.h>
+
 /* A tensor's id as a name, with which a dictionary is a set of tensors. */
 tn_text tn_id_text(const tn_tensor *t);
 
@@ -12,7 +14,7 @@ typedef struct {
     char **list;
     size_t capacity;
     int count;
-    int *slots;        /* each is a place plus 1, or 0 if it is free */
+    struct tn_name_slot *slots;
     size_t slot_count; /* a power of 2, and at least twice `count` */
 } tn_names;
 
@@ -27,5 +29,8 @@ tn_status tn_fail_unknown_name(const char *op, const char *what, const char *nam
                                const tn_names *names);
 
 void tn_names_free(tn_names *names);
+
+/* The names of a dictionary's tensors, in their order. */
+const tn_names *tn_dict_names(const tn_dict *dict);
 
 #endif

@@ -20,7 +20,6 @@ static void finalize(void *object) {
     tn_free(reader->stored);
     tn_free(reader->shards);
     tn_table_free(&reader->places);
-    tn_names_free(&reader->names);
     tn_arena_free(&reader->arena);
 }
 
@@ -106,6 +105,8 @@ static tn_status parse(tn_reader *reader, bool is_shard) {
         return parse_as(reader, "gguf", tn_parse_gguf);
     if (start[0] == '\x80' && memmem(start, 24, "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", 10))
         return parse_as(reader, "pytorch", tn_parse_old_pytorch);
+    if (size >= 64 && !start[0] && memcmp(start, start + 1, 63) == 0)
+        return TN_MALFORMED("starts with zeros, as a download does that has not finished");
     if (size >= 8 && is_safetensors(start))
         return parse_as(reader, "safetensors", tn_parse_safetensors);
     const char *text = start + (starts_with(start, "\xef\xbb\xbf") ? 3 : 0);
@@ -117,7 +118,7 @@ static tn_status parse(tn_reader *reader, bool is_shard) {
 }
 
 static tn_status describe(tn_reader *reader, const char *name, tn_tensor_info *info) {
-    const tn_stored *stored = tn_stored_of(reader, tn_dict_find(reader->layouts, name));
+    const tn_stored *stored = tn_stored_for(reader, info);
     const tn_tensor *t = stored->layout;
     const char *type = stored->quant ? tn_quant_name(stored->quant) : tn_dtype_name(t->dtype);
     *info = (tn_tensor_info){
@@ -131,7 +132,7 @@ static tn_status describe(tn_reader *reader, const char *name, tn_tensor_info *i
         sizes[t->rank - 1] *= tn_quant_block_values(stored->quant);
         info->shape.values = sizes;
     }
-    return tn_names_add(&reader->names, name);
+    return TN_OK;
 }
 
 static tn_status fill(tn_reader *reader, bool is_shard) {
@@ -175,7 +176,7 @@ const char *tn_reader_format(const tn_reader *reader) {
 }
 
 int tn_reader_count(const tn_reader *reader) {
-    return reader ? reader->names.count : 0;
+    return reader ? tn_dict_count(reader->layouts) : 0;
 }
 
 const tn_tensor_info *tn_reader_at(const tn_reader *reader, int index) {
@@ -183,7 +184,9 @@ const tn_tensor_info *tn_reader_at(const tn_reader *reader, int index) {
 }
 
 const tn_tensor_info *tn_reader_find(const tn_reader *reader, const char *name) {
-    return reader && name ? tn_reader_at(reader, tn_names_find(&reader->names, name)) : NULL;
+    return reader && name
+               ? tn_reader_at(reader, tn_names_find(tn_dict_names(reader->layouts), name))
+               : NULL;
 }
 
 const tn_value *tn_reader_metadata(const tn_reader *reader) {

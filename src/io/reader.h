@@ -39,8 +39,7 @@ struct tn_reader {
     tn_table places; /* in `stored`, by the address of a layout */
     tn_reader **shards;
     size_t shard_count, shard_capacity;
-    tn_names names;
-    tn_tensor_info *infos; /* in the order of the names */
+    tn_tensor_info *infos; /* in the order of `layouts` */
     tn_arena arena;
 };
 
@@ -64,16 +63,21 @@ tn_status tn_reader_add(tn_reader *reader, const char *name, tn_stored stored);
 /* What was noted of a layout, until the next is added. */
 const tn_stored *tn_stored_of(const tn_reader *reader, const tn_tensor *layout);
 
+/* The same for one of the reader's infos. */
+static inline const tn_stored *tn_stored_for(const tn_reader *reader, const tn_tensor_info *info) {
+    return tn_stored_of(reader, tn_dict_values(reader->layouts).values[info - reader->infos]);
+}
+
 /* tn_reader_open for a shard, which may not be an index itself. */
 tn_reader *tn_open_shard(const char *path);
 
 typedef tn_status tn_parser(tn_reader *reader);
 tn_parser tn_parse_npy, tn_parse_safetensors, tn_parse_index, tn_parse_gguf, tn_parse_old_pytorch;
 
-/* Reads `count` listed tensors of supported dtypes for the innermost scope. Those of one region
- * share a storage, and only the part of it that they span is read. Errors name the path and the
- * tensor. */
-tn_status tn_fetch(const tn_reader *reader, const char *const *names, int count, bool map,
+/* Reads the tensors of `count` of the reader's infos, which are supported, for the innermost scope.
+ * Those of one region share a storage, and only the part of it that they span is read. Errors name
+ * the path and the tensor. */
+tn_status tn_fetch(const tn_reader *reader, const tn_tensor_info *const *infos, int count, bool map,
                    tn_tensor **tensors);
 
 #endif

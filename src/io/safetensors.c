@@ -4,6 +4,7 @@
  * What the format cannot say goes into its metadata, under keys that start with OURS: the version
  * of these notes, a nested value (json.h), and the dtypes of c128 tensors, which are stored as
  * pairs of F64, and of quantized ones, which are U8. */
+#include "core/memory.h"
 #include "io/json.h"
 #include "io/reader.h"
 #include "io/save.h"
@@ -135,27 +136,48 @@ tn_status tn_write_safetensors(const tn_file *file, void *context) {
 /* One tensor of the header. */
 typedef struct {
     const char *name, *type;
+    tn_ints sizes;      /* with room for the last axis of pairs */
     int64_t begin, end; /* in the data */
 } entry;
 
+/* The metadata, which says how to take the entries, may follow them. */
 typedef struct {
     tn_reader *reader;
     int64_t data_start;
+    entry *entries;
+    size_t count, capacity;
+    tn_arena arena; /* for what the entries point to */
+    json_t *metadata;
     const json_t *notes; /* the metadata, if it has ours */
 } parser;
 
-static tn_status parse_shape(const json_t *list, bool is_pairs, tn_dims *shape) {
-    if (!json_is_array(list) || json_array_size(list) > (size_t)TN_MAX_RANK + is_pairs)
-        return TN_MALFORMED("the shape is not a list of at most %d sizes", TN_MAX_RANK);
-    shape->rank = (int)json_array_size(list) - is_pairs;
-    if (is_pairs && json_integer_value(json_array_get(list, (size_t)shape->rank)) != 2)
-        return TN_MALFORMED("is noted as c128, but its shape does not end in 2");
-    for (int i = 0; i < shape->rank; i++) {
-        const json_t *size = json_array_get(list, (size_t)i);
-        if (!json_is_integer(size) || json_integer_value(size) < 0)
-            return TN_MALFORMED("axis %d has no whole size from 0 up", i);
-        shape->sizes[i] = json_integer_value(size);
+static tn_status fail_shape(void) {
+    return TN_MALFORMED("the shape is not a list of at most %d sizes", TN_MAX_RANK);
+}
+
+static tn_status parse_sizes(parser *p, const json_t *list, tn_ints *sizes) {
+    size_t count = json_array_size(list);
+    if (!json_is_array(list) || count > TN_MAX_RANK + 1)
+        return fail_shape();
+    int64_t *values = tn_arena_alloc(&p->arena, count * sizeof *values, NULL);
+    if (!values)
+        return TN_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *size = json_array_get(list, i);
+        if (!json_is_integer(size) || (values[i] = json_integer_value(size)) < 0)
+            return TN_MALFORMED("axis %zu has no whole size from 0 up", i);
     }
+    *sizes = (tn_ints){.values = values, .count = (int)count};
+    return TN_OK;
+}
+
+static tn_status shape_of(tn_ints sizes, bool is_pairs, tn_dims *shape) {
+    shape->rank = sizes.count - is_pairs;
+    if (shape->rank > TN_MAX_RANK)
+        return fail_shape();
+    if (is_pairs && (!sizes.count || sizes.values[shape->rank] != 2))
+        return TN_MALFORMED("is noted as c128, but its shape does not end in 2");
+    memcpy(shape->sizes, sizes.values, (size_t)shape->rank * sizeof *sizes.values);
     return TN_OK;
 }
 
@@ -186,14 +208,14 @@ static tn_status apply_note(const parser *p, const entry *e, tn_dtype *dtype, tn
     return TN_OK;
 }
 
-static tn_status add_tensor(const parser *p, const entry *e, const json_t *sizes) {
+static tn_status add_tensor(const parser *p, const entry *e) {
     tn_region region = {{p->reader->source, 0, e->end - e->begin, 0},
                         .narrow = tn_float8_named(e->type)};
     tn_dtype dtype = region.narrow ? TN_BF16 : dtype_named(e->type);
     tn_stored stored = {0};
     tn_dims shape = {0};
     TN_TRY(apply_note(p, e, &dtype, &stored.quant));
-    TN_TRY(parse_shape(sizes, dtype == TN_C128, &shape));
+    TN_TRY(shape_of(e->sizes, dtype == TN_C128, &shape));
     bool supported = dtype < TN_DTYPE_COUNT;
     if (supported &&
         !takes_bytes(&shape, region.narrow ? 1 : tn_itemsize(dtype), region.extent.bytes))
@@ -208,7 +230,7 @@ static tn_status add_tensor(const parser *p, const entry *e, const json_t *sizes
     return tn_reader_add(p->reader, e->name, stored);
 }
 
-static tn_status parse_entry(const parser *p, json_t *description, entry *e) {
+static tn_status parse_entry(parser *p, const char *name, const json_t *description, entry *e) {
     const json_t *offsets = json_object_get(description, "data_offsets");
     const json_t *begin = json_array_get(offsets, 0), *end = json_array_get(offsets, 1);
     e->type = json_string_value(json_object_get(description, "dtype"));
@@ -218,7 +240,22 @@ static tn_status parse_entry(const parser *p, json_t *description, entry *e) {
     e->begin = json_integer_value(begin), e->end = json_integer_value(end);
     if (e->begin < 0 || e->end < e->begin)
         return TN_MALFORMED("does not fit bytes %" PRId64 " to %" PRId64, e->begin, e->end);
-    return add_tensor(p, e, json_object_get(description, "shape"));
+    if (!(e->name = tn_arena_alloc(&p->arena, strlen(name) + 1, name)) ||
+        !(e->type = tn_arena_alloc(&p->arena, strlen(e->type) + 1, e->type)))
+        return TN_ERROR_OUT_OF_MEMORY;
+    return parse_sizes(p, json_object_get(description, "shape"), &e->sizes);
+}
+
+static tn_status take_member(void *context, const char *name, json_t *item) {
+    parser *p = context;
+    if (strcmp(name, METADATA) == 0) {
+        if (p->metadata)
+            return TN_MALFORMED("the header has %s twice", METADATA);
+        return (p->metadata = tn_json_give(json_incref(item))) ? TN_OK : tn_raised();
+    }
+    TN_TRY(tn_reserve(&p->entries, &p->capacity, p->count + 1, sizeof(entry)));
+    return parse_entry(p, name, item, &p->entries[p->count++]) ? tn_add_context("\"%.200s\"", name)
+                                                               : TN_OK;
 }
 
 static tn_status parse_metadata(parser *p, json_t *metadata) {
@@ -249,10 +286,12 @@ static int by_offset(const void *left, const void *right) {
 }
 
 /* The entries must cover the data exactly, so a header can claim no more than the file has. */
-static tn_status check_offsets(entry *entries, int count, int64_t data_bytes) {
-    qsort(entries, (size_t)count, sizeof *entries, by_offset);
+static tn_status check_offsets(entry *entries, size_t count, int64_t data_bytes) {
+    if (count)
+        qsort(entries, count, sizeof *entries, by_offset);
     int64_t covered = 0;
-    for (const entry *e = entries; e < entries + count; covered = e++->end) {
+    for (size_t i = 0; i < count; covered = entries[i++].end) {
+        const entry *e = &entries[i];
         if (e->end > data_bytes)
             return TN_MALFORMED("is cut off: \"%.200s\" ends at byte %" PRId64
                                 " of the data, which has %" PRId64,
@@ -267,23 +306,6 @@ static tn_status check_offsets(entry *entries, int count, int64_t data_bytes) {
     return TN_OK;
 }
 
-static tn_status parse_tensors(const parser *p, json_t *header) {
-    entry *entries = tn_scope_alloc(json_object_size(header), sizeof *entries);
-    if (!entries)
-        return TN_ERROR_OUT_OF_MEMORY;
-    int count = 0;
-    const char *name;
-    json_t *description;
-    json_object_foreach(header, name, description) {
-        if (strcmp(name, METADATA) == 0)
-            continue;
-        entries[count].name = name;
-        if (parse_entry(p, description, &entries[count++]))
-            return tn_add_context("\"%.200s\"", name);
-    }
-    return check_offsets(entries, count, p->reader->source->size - p->data_start);
-}
-
 static tn_status parse_outline(tn_reader *reader, const char *text) {
     const json_t *json =
         tn_json_parse(text, strlen(text), JSON_DECODE_ANY | JSON_ALLOW_NUL, VALUE_KEY);
@@ -291,19 +313,27 @@ static tn_status parse_outline(tn_reader *reader, const char *text) {
     return reader->outline ? TN_OK : tn_raised();
 }
 
+static tn_status parse_header(parser *p, const char *text, size_t bytes) {
+    TN_TRY(tn_json_parse_members(text, bytes, "the header", take_member, p));
+    TN_TRY(parse_metadata(p, p->metadata));
+    for (size_t i = 0; i < p->count; i++)
+        if (add_tensor(p, &p->entries[i]))
+            return tn_add_context("\"%.200s\"", p->entries[i].name);
+    TN_TRY(check_offsets(p->entries, p->count, p->reader->source->size - p->data_start));
+    const char *outline = json_string_value(json_object_get(p->notes, VALUE_KEY));
+    return outline ? parse_outline(p->reader, outline) : TN_OK;
+}
+
 tn_status tn_parse_safetensors(tn_reader *reader) {
     tn_cursor *cursor = tn_cursor_new(tn_rest_of(reader->source, LENGTH_BYTES));
     uint64_t length;
     TN_TRY(tn_check_fault(tn_source_read(reader->source, 0, &length, LENGTH_BYTES)));
     const char *text = cursor ? tn_take_bytes(cursor, length, "the header") : NULL;
-    json_t *header = text ? tn_json_parse(text, length, 0, "the header") : NULL;
-    if (!header)
+    if (!text)
         return tn_raised();
-    if (!json_is_object(header))
-        return TN_MALFORMED("the header is not a JSON object, but a list");
-    parser p = {reader, LENGTH_BYTES + (int64_t)length, NULL};
-    TN_TRY(parse_metadata(&p, json_object_get(header, METADATA)));
-    TN_TRY(parse_tensors(&p, header));
-    const char *outline = json_string_value(json_object_get(p.notes, VALUE_KEY));
-    return outline ? parse_outline(reader, outline) : TN_OK;
+    parser p = {.reader = reader, .data_start = LENGTH_BYTES + (int64_t)length};
+    tn_status status = parse_header(&p, text, length);
+    tn_free(p.entries);
+    tn_arena_free(&p.arena);
+    return status;
 }

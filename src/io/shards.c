@@ -62,7 +62,7 @@ static tn_status add_tensor(tn_reader *reader, tn_names *files, const char *name
     const tn_tensor *layout = tn_dict_find(shard->layouts, name);
     if (layout)
         return tn_reader_add(reader, name, *tn_stored_of(shard, layout));
-    tn_fail_unknown_name("load", "tensor", name, &shard->names);
+    tn_fail_unknown_name("load", "tensor", name, tn_dict_names(shard->layouts));
     return tn_add_context("%.200s", file);
 }
 

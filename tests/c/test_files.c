@@ -174,7 +174,8 @@ TEST_CASE(a_lying_header_is_refused) {
         {"{'a':" ENTRY("[3]", "[1,4]") "}", "starts at byte 1"},
         {"{'a':" ENTRY("[3]", "[0,3]") "}", "1 bytes after"},
         {"{'a':" ENTRY("[4]", "[0,4]") ",'b':" ENTRY("[2]", "[2,4]") "}", "\"b\" starts at byte 2"},
-        {"{'a':" ENTRY("[2]", "[0,2]") ",'a':" ENTRY("[2]", "[2,4]") "}", "duplicate"},
+        {"{'a':" ENTRY("[2]", "[0,2]") ",'a':" ENTRY("[2]", "[2,4]") "}",
+         "two tensors have this name"},
         {"{'__metadata__':{'n':1}}", "\"n\" is not text"},
         {"[]", "not a JSON object"},
         {"{'\xff':1}", "not a JSON object"}};

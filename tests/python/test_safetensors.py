@@ -50,6 +50,25 @@ def test_every_8_bit_float_widens_exactly_and_goes_back_as_bf16(tmp_path, kind):
     np.testing.assert_array_equal(wide.float().numpy(), narrow.float().numpy())
 
 
+def test_a_header_with_spaces_escapes_and_its_metadata_last(tmp_path):
+    header = b"""{ "z\\u00e9" :\r\n {"shape": [1, 2], "data_offsets": [0, 16], "dtype": "F64"} ,
+        "__metadata__":{"tenon.format": "1", "tenon.dtype.z\xc3\xa9": "c128"}\t}  """
+    data = np.array([1.0, 2.0]).tobytes()
+    (tmp_path / "x").write_bytes(len(header).to_bytes(8, "little") + header + data)
+    assert tenon.load(tmp_path / "x")["zé"].tolist() == [1 + 2j]
+
+
+@pytest.mark.parametrize(
+    "header", ["{M,}", "{M M}", "{,M}", "{M,M}", "{M}x", "{M", "{1:{}}", '{"a"{}}', "{T,T}"]
+)
+def test_a_header_that_is_not_strict_json_is_refused(tmp_path, header):
+    tensor = '"t":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
+    text = header.replace("M", '"__metadata__":{}').replace("T", tensor).encode()
+    (tmp_path / "x").write_bytes(len(text).to_bytes(8, "little") + text)
+    with pytest.raises(ValueError, match=r"not a JSON object|twice|two tensors"):
+        tenon.load(tmp_path / "x")
+
+
 def test_an_unsupported_dtype_is_named_and_the_others_load(tmp_path):
     torch = pytest.importorskip("torch")
     files = pytest.importorskip("safetensors.torch")
