@@ -10,18 +10,40 @@ static bool ends_with(const char *path, const char *suffix) {
            !strcasecmp(path + strlen(path) - strlen(suffix), suffix);
 }
 
+static double count_infinite(tn_tensor *t) {
+    tn_scope_begin();
+    double count = tn_item(tn_count_nonzero(tn_isinf(t), TN_ALL_AXES, false));
+    tn_scope_end_with_all(NULL, 0);
+    return count;
+}
+
+static tn_tensor *retyped_tensor(const char *name, tn_tensor *t, tn_dtype dtype) {
+    tn_tensor *result = tn_astype(t, dtype);
+    double overflows = count_infinite(result);
+    if (overflows > 0 && (overflows -= count_infinite(t)) > 0) {
+        (void)fputs("tenon: ", stderr);
+        print_text(stderr, name);
+        (void)fprintf(stderr, ": %.0f of its values are too large for %s, and became infinite\n",
+                      overflows, tn_dtype_name(dtype));
+    }
+    return result;
+}
+
 /* The value with its floating-point tensors in `dtype`. */
-static tn_value *retyped(tn_value *value, tn_dtype dtype) {
+static tn_value *retyped(const char *name, tn_value *value, tn_dtype dtype) {
     if (tn_value_kind_of(value) == TN_VALUE_TENSOR) {
         tn_tensor *t = tn_value_tensor(value);
-        return tn_isdtype(tn_dtype_of(t), TN_KIND_FLOAT) ? tn_value_from_tensor(tn_astype(t, dtype))
-                                                         : value;
+        return tn_isdtype(tn_dtype_of(t), TN_KIND_FLOAT)
+                   ? tn_value_from_tensor(retyped_tensor(name, t, dtype))
+                   : value;
     }
     if (!tn_value_count(value))
         return value;
     tn_value *copy = tn_value_new(tn_value_kind_of(value));
+    char inner[LONGEST_NAME];
     for (int i = 0; i < tn_value_count(value); i++) {
-        tn_value *key = tn_value_key_at(value, i), *item = retyped(tn_value_at(value, i), dtype);
+        tn_value *key = tn_value_key_at(value, i);
+        tn_value *item = retyped(item_name(inner, name, value, i), tn_value_at(value, i), dtype);
         if (key ? tn_value_set_item(copy, key, item) : tn_value_append(copy, item))
             return NULL;
     }
@@ -88,7 +110,7 @@ int run_convert(const arguments *given) {
     const tn_dict *metadata = kept_metadata(tn_reader_metadata(reader), !is_numpy, false);
     int64_t shard_bytes = given->shard_bytes < 0x1p62 ? (int64_t)given->shard_bytes : INT64_MAX;
     if (tn_save_value(
-            target, has_dtype ? retyped(value, given->dtype) : value,
+            target, has_dtype ? retyped("", value, given->dtype) : value,
             TN_SAVE(.metadata = metadata, .compress = given->compress, .shard_bytes = shard_bytes)))
         return TROUBLE;
     if (flattens && !is_lone)

@@ -25,18 +25,29 @@ static double overall(tn_tensor *reduce(tn_tensor *, tn_ints, bool), tn_tensor *
     return tn_item(reduce(x, TN_ALL_AXES, false));
 }
 
-/* Equality is judged in the tensors' own dtype if they share it, since f64 cannot tell all 64-bit
- * integers apart. */
+static tn_tensor *widened(tn_tensor *x, bool is_complex) {
+    return tn_astype(x, is_complex ? TN_C128 : TN_F64);
+}
+
+/* What rounding to f64 leaves out of `x`, which is something only for 64-bit integers. */
+static tn_tensor *rounding_of(tn_tensor *x) {
+    tn_dtype dtype = tn_dtype_of(x);
+    if (dtype != TN_I64 && dtype != TN_U64)
+        return tn_scalar(0, TN_F64);
+    tn_tensor *low = tn_bitwise_and(x, tn_scalar(UINT32_MAX, dtype)), *high = tn_subtract(x, low);
+    return tn_add(tn_subtract(widened(high, false), widened(x, false)), widened(low, false));
+}
+
 static void compare_values(comparison *c, const char *name, tn_tensor *a, tn_tensor *b) {
     bool is_complex =
         tn_isdtype(tn_dtype_of(a), TN_KIND_COMPLEX) || tn_isdtype(tn_dtype_of(b), TN_KIND_COMPLEX);
-    bool same_dtype = tn_dtype_of(a) == tn_dtype_of(b);
-    if (tn_is_empty(a) || (same_dtype && tn_array_equal(a, b)))
+    if (tn_is_empty(a) || (tn_dtype_of(a) == tn_dtype_of(b) && tn_array_equal(a, b)))
         return;
-    tn_tensor *x = tn_astype(a, is_complex ? TN_C128 : TN_F64), *y = tn_astype(b, tn_dtype_of(x));
-    tn_tensor *equal = tn_logical_or(same_dtype ? tn_equal(a, b) : tn_equal(x, y),
-                                     tn_logical_and(tn_isnan(x), tn_isnan(y)));
-    tn_tensor *gap = tn_where(equal, tn_scalar(0, TN_F64), tn_abs(tn_subtract(x, y)));
+    tn_tensor *x = widened(a, is_complex), *y = widened(b, is_complex);
+    tn_tensor *rest = widened(tn_subtract(rounding_of(a), rounding_of(b)), is_complex);
+    tn_tensor *alike = tn_logical_or(tn_equal(x, y), tn_logical_and(tn_isnan(x), tn_isnan(y)));
+    tn_tensor *gap = tn_abs(tn_where(alike, rest, tn_add(tn_subtract(x, y), rest)));
+    tn_tensor *equal = tn_equal(gap, tn_scalar(0, TN_F64));
     if (is_tolerant(c)) {
         tn_tensor *allowed = tn_add(tn_scalar(c->given->atol, TN_F64),
                                     tn_multiply(tn_scalar(c->given->rtol, TN_F64), tn_abs(y)));
@@ -85,15 +96,20 @@ static void note_lone(comparison *c, const char *name, int operand) {
 
 /* The values that are not tensors */
 
+/* An empty container counts, since no item would tell of it. */
 static bool is_plain(const tn_value *value) {
-    return value && tn_value_kind_of(value) < TN_VALUE_TENSOR;
+    return value && tn_value_kind_of(value) != TN_VALUE_TENSOR && !tn_value_count(value);
+}
+
+static bool is_sequence(const tn_value *value) {
+    return tn_value_kind_of(value) == TN_VALUE_LIST || tn_value_kind_of(value) == TN_VALUE_TUPLE;
 }
 
 static bool same_plain(const tn_value *a, const tn_value *b) {
     tn_value_kind kind = tn_value_kind_of(a);
     if (!is_plain(a) || !is_plain(b) || kind != tn_value_kind_of(b))
         return false;
-    if (kind >= TN_VALUE_TEXT) {
+    if (kind >= TN_VALUE_TEXT && kind <= TN_VALUE_LONG) {
         size_t a_bytes, b_bytes;
         const char *x = tn_value_bytes(a, &a_bytes), *y = tn_value_bytes(b, &b_bytes);
         return a_bytes == b_bytes && !memcmp(x, y, a_bytes);
@@ -121,9 +137,12 @@ static const tn_value *counterpart(const tn_value *own, int index, const tn_valu
 /* Reports the plain values under `own` that `other` lacks, and for operand 0 those that differ. */
 static void compare_plain(comparison *c, const char *name, const tn_value *own,
                           const tn_value *other, int operand) {
-    if (is_plain(own) && !is_plain(other)) {
+    bool are_sequences = is_sequence(own) && is_sequence(other);
+    bool differ = are_sequences ? tn_value_kind_of(own) != tn_value_kind_of(other)
+                                : is_plain(own) && !same_plain(own, other);
+    if (is_plain(own) && !is_plain(other) && !are_sequences) {
         note_lone(c, name, operand);
-    } else if (is_plain(own) && operand == 0 && !same_plain(own, other)) {
+    } else if (differ && operand == 0) {
         begin_difference(c, name);
         print_value(own);
         printf(" and ");

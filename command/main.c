@@ -62,7 +62,7 @@ static int read_number(const char *option, double *number) {
     *number = strtod(optarg, &end);
     if (end > optarg && !*end && *number >= 0 && isfinite(*number))
         return SUCCESS;
-    return MISUSE("--%s takes a number from 0 up, such as 1e-5, not \"%s\"", option, optarg);
+    return MISUSE("--%s takes a number from 0 up, such as 1e-5 or 5e9, not \"%s\"", option, optarg);
 }
 
 static int read_dtype(tn_dtype *dtype) {
@@ -102,6 +102,8 @@ static int run(int count, char **words) {
             return (code == 'h' ? fputs(help, stdout) : printf("tenon %s\n", tn_version())) < 0
                        ? TROUBLE
                        : SUCCESS;
+        if (code == '?' && optopt && strncmp(words[optind - 1], "--", 2) != 0)
+            return MISUSE("-%c is no option; see tenon --help", optopt);
         if (code == ':' || code == '?')
             return MISUSE("%s %s; see tenon --help", words[optind - 1],
                           code == ':' ? "needs a value" : "is no option");

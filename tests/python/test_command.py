@@ -61,11 +61,43 @@ def test_convert(run):
     assert np.load("q.npz")["model.q"].tolist() == list(range(0, 64, 2))
 
 
+def test_convert_tells_of_overflow(run):
+    tn.save("b", {"m": {"w": tn.asarray([1e10, tn.inf, 1]), "v": tn.asarray([tn.inf])}})
+    expected = "tenon: m.w: 1 of its values are too large for f16, and became infinite\n"
+    assert run("convert b c --dtype f16") == expected
+    assert run("convert b c --dtype bf16") == ""
+
+
+def test_a_bad_short_option_is_named(run):
+    assert "-x is no option" in run("info -xy a.npz", 2)
+
+
+def test_diff_is_exact_for_large_integers(run):
+    tn.save("b", {"n": np.array([2**62 + 3, -(2**63)]), "u": np.array([2**64 - 1], "u8")})
+    tn.save("c", {"n": np.array([2.0**62, -(2.0**63)]), "u": np.array([2**64 - 3], "u8")})
+    assert run("diff b c --atol 1", 1).splitlines() == [
+        "n: 1 of 2 values differ, by up to 3",
+        "u: 1 of 1 values differ, by up to 2",
+    ]
+    assert run("diff b c --atol 3") == ""
+
+
+def test_diff_sees_empty_containers_and_their_kinds(run):
+    tn.save("b", {"state": {}, "betas": (1,), "same": [], "grown": []})
+    tn.save("c", {"betas": [1], "same": [], "grown": [2]})
+    assert run("diff b c", 1).splitlines() == [
+        "state: only in b",
+        "betas: a tuple of 1 and a list of 1",
+        "grown.0: only in c",
+    ]
+
+
 def test_diff(run):
     tn.save("b", {"w": np.array([[1.75, np.nan]], "f4"), "n": np.array([2**62 + 1])})
     assert run("diff a.npz b", 1).splitlines()[0] == "w: 1 of 2 values differ, by up to 0.25"
     assert "n: 1 of 1 values differ" in run("diff a.npz b", 1)
-    assert run("diff a.npz b --atol 0.3") == run("diff a.npz b --rtol 0.2") == ""
+    assert run("diff a.npz b --atol 0.3", 1) == "n: 1 of 1 values differ, by up to 1\n"
+    assert run("diff a.npz b --atol 1") == run("diff a.npz b --rtol 0.2") == ""
     tn.save("c", {"w": tn.ones(3), "n": tn.asarray([2.0**62]), "at": [1, 2]})
     assert run("diff a.npz c", 1).splitlines() == [
         "w: the shapes are [1, 2] and [3]",
