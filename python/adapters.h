@@ -75,7 +75,9 @@ tn_status tn_py_update(tn_status in_place(tn_tensor *, tn_tensor *),
 /* A value for the row's scope, from a tree of plain types that is not too deep; NULL after an
  * error. */
 tn_value *tn_py_pack(PyObject *object, PyObject *quantized);
-PyObject *tn_py_unpack(const tn_value *value, PyObject *quantized);
+PyObject *tn_py_unpack(const tn_value *value, PyObject *quantized, PyObject *make_dict);
+/* Fails with those of a list of names that are nearest to `name`. All are bytes. */
+tn_status tn_py_fail_missing(const char *path, PyObject *name, PyObject *known);
 /* For each tensor its name, shape, stored dtype, and dtype or None. */
 PyObject *tn_py_tensor_infos(const tn_reader *reader);
 

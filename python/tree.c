@@ -7,10 +7,15 @@ static bool is_default_dict(PyTypeObject *type) {
     return strcmp(type->tp_name, "collections.defaultdict") == 0;
 }
 
+/* What `load` gives, which differs from a dictionary only in its errors. */
+static bool is_loaded_dict(PyObject *node) {
+    return strcmp(Py_TYPE(node)->tp_name, "_LoadedDict") == 0;
+}
+
 /* Other subclasses may hold more than their items, so they are not taken apart. */
 static bool is_mapping(PyObject *node) {
-    return PyDict_Check(node) &&
-           (PyDict_CheckExact(node) || PyODict_CheckExact(node) || is_default_dict(Py_TYPE(node)));
+    return PyDict_Check(node) && (PyDict_CheckExact(node) || PyODict_CheckExact(node) ||
+                                  is_default_dict(Py_TYPE(node)) || is_loaded_dict(node));
 }
 
 static bool is_sequence(PyObject *node) {
@@ -42,7 +47,8 @@ static PyObject *branch_of(PyObject *node, PyObject *keys, PyObject *children, P
     Py_ssize_t count = children ? PySequence_Fast_GET_SIZE(children) : 0;
     PyObject *branch = keys && children ? PyTuple_New(CHILDREN + count) : NULL;
     if (branch) {
-        PyTuple_SET_ITEM(branch, KIND, Py_NewRef(Py_TYPE(node)));
+        bool is_plain = PyDict_CheckExact(node) || (keys != Py_None && is_loaded_dict(node));
+        PyTuple_SET_ITEM(branch, KIND, Py_NewRef(is_plain ? &PyDict_Type : Py_TYPE(node)));
         PyTuple_SET_ITEM(branch, KEYS, Py_NewRef(keys));
     }
     for (Py_ssize_t i = 0; branch && i < count; i++) {

@@ -99,12 +99,12 @@ tn_value *tn_py_pack(PyObject *object, PyObject *quantized) {
     return NULL;
 }
 
-static PyObject *unpack_container(const tn_value *value, PyObject *quantized) {
+static PyObject *unpack_container(const tn_value *value, PyObject *quantized, PyObject *make_dict) {
     bool is_dict = tn_value_kind_of(value) == TN_VALUE_DICT;
-    PyObject *container = is_dict ? PyDict_New() : PyList_New(0);
+    PyObject *container = is_dict ? PyObject_CallNoArgs(make_dict) : PyList_New(0);
     for (int i = 0; container && i < tn_value_count(value); i++) {
-        PyObject *key = tn_py_unpack(tn_value_key_at(value, i), quantized);
-        PyObject *item = key ? tn_py_unpack(tn_value_at(value, i), quantized) : NULL;
+        PyObject *key = tn_py_unpack(tn_value_key_at(value, i), quantized, make_dict);
+        PyObject *item = key ? tn_py_unpack(tn_value_at(value, i), quantized, make_dict) : NULL;
         if (!item ||
             (is_dict ? PyDict_SetItem(container, key, item) : PyList_Append(container, item)))
             Py_CLEAR(container);
@@ -126,7 +126,7 @@ static PyObject *unpack_bytes(const tn_value *value) {
     return convert_long("from_bytes", Py_BuildValue("(y#)", data, (Py_ssize_t)bytes));
 }
 
-PyObject *tn_py_unpack(const tn_value *value, PyObject *quantized) {
+PyObject *tn_py_unpack(const tn_value *value, PyObject *quantized, PyObject *make_dict) {
     switch (tn_value_kind_of(value)) {
     case TN_VALUE_NONE:
         Py_RETURN_NONE;
@@ -143,8 +143,29 @@ PyObject *tn_py_unpack(const tn_value *value, PyObject *quantized) {
         return PyObject_CallFunction(quantized, "Ns", tn_py_result(tn_value_tensor(value)),
                                      tn_quant_name(tn_value_quant(value)));
     default:
-        return unpack_container(value, quantized);
+        return unpack_container(value, quantized, make_dict);
     }
+}
+
+static tn_status add_name(tn_names *names, PyObject *bytes) {
+    const char *name = PyBytes_AsString(bytes);
+    if (!name)
+        return tn_py_catch("load");
+    return tn_names_find(names, name) < 0 ? tn_names_add(names, name) : TN_OK;
+}
+
+tn_status tn_py_fail_missing(const char *path, PyObject *name, PyObject *known) {
+    const char *text = PyBytes_AsString(name);
+    tn_status status = text ? TN_OK : tn_py_catch("load");
+    tn_names names = {0};
+    for (Py_ssize_t i = 0; !status && i < PyList_Size(known); i++)
+        status = add_name(&names, PyList_GET_ITEM(known, i));
+    if (!status) {
+        tn_fail_unknown_name("load", "item", text, &names);
+        status = tn_add_context("%s", path);
+    }
+    tn_names_free(&names);
+    return status;
 }
 
 PyObject *tn_py_tensor_infos(const tn_reader *reader) {

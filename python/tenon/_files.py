@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from numbers import Number
 from os import PathLike
 from typing import Any, Literal, NamedTuple, TypeAlias, cast, get_args
@@ -48,8 +49,54 @@ class TensorInfo(NamedTuple):
     dtype: tn.dtype | None
 
 
+class _LoadedDict(dict[Any, Any]):
+    """A dictionary whose KeyError lists the nearest names. Its copies are plain ones."""
+
+    __slots__ = ("path",)
+    path: Path
+
+    @classmethod
+    def of(cls, path: Path) -> _LoadedDict:
+        empty = cls()
+        empty.path = path
+        return empty
+
+    def __missing__(self, key: object) -> Any:
+        if isinstance(key, str):
+            names = [_bytes(name) for name in self if isinstance(name, str)]
+            _private.fail_missing(getattr(self, "path", "a dictionary"), _bytes(key), names)
+        raise KeyError(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
+def _check_key(key: object, path: Path, place: tuple[object, ...]) -> None:
+    if isinstance(key, tuple | bytes):
+        fault = f"is a {type(key).__name__}"
+    elif isinstance(key, str) and "\0" in key:
+        fault = "has a NUL"
+    elif isinstance(key, int) and not -(2**63) <= key < 2**64:
+        fault = "does not fit 64 bits"
+    else:
+        return
+    raise TypeError(f"save: {os.fsdecode(path)}: the key {key!r} of {_describe(place)} {fault}")
+
+
+def _check_text(text: str, path: Path, place: tuple[object, ...]) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"save: {os.fsdecode(path)}: {_describe(place)} has the text {text[:200]!r}, which "
+            "UTF-8 cannot hold; save it as bytes"
+        ) from error
+
+
 def _plain(value: Any, path: Path, place: tuple[object, ...]) -> Any:
     """`value` made of only the types that the binding packs."""
+    if isinstance(value, str):
+        _check_text(value, path, place)
     if value is None or isinstance(value, Tensor | Quantized | str | bytes | int | float | complex):
         return value
     if len(place) == MAX_NESTING and isinstance(value, Mapping | list | tuple):
@@ -57,8 +104,8 @@ def _plain(value: Any, path: Path, place: tuple[object, ...]) -> Any:
             f"save: {os.fsdecode(path)}: values nest more than {MAX_NESTING} deep, or in a cycle"
         )
     if isinstance(value, Mapping):
-        if any(isinstance(key, tuple) for key in value):
-            raise TypeError(f"save: {os.fsdecode(path)}: a key of {_describe(place)} is a tuple")
+        for key in value:
+            _check_key(key, path, place)
         return {
             _plain(key, path, place): _plain(item, path, (*place, key))
             for key, item in value.items()
@@ -66,6 +113,11 @@ def _plain(value: Any, path: Path, place: tuple[object, ...]) -> Any:
     if isinstance(value, list | tuple):
         items = [_plain(item, path, (*place, i)) for i, item in enumerate(value)]
         return items if isinstance(value, list) else tuple(items)
+    if type(value).__name__ == "MaskedArray":
+        raise TypeError(
+            f"save: {os.fsdecode(path)}: {_describe(place)} is a masked array, whose mask would be "
+            "lost; save its data and its mask apart"
+        )
     try:
         is_array = hasattr(value, "shape")
         if is_array and (isinstance(value, Number) or not hasattr(value, "__len__")):
@@ -106,8 +158,11 @@ def save(
     if not isinstance(path, str | bytes | PathLike):
         raise TypeError(f"save: the path comes first, not a {type(path).__name__}")
     for key, text in (metadata or {}).items():
-        if not isinstance(text, str):
-            raise TypeError(f"save: the metadata {key!r} is a {type(text).__name__}, not a string")
+        for part in (key, text):
+            if not isinstance(part, str):
+                raise TypeError(
+                    f"save: the metadata {key!r} is a {type(part).__name__}, not a string"
+                )
     packed = _private.pack(_plain(value, path, ()), Quantized)
     _private.save(path, packed, (metadata or {}).items(), compress, shard_bytes)
 
@@ -172,6 +227,10 @@ def _text(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
 
+def _bytes(text: str) -> bytes:
+    return text.replace("\0", "\\0").encode(errors="backslashreplace")
+
+
 def load(
     path: Path, *, metadata: bool = False, mmap: bool = False, dequantize: bool | DTypeLike = False
 ) -> Any:
@@ -185,7 +244,9 @@ def load(
     """
     reader = _private.Reader(path)
     skips = reader.format() != "npz"
-    value = reader.value(mmap, *_widening(dequantize), skips).unpack(Quantized)
+    value = reader.value(mmap, *_widening(dequantize), skips).unpack(
+        Quantized, partial(_LoadedDict.of, os.fsdecode(path))
+    )
     if reader.is_flat() and len(value) < reader.count():
         _warn_of_unsupported(os.fsdecode(path), reader)
     return (value, reader.metadata(Quantized)) if metadata else value

@@ -3,9 +3,11 @@
 import copy
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +62,43 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     with pytest.raises(TypeError, match="path comes first"):
         tn.save({}, tmp_path / "x")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ({b"k": 1}, "the key b'k' of 'a' is a bytes"),
+        ({2**64: 1}, "of 'a' does not fit 64 bits"),
+        ({"k\0": 1}, "of 'a' has a NUL"),
+        ("caf\udce9", "'a' has the text.*as bytes"),
+        (np.ma.array([1, 2], mask=[0, 1]), "'a' is a masked array"),
+    ],
+    ids=ascii,
+)
+def test_a_refusal_names_the_path_and_the_place(tmp_path, value, cause):
+    with pytest.raises((TypeError, ValueError), match=rf"run\.safetensors: .*{cause}"):
+        tn.save(tmp_path / "run.safetensors", {"a": value})
+
+
+def test_a_file_of_version_1_still_opens():
+    """Every release must read this file, so it is never written again."""
+    path = Path(__file__).parent / "stored" / "version1.safetensors"
+    loaded, metadata = tn.load(path, metadata=True)
+    assert metadata == {"note": "größe"}
+    assert list(loaded) == ["model", "model.w", "plain", 1]
+    plain = [None, True, -1, 2**63, -(3**90), 0.1, -0.0, 2.0, -tn.inf, tn.nan, complex(1, tn.inf)]
+    plain += ["名\0", b"\0\xff", (1,), [], {}, {None: 3, 0.5: 4, False: 5}]
+    assert repr(loaded["plain"]) == repr(plain)
+    model = loaded["model"]
+    tensors = [model["w"], model["z"], loaded["model.w"], loaded[1][0]]
+    assert [(t.dtype, t.tolist()) for t in tensors] == [
+        (tn.float32, [[1.5, -2], [3, 4]]),
+        (tn.complex128, [1 + 2j]),
+        (tn.bfloat16, 0.5),
+        (tn.bool, [True, False]),
+    ]
+    assert model["q"].format == "Q8_0"
+    assert model["q"].dequantize().tolist() == list(range(0, 64, 2))
 
 
 def test_a_later_version_is_refused(tmp_path):
@@ -160,6 +199,7 @@ def test_an_index_as_people_save_it(tmp_path):
         (b"Entry not found", 'starts "Entry not found"'),
         ('{"weight_map": {}}'.encode("utf-16"), "UTF-16"),
         (b"", "cut off"),
+        (bytes(99), "download.*not finished"),
         ((100_000_001).to_bytes(8, "little") + b"{}", "a header may have 100000000"),
     ],
 )
@@ -183,6 +223,31 @@ def test_one_tensor_and_the_nearest_names(tmp_path):
             file["h.0.bias"]
     with pytest.raises(ValueError, match="closed"):
         file["zzz"]
+
+
+def test_a_loaded_dictionary_lists_the_nearest_names(tmp_path):
+    tn.save(tmp_path / "x", {"model": {"bias": 1, "weight": 2, 3: 4}, "step": 5})
+    loaded = tn.load(tmp_path / "x")
+    with pytest.raises(KeyError, match=r'/x: no item is named "modle"; the nearest: "model", "st'):
+        loaded["modle"]
+    with pytest.raises(KeyError, match=r'"wieght"; the nearest: "weight", "bias"'):
+        loaded["model"]["wieght"]
+    for key in (7, "\0\udce9"):
+        with pytest.raises(KeyError):
+            loaded[key]
+    assert loaded.get("modle") is None
+    for twin in (copy.deepcopy(loaded), pickle.loads(pickle.dumps(loaded))):
+        assert (type(twin), type(twin["model"]), twin) == (dict, dict, loaded)
+
+
+def test_a_compiled_function_follows_the_loaded_dictionary_that_it_uses(tmp_path):
+    tn.save(tmp_path / "x", {"w": tn.asarray([3.0])})
+    weights, runs = tn.load(tmp_path / "x"), []
+    for scale in (tn.compile(lambda x: x * weights["w"]), lambda x: x * weights["w"]):
+        for value in (3.0, 3.0, 3.0, 5.0):
+            weights["w"] = tn.asarray([value])
+            runs.append(scale(tn.asarray([2.0])).item())
+    assert runs == [6, 6, 6, 10] * 2
 
 
 def test_loaded_tensors_are_a_tree_like_any_other(tmp_path):
