@@ -9,7 +9,7 @@ static bool is_default_dict(PyTypeObject *type) {
 
 /* What `load` gives, which differs from a dictionary only in its errors. */
 static bool is_loaded_dict(PyObject *node) {
-    return strcmp(Py_TYPE(node)->tp_name, "_LoadedDict") == 0;
+    return strcmp(Py_TYPE(node)->tp_name, "TenonDict") == 0;
 }
 
 /* Other subclasses may hold more than their items, so they are not taken apart. */

@@ -49,14 +49,14 @@ class TensorInfo(NamedTuple):
     dtype: tn.dtype | None
 
 
-class _LoadedDict(dict[Any, Any]):
+class TenonDict(dict[Any, Any]):
     """A dictionary whose KeyError lists the nearest names. Its copies are plain ones."""
 
     __slots__ = ("path",)
     path: Path
 
     @classmethod
-    def of(cls, path: Path) -> _LoadedDict:
+    def of(cls, path: Path) -> TenonDict:
         empty = cls()
         empty.path = path
         return empty
@@ -245,7 +245,7 @@ def load(
     reader = _private.Reader(path)
     skips = reader.format() != "npz"
     value = reader.value(mmap, *_widening(dequantize), skips).unpack(
-        Quantized, partial(_LoadedDict.of, os.fsdecode(path))
+        Quantized, partial(TenonDict.of, os.fsdecode(path))
     )
     if reader.is_flat() and len(value) < reader.count():
         _warn_of_unsupported(os.fsdecode(path), reader)

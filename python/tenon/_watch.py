@@ -25,6 +25,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from . import _private
+from ._files import TenonDict
 from ._objects import (
     MUTABLE_CLASS,
     array_state,
@@ -441,7 +442,8 @@ class Watcher:
                 return
             step, rest = rest[0], rest[1:]
             if isinstance(step, Item):
-                found = self._entry(value, step.key) if type(value) is dict else _UNKNOWN
+                is_plain = type(value) is dict or type(value) is TenonDict
+                found = self._entry(value, step.key) if is_plain else _UNKNOWN
             else:
                 found = self._attribute(value, step, True)
             if found is _UNKNOWN:
