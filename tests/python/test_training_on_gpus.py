@@ -27,7 +27,7 @@ def test_fifty_steps_of_the_demo(device, tmp_path):
     """The data is noisy copies of one picture for each class."""
     rng = np.random.default_rng(0)
     labels = rng.integers(10, size=1280, dtype=np.uint8)
-    pictures = rng.integers(32, size=(10, 28, 28))[labels] + rng.integers(224, size=(1280, 28, 28))
+    pictures = rng.integers(64, size=(10, 28, 28))[labels] + rng.integers(192, size=(1280, 28, 28))
     for part in "train", "t10k":
         write_idx(tmp_path / f"{part}-images-idx3-ubyte", pictures.astype(np.uint8))
         write_idx(tmp_path / f"{part}-labels-idx1-ubyte", labels)

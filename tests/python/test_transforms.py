@@ -184,12 +184,12 @@ def test_an_error_that_is_handled_inside():
     assert plain(tn.grad(f)(X)) == [3, 12]
 
 
-def test_functional_call():
+def test_functional_call(device):
     net = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
     own = net[1].weight = net[0].weight
 
     def loss(weights, **options):
-        return tn.functional_call(net, weights, X, **options).sum()
+        return tn.functional_call(net, weights, X.to(device), **options).sum()
 
     weights = {"0.weight": 2 * tn.eye(2)}
     assert plain(tn.grad(loss)(weights)) == {"0.weight": [[4, 8], [4, 8]]}
@@ -201,7 +201,7 @@ def test_functional_call():
     with pytest.raises(KeyError, match="typo"):
         loss({"typo": X})
     with pytest.raises(ValueError, match="linear"):
-        loss({"0.weight": M})
+        loss({"0.weight": M.to(device)})
     assert net[0].weight is own and net[1].weight is own
     compiled = tn.compile(tn.grad(loss))
     for k in (1, 2):

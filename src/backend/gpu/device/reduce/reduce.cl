@@ -34,10 +34,12 @@ typedef struct {
 typedef GLOBAL const char *x_pack, *seed_pack;
 #define READ(pack, address) (address)
 #define LANE(name, NAME, x, j) TAKEN_FROM(load_term(x, v.name##_dtype, v.term_dtype), T)
+#define MOMENT(address) TAKEN_FROM(load_term(address, v.term_dtype, v.term_dtype), T)
 OUTLINE cell load_term(GLOBAL const char *address, int dtype, int term_dtype) {
     return cast_cell(T_NUMBER, term_dtype, cast_cell(term_dtype, dtype, load_cell(dtype, address)));
 }
 #else
+#define MOMENT(address) LOAD(T, address)
 /* A lone element may be less aligned than a pack of one. */
 #if LANES == 1
 #undef PACK_BYTES
@@ -142,8 +144,8 @@ reduce(BUFFER(out), BUFFER(x), BUFFER(seed), BUFFER(moments), VALUES(reduce_valu
             xs[s] = READ(x_pack, ADDRESS(x) + (starts[X] + at[X]));
 #if KIND == NORM_GRADIENTS && !MERGING
             seeds[s] = READ(seed_pack, ADDRESS(seed) + (starts[SEED] + at[SEED]));
-            means[s] = LOAD(T, ADDRESS(moments) + at[MOMENTS]);
-            gains[s] = LOAD(T, ADDRESS(moments) + at[MOMENTS] + v.gain_step);
+            means[s] = MOMENT(ADDRESS(moments) + at[MOMENTS]);
+            gains[s] = MOMENT(ADDRESS(moments) + at[MOMENTS] + v.gain_step);
 #endif
         }
         /* Sums of a few terms at a time keep their accuracy. */
