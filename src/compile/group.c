@@ -181,12 +181,10 @@ static bool try_to_join_on_gpu(grouper *g, candidate *c, bool may_sum) {
     }
     g->load = best;
     g->rows = best.rows;
-
     return most > 0;
 }
 
 static bool try_to_join(grouper *g, candidate *c) {
-
     tn_split splits[TN_MAX_SPLITS];
     int count = tn_find_splits(&c->command, splits);
     for (int i = 0; i < count; i++) {

@@ -42,7 +42,6 @@ typedef struct tn_queueing {
     tn_branch_step *steps;
     binding *bindings;
     int step_count, binding_count;
-
     tn_gpu_graph *graph;
     char *work; /* the address of its temporaries */
 } queueing;
@@ -237,7 +236,6 @@ static tn_status capture(tn_schedule_run *run, queueing *q) {
 
 static tn_status launch_graph(tn_schedule_run *run, queueing *q) {
     bool is_current = q->graph && run->gpu_work == q->work;
-
     q->work = NULL;
     for (binding *b = q->bindings; b < q->bindings + q->binding_count; b++) {
         const char *before = b->bound;
@@ -307,7 +305,6 @@ tn_status tn_queue_steps(tn_schedule_run *run) {
     queueing *q = schedule->queueing;
     tn_storage *blocks[TN_DEVICE_LIMIT];
     int taken = 0;
-
     pthread_mutex_lock(&q->lock);
     for (; taken < schedule->work_count &&
            (blocks[taken] = take_work_block(&schedule->works[taken], q->work));

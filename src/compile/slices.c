@@ -102,7 +102,9 @@ static int64_t count_slices(const tn_trace *trace, const tn_gpu *gpu, const tn_c
     const tn_operand *a = command->operands, *c = tn_outputs_of(command);
     tn_split splits[TN_MAX_SPLITS];
     if (c->dtype != TN_F32 || a[0].rank != 2 || a[1].rank != 2 || c->rank != 2 ||
-        gpu->max_threads < THREADS || !tn_suits_joint_kernel(trace, gpu, command) ||
+        gpu->max_threads < THREADS ||
+        gpu->shared_bytes < LONG_SIDE * SHORT_SIDE * (int)sizeof(float) ||
+        !tn_suits_joint_kernel(trace, gpu, command) ||
         tn_find_gpu_splits(trace, &(tn_gpu_load){.gpu = gpu}, command, splits))
         return 1;
     int64_t depth = a->shape[!((const tn_matmul_params *)command->params)->transposed[0]];

@@ -3,14 +3,17 @@
  * it writes scratch memory as its TARGET, and a second stage adds the shares up. */
 
 LINKAGE void NAME(PARAMETERS) {
+    typedef VALUE(TYPE_OF(RESULT)) number;
     thread &= BLOCK_THREADS - 1;
     ROLLED for (u32 at = thread; at < RIGHT_TILES * LEFT_TILES * PARTS; at += BLOCK_THREADS) {
         const int column = at % RIGHT_TILES, row = at / RIGHT_TILES % LEFT_TILES;
         const int part = PARTS > 1 ? at / (RIGHT_TILES * LEFT_TILES) : 0;
-        VALUE(TYPE_OF(RESULT)) sums[LEFT_TILE][RIGHT_TILE], left[LEFT_TILE][STEP], right[RIGHT_TILE][STEP];
-        UNROLL for (int i = 0; i < LEFT_TILE; i++)
-            UNROLL for (int j = 0; j < RIGHT_TILE; j++)
+        number sums[LEFT_TILE][RIGHT_TILE], left[LEFT_TILE][STEP], right[RIGHT_TILE][STEP];
+        UNROLL for (int i = 0; i < LEFT_TILE; i++) {
+            UNROLL for (int j = 0; j < RIGHT_TILE; j++) {
                 sums[i][j] = BIAS(ENTRY_WITHIN(LEFT, row, i), ENTRY_WITHIN(RIGHT, column, j));
+            }
+        }
 
         const int share = SHARES_ARE_EVEN ? SHARE : LESSER(SHARE, DEPTH - part * SHARE);
         UNROLL_BY(UNROLLED) for (int done = 0; done < share; done += STEP) {
@@ -18,11 +21,14 @@ LINKAGE void NAME(PARAMETERS) {
             FETCH(LEFT, left, row, part * SHARE + done)
 #endif
             FETCH(RIGHT, right, column, part * SHARE + done)
-            UNROLL for (int s = 0; s < STEP; s++)
-                UNROLL for (int i = 0; i < LEFT_TILE; i++)
-                    UNROLL for (int j = 0; j < RIGHT_TILE; j++)
+            UNROLL for (int s = 0; s < STEP; s++) {
+                UNROLL for (int i = 0; i < LEFT_TILE; i++) {
+                    UNROLL for (int j = 0; j < RIGHT_TILE; j++) {
                         sums[i][j] = HAS_LEFT ? fma(left[i][s], right[j][s], sums[i][j])
                                               : sums[i][j] + right[j][s];
+                    }
+                }
+            }
         }
 
         UNROLL for (int i = 0; i < LEFT_TILE; i++) {
@@ -33,10 +39,12 @@ LINKAGE void NAME(PARAMETERS) {
                 WRITE(TARGET, RIGHT_TILE, true, PARTS > 1 ? sums[i][v] : FINISHED(sums[i][v]),
                       start + ENTRY(RIGHT, column, 0), 1)
             }
-            UNROLL for (int j = 0; j < RIGHT_TILE; j++)
+            UNROLL for (int j = 0; j < RIGHT_TILE; j++) {
                 if (!TARGET_PACKED && ENTRY(RIGHT, column, j) < RIGHT_SIZE)
-                    ELEMENTS(TARGET)[start + ENTRY(RIGHT, column, j) * TARGET_COLUMN] =
+                    ELEMENTS(TARGET)
+                    [start + ENTRY(RIGHT, column, j) * TARGET_COLUMN] =
                         PARTS > 1 ? sums[i][j] : FINISHED(sums[i][j]);
+            }
         }
     }
 }
@@ -47,8 +55,9 @@ LINKAGE void PASTE(NAME, _finish)(PARAMETERS) {
     for (u32 at = thread; at < LEFT_SIZE * TARGET_ROW; at += BLOCK_THREADS) {
         const int row = at / TARGET_ROW, column = at % TARGET_ROW;
         VALUE(TYPE_OF(RESULT)) total = 0;
-        UNROLL for (int part = 0; part < PARTS; part++)
+        UNROLL for (int part = 0; part < PARTS; part++) {
             total += ELEMENTS(TARGET)[part * TARGET_PART + (column < RIGHT_SIZE ? at : 0)];
+        }
         if (column < RIGHT_SIZE)
             ELEMENTS(RESULT)[row * RESULT_ROW + column * RESULT_COLUMN] = FINISHED(total);
     }

@@ -22,59 +22,68 @@ typedef struct ALIGNED(16) {
 #define ENTRY(X, i) (X##_ALONG == 1 ? MAJOR(X, i) : MINOR(X))
 #define DEPTH_IN(X, i) (X##_ALONG == 1 ? MINOR(X) : MAJOR(X, i))
 
-#define FETCH(X, values, factor, first, depth)                                                  \
-    UNROLL for (int i = 0; i < LOADS(X); i++) {                                                 \
+#define FETCH(X, values, factor, first, depth)                                                   \
+    UNROLL for (int i = 0; i < LOADS(X); i++) {                                                  \
         const int last = X##_SIZE - (X##_ALONG == 1 ? 1 : X##_WIDTH), own = first + ENTRY(X, i); \
-        const int entry = X##_SIZE % X##_TILE ? LESSER(own, last) : own;                        \
-        GLOBAL const f32 *line = factor + entry * X##_ACROSS + DEPTH_IN(X, i) * X##_ALONG;      \
-        const four zeros = {{0}};                                                               \
-        if (DEPTH % STEP && (depth) + DEPTH_IN(X, i) >= DEPTH)                                  \
-            values[i] = zeros;                                                                  \
-        else if (X##_WIDTH == 4)                                                                \
-            values[i] = *(GLOBAL const four *)(line + (depth) * X##_ALONG);                     \
-        else                                                                                    \
-            values[i].at[0] = line[(depth) * X##_ALONG];                                        \
+        const int entry = X##_SIZE % X##_TILE ? LESSER(own, last) : own;                         \
+        GLOBAL const f32 *line = factor + entry * X##_ACROSS + DEPTH_IN(X, i) * X##_ALONG;       \
+        const four zeros = {{0}};                                                                \
+        if (DEPTH % STEP && (depth) + DEPTH_IN(X, i) >= DEPTH)                                   \
+            values[i] = zeros;                                                                   \
+        else if (X##_WIDTH == 4)                                                                 \
+            values[i] = *(GLOBAL const four *)(line + (depth)*X##_ALONG);                        \
+        else                                                                                     \
+            values[i].at[0] = line[(depth)*X##_ALONG];                                           \
     }
 
-#define PUT(X, values, panel)                                                   \
-    UNROLL for (int i = 0; i < LOADS(X); i++) {                                 \
-        LOCAL f32 *place = (panel) + DEPTH_IN(X, i) * X##_PITCH + ENTRY(X, i);  \
-        if (X##_WIDTH == 4 && X##_ALONG != 1)                                   \
-            *(LOCAL four *)place = values[i];                                   \
-        else                                                                    \
-            UNROLL for (int v = 0; v < X##_WIDTH; v++)                          \
-                place[v * X##_PITCH] = values[i].at[v];                         \
+#define PUT(X, values, panel)                                                  \
+    UNROLL for (int i = 0; i < LOADS(X); i++) {                                \
+        LOCAL f32 *place = (panel) + DEPTH_IN(X, i) * X##_PITCH + ENTRY(X, i); \
+        if (X##_WIDTH == 4 && X##_ALONG != 1)                                  \
+            *(LOCAL four *)place = values[i];                                  \
+        else                                                                   \
+            UNROLL for (int v = 0; v < X##_WIDTH; v++) {                       \
+                place[v * X##_PITCH] = values[i].at[v];                        \
+            }                                                                  \
     }
 
-/* Fills the panels at `side` from the registers, and starts to load the step at `depth` into them. */
-#define ADVANCE(side, depth)                                   \
-    {                                                          \
+/* Fills the panels at `side` from the registers, and starts to load the step at `depth` into them.
+ */
+#define ADVANCE(side, depth)                                      \
+    {                                                             \
         const int ahead = LESSER(depth, (end - 1) / STEP * STEP); \
-        PUT(A, next_a, room + (side))                          \
-        PUT(B, next_b, room + (side) + STEP * A_PITCH)         \
-        FETCH(A, next_a, a, top, ahead)                        \
-        FETCH(B, next_b, b, left, ahead)                       \
+        PUT(A, next_a, room + (side))                             \
+        PUT(B, next_b, room + (side) + STEP * A_PITCH)            \
+        FETCH(A, next_a, a, top, ahead)                           \
+        FETCH(B, next_b, b, left, ahead)                          \
     }
 
-#define EIGHT(X, lines, k) \
-    {*(LOCAL const four *)(lines + k * X##_PITCH), *(LOCAL const four *)(lines + k * X##_PITCH + X##_TILE / 2)}
+#define EIGHT(X, lines, k)                                              \
+    {                                                                   \
+        *(LOCAL const four *)(lines + k * X##_PITCH),                   \
+            *(LOCAL const four *)(lines + k * X##_PITCH + X##_TILE / 2) \
+    }
 
-#define MULTIPLY(first, end)                                                        \
-    UNROLL for (int k = first; k < end; k++) {                                      \
-        const four x[2] = EIGHT(A, lines_a, k), y[2] = EIGHT(B, lines_b, k);        \
-        UNROLL for (int i = 0; i < 8; i++)                                          \
-            UNROLL for (int j = 0; j < 8; j++)                                      \
+#define MULTIPLY(first, end)                                                          \
+    UNROLL for (int k = first; k < end; k++) {                                        \
+        const four x[2] = EIGHT(A, lines_a, k), y[2] = EIGHT(B, lines_b, k);          \
+        UNROLL for (int i = 0; i < 8; i++) {                                          \
+            UNROLL for (int j = 0; j < 8; j++) {                                      \
                 sums[i][j] = fma(x[i / 4].at[i % 4], y[j / 4].at[j % 4], sums[i][j]); \
+            }                                                                         \
+        }                                                                             \
     }
 
-#define DEPOSIT(adds)                                                                      \
-    UNROLL for (int i = 0; i < 16; i++) {                                                  \
-        const int y = row + i / 8 * A_TILE / 2 + i / 2 % 4, x = column + i % 2 * B_TILE / 2; \
-        LOCAL four *place = (LOCAL four *)(room + y * B_TILE + x);                         \
-        four total = *place;                                                               \
-        UNROLL for (int v = 0; v < 4; v++)                                                 \
-            total.at[v] = adds ? total.at[v] + sums[i / 2][i % 2 * 4 + v] : sums[i / 2][i % 2 * 4 + v]; \
-        *place = total;                                                                    \
+#define DEPOSIT(adds)                                                                         \
+    UNROLL for (int i = 0; i < 16; i++) {                                                     \
+        const int y = row + i / 8 * A_TILE / 2 + i / 2 % 4, x = column + i % 2 * B_TILE / 2;  \
+        LOCAL four *place = (LOCAL four *)(room + y * B_TILE + x);                            \
+        four total = *place;                                                                  \
+        UNROLL for (int v = 0; v < 4; v++) {                                                  \
+            total.at[v] =                                                                     \
+                adds ? total.at[v] + sums[i / 2][i % 2 * 4 + v] : sums[i / 2][i % 2 * 4 + v]; \
+        }                                                                                     \
+        *place = total;                                                                       \
     }
 
 BOUNDED_KERNEL(GROUP_THREADS, 1) slices(BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(sums)) {
@@ -94,7 +103,8 @@ BOUNDED_KERNEL(GROUP_THREADS, 1) slices(BUFFER(a), BUFFER(b), BUFFER(bias), BUFF
     UNROLL for (int i = 0; i < 64; i++) {
         const int y = LESSER(top + row + i / 32 * A_TILE / 2 + i / 8 % 4, A_SIZE - 1);
         const int x = LESSER(left + column + i % 8 / 4 * B_TILE / 2 + i % 4, B_SIZE - 1);
-        sums[i / 8][i % 8] = HAS_BIAS && GROUP_Z == 0 && !upper ? bias[y * BIAS_ROW + x * BIAS_COLUMN] : 0;
+        sums[i / 8][i % 8] =
+            HAS_BIAS && GROUP_Z == 0 && !upper ? bias[y * BIAS_ROW + x * BIAS_COLUMN] : 0;
     }
     FETCH(A, next_a, a, top, depth)
     FETCH(B, next_b, b, left, depth)
@@ -103,7 +113,8 @@ BOUNDED_KERNEL(GROUP_THREADS, 1) slices(BUFFER(a), BUFFER(b), BUFFER(bias), BUFF
     int side = 0;
     do {
         LOCAL const f32 *lines_a = room + side + upper * STEP / 2 * A_PITCH + row;
-        LOCAL const f32 *lines_b = room + side + STEP * A_PITCH + upper * STEP / 2 * B_PITCH + column;
+        LOCAL const f32 *lines_b =
+            room + side + STEP * A_PITCH + upper * STEP / 2 * B_PITCH + column;
         side = PANELS - side;
         depth += STEP;
         MULTIPLY(0, STEP / 4)
