@@ -90,8 +90,8 @@ typedef struct {
 static trainer make_trainer(void) {
     tn_manual_seed(3);
     tn_module *net = tn_nn_sequential(
-        TN_MODULES(tn_nn_conv2d(1, 8, TN_SHAPE(3, 3), TN_NN_CONV(.padding = {1, 1})),
-                   tn_nn_relu(), tn_nn_max_pool2d(TN_SHAPE(2, 2), NULL), tn_nn_flatten(1, -1),
+        TN_MODULES(tn_nn_conv2d(1, 8, TN_SHAPE(3, 3), TN_NN_CONV(.padding = {1, 1})), tn_nn_relu(),
+                   tn_nn_max_pool2d(TN_SHAPE(2, 2), NULL), tn_nn_flatten(1, -1),
                    tn_nn_dropout(0.25), tn_nn_linear(8 * 6 * 6, 5, NULL)));
     return (trainer){net, tn_adamw(tn_parameters(net), TN_ADAMW(.lr = 0.01, .eps = 1e-3))};
 }
@@ -460,7 +460,7 @@ static tn_tensor *apply_layer(tn_tensor *const *inputs, void *layer) {
 }
 
 TEST_CASE(packed_weights_follow_their_source_and_any_allocation_may_fail) {
-    tn_module *layer = tn_nn_conv2d(24, 20, TN_INTS(3), TN_NN_CONV2D(.padding = {1, 1}));
+    tn_module *layer = tn_nn_conv2d(24, 20, TN_INTS(3), TN_NN_CONV(.padding = {1, 1}));
     tn_tensor *weight = tn_detach(tn_module_tensor(layer, "weight"));
     for (long n = 1, left = 0; left == 0; n++) {
         tn_scope_begin();

@@ -153,29 +153,31 @@ TEST_CASE(cudnn_convolves_in_every_direction) {
     const tn_window same = {3, 1, 1, 1}, sparse = {3, 2, 0, 2};
     for (int i = 0; i < 4; i++) {
         check_convolutions(gpu->state->driver->conv, dtypes[i],
-                           (tn_conv_params){{same, same}, 1, 0}, TN_SHAPE(4, 16, 12, 10),
+                           (tn_conv_params){{same, same}, .groups = 1}, TN_SHAPE(4, 16, 12, 10),
                            TN_SHAPE(32, 16, 3, 3), TN_SHAPE(4, 32, 12, 10));
-        check_convolutions(gpu->state->driver->conv, dtypes[i], (tn_conv_params){{sparse}, 2, 0},
-                           TN_SHAPE(6, 62, 200), TN_SHAPE(50, 31, 3), TN_SHAPE(6, 50, 98));
         check_convolutions(gpu->state->driver->conv, dtypes[i],
-                           (tn_conv_params){{same, sparse, same}, 1, 0}, TN_SHAPE(3, 8, 6, 11, 7),
-                           TN_SHAPE(16, 8, 3, 3, 3), TN_SHAPE(3, 16, 6, 4, 7));
+                           (tn_conv_params){{sparse}, .groups = 2}, TN_SHAPE(6, 62, 200),
+                           TN_SHAPE(50, 31, 3), TN_SHAPE(6, 50, 98));
+        check_convolutions(gpu->state->driver->conv, dtypes[i],
+                           (tn_conv_params){{same, sparse, same}, .groups = 1},
+                           TN_SHAPE(3, 8, 6, 11, 7), TN_SHAPE(16, 8, 3, 3, 3),
+                           TN_SHAPE(3, 16, 6, 4, 7));
     }
 }
 
 TEST_CASE(patches_convolve_in_every_direction) {
     const tn_window same = {3, 1, 1, 1}, wide = {2, 1, 3, 2}, sparse = {5, 2, 1, 1};
-    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, wide}, 1, 0},
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, wide}, .groups = 1},
                        TN_SHAPE(3, 28, 9, 7), TN_SHAPE(52, 28, 3, 2), TN_SHAPE(3, 52, 9, 11));
     if (gpu->is_cpu) /* where each build takes long */
         return;
-    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{sparse, same}, 1, 0},
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{sparse, same}, .groups = 1},
                        TN_SHAPE(5, 3, 20, 13), TN_SHAPE(20, 3, 5, 3), TN_SHAPE(5, 20, 9, 13));
-    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{sparse, sparse}, 1, 0},
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{sparse, sparse}, .groups = 1},
                        TN_SHAPE(5, 3, 20, 13), TN_SHAPE(64, 3, 5, 5), TN_SHAPE(5, 64, 9, 6));
-    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, 1, 0},
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, .groups = 1},
                        TN_SHAPE(5, 1, 11, 13), TN_SHAPE(64, 1, 3, 3), TN_SHAPE(5, 64, 11, 13));
-    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, 1, 0},
+    check_convolutions(tn_gpu_patches, TN_F32, (tn_conv_params){{same, same}, .groups = 1},
                        TN_SHAPE(4, 140, 11, 13), TN_SHAPE(80, 140, 3, 3), TN_SHAPE(4, 80, 11, 13));
 }
 

@@ -27,7 +27,8 @@ def test_fifty_steps_of_the_demo(device, tmp_path):
     """The data is noisy copies of one picture for each class."""
     rng = np.random.default_rng(0)
     labels = rng.integers(10, size=1280, dtype=np.uint8)
-    pictures = rng.integers(64, size=(10, 28, 28))[labels] + rng.integers(192, size=(1280, 28, 28))
+    blocks = np.kron(rng.integers(2, size=(10, 4, 4)), np.full((7, 7), 64))
+    pictures = blocks[labels] + rng.integers(192, size=(1280, 28, 28))
     for part in "train", "t10k":
         write_idx(tmp_path / f"{part}-images-idx3-ubyte", pictures.astype(np.uint8))
         write_idx(tmp_path / f"{part}-labels-idx1-ubyte", labels)
