@@ -86,6 +86,10 @@ static tn_list *map_basis(tn_function *f, tn_tensors like) {
         if (!mapped[i] &&
             tn_list_set(results, i, tn_copy(tn_with_batch(results->values[i], false, total))))
             return NULL;
+    /* An op with a choice of values, such as eigh at a repeated one, may choose by the tangent. */
+    for (int i = results ? results->output_count : 0; results && i < results->count; i++)
+        if (mapped[i] && total && tn_list_set(results, i, tn_select(results->values[i], 0, 0)))
+            return NULL;
     return results;
 }
 

@@ -97,7 +97,17 @@ static void differentiate_some_functions(void) {
     tn_backward(tn_add(total(u ? tn_add(sum, u) : sum), tn_add(tn_linalg_det(x), total(large))));
 }
 
+static void differentiate_at_repeated_values(void) {
+    tn_tensor *x = tn_matmul(tn_eye(3, 2, 0, TN_F64), tn_eye(2, 3, 0, TN_F64)), *s, *w;
+    tn_set_requires_grad(x, true);
+    tn_linalg_svd(x, TN_FACTORS_COMPLETE, NULL, &s, NULL, NULL);
+    tn_linalg_eig(x, &w, NULL, NULL);
+    if (s && w)
+        tn_backward(total(tn_add(s, tn_real(w))));
+}
+
 TEST_CASE(survives_failed_allocations) {
+    fail_each_allocation(differentiate_at_repeated_values);
     fail_each_allocation(differentiate_some_functions);
 }
 

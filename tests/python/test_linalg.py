@@ -267,6 +267,106 @@ def test_other_gradients_that_do_not_exist_are_refused():
                 outer(tn.grad(lambda x, f=function: tn.sum(f(x) ** 2)))(eye)
 
 
+def by_hand(name, f):
+    """A matrix function that is written with a factorization."""
+
+    def function(x):
+        if name == "svd":
+            u, s, vh = linalg.svd(x, full_matrices=False)
+            return u * f(s) @ vh
+        w, v = linalg.eig(x) if name == "eig" else linalg.eigh((x + adjoint(x)) / 2)
+        return v * f(w)[..., None, :] @ (linalg.inv(v) if name == "eig" else adjoint(v))
+
+    return function
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    ("name", "f", "x"),
+    [
+        ("eigh", tn.exp, np.eye(2)),
+        ("eigh", tn.log, np.diag([1.0, 1, 2])),
+        ("eigh", tn.sin, np.diag([0.0, 0, *range(1, 8), 7])),
+        ("eig", tn.log, np.diag([1.0, 1, 2])),
+        ("eig", tn.exp, np.diag([3.0, 3, 1, 2, 1, 3])),
+        ("svd", tn.log, np.eye(3)),
+        ("svd", tn.sin, np.zeros((2, 2))),
+        ("svd", tn.sin, np.eye(10, 8) * [0, 0, 1, 1, 2, 3, 3, 3]),
+        ("svd", tn.sin, np.eye(2, 3) * [0, 0, 1]),
+        ("svd", tn.sin, np.eye(2, 3) * [0, 1, 0]),
+    ],
+)
+def test_a_matrix_function_built_by_hand_is_right_or_refused(kind, name, f, x):
+    """In the basis of the axes, the gradients of these losses would show nothing amiss."""
+    function, x = by_hand(name, f), x.astype(kind)
+    entry = (0, 1) if np.diag(x)[0] == np.diag(x)[1] else (0, 2)
+    for loss in lambda x: tn.real(function(x)[entry]), lambda x: tn.real(tn.sum(function(x))):
+        for gradient in tn.grad(loss), tn.compile(tn.grad(loss)):
+            with pytest.raises(RuntimeError, match="repeated or zero"):
+                gradient(tn.asarray(x))
+    direction = noise(x.shape, kind)
+    ends = [np.asarray(function(tn.asarray(x + step * direction))) for step in (1e-5, -1e-5)]
+
+    def push(x, direction):
+        return tn.jvp(function, (x,), (direction,))
+
+    for run in push, tn.compile(push):
+        value, slope = run(tn.asarray(x), tn.asarray(direction))
+        close(value, np.asarray(function(tn.asarray(x))))
+        close(slope, (ends[0] - ends[1]) / 2e-5, 1e-7)
+
+
+def test_eig_finds_repeated_values_through_its_rounding():
+    x = tn.asarray(with_values(np.arange(100) // 4 / 25, 100, np.float64, True))
+    direction = tn.asarray(noise(x.shape))
+    got, expected = (
+        tn.jvp(f, (x,), (direction,))[1] for f in (by_hand("eig", tn.exp), linalg.matrix_exp)
+    )
+    close(got, np.asarray(expected), 1e-9)
+
+
+def test_the_forward_jacobian_of_a_function_built_by_hand():
+    x = tn.asarray(np.stack([np.diag([1.0, 2, 3]), np.diag([1.0, 2, 1])]))
+    expected = tn.jacfwd(lambda x: linalg.matrix_exp((x + x.mT) / 2))(x)
+    jacobian = tn.jacfwd(lambda x: (by_hand("eigh", tn.exp)(x),) * 2, has_aux=True)
+    for run in jacobian, tn.compile(jacobian):
+        slopes, value = run(x)
+        close(slopes, np.asarray(expected))
+        close(value, np.asarray(linalg.matrix_exp(x)))
+
+
+@both_kinds
+def test_values_and_subspaces_together_in_one_loss(kind):
+    def loss(x):
+        w, v = linalg.eigh((x + adjoint(x)) / 2)
+        return tn.sum(w**3) + tn.sum(v[:, :2] @ adjoint(v[:, :2])) * w[2] + tn.sum(v[:, 2])
+
+    check_slope(loss, np.diag([1, 1, 2, 3, 3]).astype(kind))
+
+
+def test_derivatives_that_a_defective_or_singular_matrix_lacks():
+    jordan, corner = tn.asarray([[1.0, 1], [0, 1]]), tn.asarray([[1.0, 0], [0, 0]])
+    for transform in tn.grad, tn.jacfwd:
+        for values in linalg.eigvals, lambda x: linalg.eig(x).eigenvalues:
+            with pytest.raises(RuntimeError, match="too few vectors"):
+                transform(lambda x, f=values: tn.real(tn.sum(f(x) ** 3)))(jordan)
+    with pytest.raises(RuntimeError, match="raises its rank"):
+        tn.jvp(linalg.matrix_sqrt, (corner,), (tn.eye(2),))
+    close(
+        tn.jvp(linalg.matrix_sqrt, (corner,), (jordan * corner[0, :, None],))[1], [[0.5, 1], [0, 0]]
+    )
+    with pytest.raises(RuntimeError, match="full rank"):
+        tn.jvp(linalg.polar, (0 * corner,), (jordan,))
+
+
+def test_columns_that_are_dependent_but_for_rounding_have_no_derivative():
+    x = tn.asarray(np.outer([0.1, 0.7, 0.3], [1, 3]))
+    for transform in tn.jacrev, tn.jacfwd:
+        for factor in linalg.qr, linalg.lu:
+            with pytest.raises(RuntimeError, match="dependent leading columns"):
+                transform(lambda x, f=factor: f(x)[-2])(x)
+
+
 def test_the_second_derivative_of_a_simple_eigenvalue_beside_repeated_ones():
     x = with_values(np.array([1.0, 2, 2, 2]), 4, np.float64, True)
     check_slope(tn.grad(lambda x: linalg.eigvalsh((x + x.mT) / 2)[0]), x)
@@ -282,6 +382,24 @@ def test_the_exponential_at_any_norm(kind):
     lopsided = linalg.matrix_exp(np.array([[1, 1e8], [0, -1]], kind))
     expected = [[np.e, 1e8 * np.sinh(1)], [0, 1 / np.e]]
     np.testing.assert_allclose(lopsided, expected, 2**9 * np.finfo(kind).eps)
+
+
+@both_kinds
+def test_a_determinant_whose_partial_products_leave_the_range(kind):
+    pivots = [[1e200, 1e200, 1e-200, -1e-200], [1e-200, 1e-200, 1e200, 1e200], [1e200] * 3 + [0]]
+    x = tn.asarray(np.stack([np.diag(row) for row in pivots]).astype(kind))
+    for det in linalg.det, tn.compile(linalg.det):
+        close(det(x), [-1, 1, 0])
+
+
+def test_small_eigenvalues_beside_a_large_one():
+    x = np.array([[1e9, 0, 0], [0, 2, 1], [0, 1, 2]], np.float32)
+    np.testing.assert_allclose(linalg.eigvalsh(x), [1, 3, 1e9], 1e-6)
+
+
+def test_least_squares_fits_an_ill_conditioned_system():
+    a = np.vander(np.linspace(0, 1, 50), 14)
+    close(a @ np.asarray(linalg.lstsq(a, a.sum(1))[0]), a.sum(1), 1e-14)
 
 
 def test_square_roots_that_are_complex_or_missing():

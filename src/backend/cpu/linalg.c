@@ -27,6 +27,11 @@ static tn_status fail_at(const char *op, tn_linalg_outcome outcome, tn_ints batc
         [TN_MATRIX_FREE_COLUMNS] = "leaves the extra columns of its square factor open, and the "
                                    "gradient depends on their choice; use the reduced form",
         [TN_MATRIX_LOW_RANK] = "lacks full rank, so its unitary factor has no derivative",
+        [TN_MATRIX_DEPENDENT] = "has dependent leading columns, so its factors have no derivative",
+        [TN_MATRIX_DEFECTIVE] = "has a repeated eigenvalue with too few vectors, where the "
+                                "eigenvalues have no derivative",
+        [TN_MATRIX_SINGULAR_ROOT] =
+            "is singular, and its root has no derivative along a tangent that raises its rank",
         [TN_MATRIX_FIRST_ORDER_ONLY] = "has repeated values, where only the first derivative is "
                                        "available"};
     tn_status code =

@@ -1,6 +1,6 @@
 /* Eigenvalues and eigenvectors. With p the tangent in the basis of the vectors, the values move by
  * its diagonal, and the vectors by the rest of it over the gaps. */
-#include "ops/linalg/vectors.h"
+#include "ops/linalg/basis.h"
 
 static const tn_linalg_params *params_of(const tn_rule *rule) {
     return rule->call->attrs;
@@ -19,6 +19,8 @@ static void eigen_jvp(const tn_rule *rule, tn_tensor **tangents) {
     tn_tensor *v = rule->outputs[1], *da = rule->seeds[0];
     if (v->count == 0)
         return;
+    if (!is_hermitian(rule))
+        tn_refuse_defective(rule->call->name, rule->outputs[0], v);
     tn_tensor *p = is_hermitian(rule) ? hermitian_part(product_of_three(adjoint(v), da, v))
                                       : tn_solve_for(rule->call->name, v, tn_matmul(da, v));
     p = tn_once_at_repeats(rule, p, NULL);
@@ -48,6 +50,8 @@ static void eigen_vjp(const tn_rule *rule, tn_tensor **grads) {
     tn_tensor *v = rule->outputs[1], *by_values = rule->seeds[0];
     if (v->count == 0)
         return;
+    if (!is_hermitian(rule))
+        tn_refuse_defective(rule->call->name, rule->outputs[0], v);
     tn_tensor *right = rule->seeds[1]
                            ? tn_matmul(tn_add_terms(through_vectors(rule),
                                                     by_values ? diagonal_matrix(by_values) : NULL),
@@ -58,14 +62,19 @@ static void eigen_vjp(const tn_rule *rule, tn_tensor **grads) {
     grads[0] = tn_once_at_repeats(rule, gradient, rule->seeds[1]);
 }
 
-static const tn_op eigen_op = {TN_LINALG_OP, .saves = tn_saves_outputs, .vjp = eigen_vjp,
-                               .jvp = eigen_jvp};
+#define EIGEN_RULES .saves = tn_saves_outputs, .vjp = eigen_vjp, .jvp = eigen_jvp
+
+static void in_chosen_basis(const tn_call *call, tn_tensor **outputs) {
+    static const tn_op rules = {TN_STAND_IN_OP, EIGEN_RULES};
+    tn_factor_in_chosen_basis(call, &rules, outputs);
+}
 
 /* The vectors are computed only if a derivative will need them. */
 static void values_by_vectors(const tn_call *call, tn_tensor **outputs) {
+    static const tn_op op = {TN_LINALG_OP, EIGEN_RULES};
     tn_tensor *parts[2];
-    tn_apply_linalg(&eigen_op, call->name, *(const tn_linalg_params *)call->attrs, call->inputs,
-                    parts, 2);
+    tn_apply_linalg(&op, call->name, *(const tn_linalg_params *)call->attrs, call->inputs, parts,
+                    2);
     outputs[0] = parts[0];
 }
 
@@ -78,12 +87,13 @@ static tn_tensor *eigenvalues(const char *name, tn_linalg_routine routine, tn_te
 
 static tn_status eigenpairs(const char *name, tn_linalg_routine routine, tn_tensor *x,
                             tn_tensor **const *pointers, const tn_vectors_options *options) {
+    static const tn_op op = {TN_LINALG_OP, .expand = in_chosen_basis};
     tn_linalg_begin(x);
     tn_tensor *parts[2] = {0};
     tn_linalg_params params = {.routine = routine, .broadening = options ? options->broadening : 0};
     if (!tn_check_matrices(name, x, true) &&
         !tn_check_factors(name, TN_FACTORS_REDUCED, params.broadening))
-        tn_apply_linalg(&eigen_op, name, params, TN_TENSORS(x), parts, 2);
+        tn_apply_linalg(&op, name, params, TN_TENSORS(x), parts, 2);
     return tn_linalg_end((tn_tensors){parts, 2}, pointers);
 }
 

@@ -1,6 +1,6 @@
 /* The matrix exponential and square root. Their derivatives use no eigenvectors, so they hold to
  * any order at repeated eigenvalues. */
-#include "ops/linalg/routine.h"
+#include "ops/linalg/vectors.h"
 
 static tn_tensor *one_norm(tn_tensor *x) {
     return tn_linalg_matrix_norm(x, TN_NORM_1, true);
@@ -109,7 +109,16 @@ static const tn_op sylvester_op = {TN_LINALG_OP, .saves = tn_saves_everything, .
                                    .jvp = sylvester_jvp};
 
 static void root_jvp(const tn_rule *rule, tn_tensor **tangents) {
-    tangents[0] = sylvester(rule, rule->outputs[0], rule->seeds[0]);
+    tn_tensor *root = rule->outputs[0], *da = rule->seeds[0];
+    if (root->count == 0)
+        return;
+    tangents[0] = sylvester(rule, root, da);
+    /* The equation has no solution if the tangent raises the rank. */
+    tn_tensor *missed = tn_add(da, minus_both_products(root, tangents[0]));
+    tn_tensor *size =
+        tn_add(largest_entry(da), tn_multiply(largest_entry(root), largest_entry(tangents[0])));
+    tn_refuse(rule->call->name, TN_MATRIX_SINGULAR_ROOT,
+              tn_significant(missed, tn_scalar(1, TN_BOOL), size));
 }
 
 static void root_vjp(const tn_rule *rule, tn_tensor **grads) {

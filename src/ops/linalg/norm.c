@@ -50,7 +50,8 @@ static tn_tensor *power_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdi
 
 static tn_tensor *vector_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
     if (ord == 0)
-        return tn_astype(tn_count_nonzero(x, axes, keepdims), tn_real_dtype(x->dtype));
+        return tn_stepwise("vector_norm", x,
+                           tn_astype(tn_count_nonzero(x, axes, keepdims), tn_real_dtype(x->dtype)));
     if (ord == 1)
         return tn_sum(tn_abs(x), axes, keepdims);
     if (isinf(ord))

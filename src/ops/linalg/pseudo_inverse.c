@@ -42,7 +42,7 @@ static void function_rule(const tn_rule *rule, tn_tensor **derivatives) {
     quotients q = quotients_of(rule->inputs[S], rule->inputs[F], unit);
     tn_tensor *d_v = tn_matmul(d, v), *p = tn_matmul(adjoint(u), d_v), *apart = skew_part(p);
     tn_tensor *away = is_tall(u) ? outside(u, d_v, p) : NULL;
-    if (unit && rule->wanted) {
+    if (unit) {
         tn_refuse(name, TN_MATRIX_LOW_RANK, tn_significant(apart, q.null, largest_entry(d)));
         if (away)
             tn_refuse(name, TN_MATRIX_LOW_RANK,
@@ -112,9 +112,22 @@ tn_tensor *tn_linalg_pinv(tn_tensor *x, tn_tensor *rtol) {
     if (check_tolerance("pinv", x, rtol))
         return tn_failure();
     tn_linalg_begin(x);
-    tn_svd d = tn_svd_of("pinv", x, false, 0);
+    tn_svd d = tn_svd_of("pinv", x);
     return tn_scope_end_with(
         tn_contiguous(pseudo_inverse("pinv", x, d, kept_values(x, d.s, rtol))));
+}
+
+/* A product with the pseudo-inverse would miss `b` by the condition number times the rounding, so
+ * the factors are applied in turn, and that product adds only its derivative. */
+static tn_tensor *shortest_solution(tn_tensor *a, tn_svd d, tn_tensor *kept, tn_tensor *b) {
+    tn_tensor *inverses = as_column(tn_inverse_unless(tn_detach(d.s), tn_logical_not(kept), 0));
+    tn_tensor *x =
+        tn_matmul(adjoint(tn_detach(d.vh)),
+                  tn_multiply(inverses, tn_matmul(adjoint(tn_detach(d.u)), tn_detach(b))));
+    if (!tn_is_differentiated(a) && !tn_is_differentiated(b))
+        return x;
+    tn_tensor *product = tn_matmul(pseudo_inverse("lstsq", a, d, kept), b);
+    return tn_add(x, tn_subtract(product, tn_detach(product)));
 }
 
 tn_status tn_linalg_lstsq(tn_tensor *a, tn_tensor *b, tn_tensor *rtol, tn_tensor **solution,
@@ -124,9 +137,9 @@ tn_status tn_linalg_lstsq(tn_tensor *a, tn_tensor *b, tn_tensor *rtol, tn_tensor
     tn_linalg_begin(a);
     if (tn_check_system("lstsq", a, b, false, &dtype) || check_tolerance("lstsq", a, rtol))
         return tn_linalg_end(TN_NO_RESULTS(4), pointers);
-    tn_svd d = tn_svd_of("lstsq", a, false, 0);
+    tn_svd d = tn_svd_of("lstsq", a);
     tn_tensor *kept = kept_values(a, d.s, rtol), *sides = b->rank == 1 ? as_column(b) : b;
-    tn_tensor *x = tn_matmul(pseudo_inverse("lstsq", a, d, kept), sides);
+    tn_tensor *x = shortest_solution(a, d, kept, sides);
     tn_tensor *misses = tn_subtract(tn_matmul(a, x), sides);
     tn_tensor *squares = tn_sum(tn_real(tn_multiply(misses, tn_conj(misses))), TN_AXES(-2), false);
     if (b->rank == 1)
@@ -139,7 +152,7 @@ tn_status tn_linalg_polar(tn_tensor *x, tn_tensor **u, tn_tensor **p) {
     tn_linalg_begin(x);
     if (tn_check_matrices("polar", x, false))
         return tn_linalg_end(TN_NO_RESULTS(2), TN_POINTERS(u, p));
-    tn_svd d = tn_svd_of("polar", x, false, 0);
+    tn_svd d = tn_svd_of("polar", x);
     tn_tensor *nearest = function_of("polar", x, d, tn_ones_like(d.s), true);
     return tn_linalg_end(
         TN_TENSORS(nearest, p ? hermitian_part(tn_matmul(adjoint(nearest), x)) : NULL),

@@ -133,9 +133,15 @@ tn_tensor *tn_linalg_result(const tn_op *op, const char *name, tn_linalg_params 
     return tn_apply(&(tn_call){op, name, inputs, &params, sizeof params, 1});
 }
 
+static const tn_op plain_op = {TN_LINALG_OP};
+
 tn_tensor *tn_plain_routine(const char *name, tn_linalg_routine routine, tn_tensors inputs) {
-    static const tn_op op = {TN_LINALG_OP};
-    return tn_linalg_result(&op, name, (tn_linalg_params){.routine = routine}, inputs);
+    return tn_linalg_result(&plain_op, name, (tn_linalg_params){.routine = routine}, inputs);
+}
+
+void tn_plain_factors(const char *name, tn_linalg_params params, tn_tensor *x, tn_tensor **outputs,
+                      int count) {
+    tn_apply_linalg(&plain_op, name, params, TN_TENSORS(x), outputs, count);
 }
 
 static tn_status infer_like(const tn_call *call, const tn_tensor *shaped, tn_dtype dtype,
@@ -145,11 +151,31 @@ static tn_status infer_like(const tn_call *call, const tn_tensor *shaped, tn_dty
 }
 
 tn_status tn_infer_stand_in(const tn_call *call, tn_tensor **outputs) {
-    return infer_like(call, call->inputs.values[1], call->inputs.values[1]->dtype, outputs);
+    tn_tensor *const *values = call->inputs.values + 1;
+    for (int i = 0; i < call->output_count; i++)
+        TN_TRY(infer_like(call, values[i], values[i]->dtype, outputs + i));
+    return TN_OK;
 }
 
 tn_status tn_run_stand_in(const tn_call *call, tn_tensor *const *outputs) {
-    return tn_run_copy(call->name, outputs[0], call->inputs.values[1]);
+    for (int i = 0; i < call->output_count; i++)
+        TN_TRY(tn_run_copy(call->name, outputs[i], call->inputs.values[1 + i]));
+    return TN_OK;
+}
+
+static void stepwise_vjp(const tn_rule *rule, tn_tensor **grads) {
+    grads[0] = tn_zeros(tn_shape(rule->inputs[0]), rule->inputs[0]->dtype);
+}
+
+static void stepwise_jvp(const tn_rule *rule, tn_tensor **tangents) {
+    tangents[0] = tn_zeros_like(rule->outputs[0]);
+}
+
+tn_tensor *tn_stepwise(const char *name, tn_tensor *x, tn_tensor *value) {
+    static const tn_op op = {TN_STAND_IN_OP, .vjp = stepwise_vjp, .jvp = stepwise_jvp};
+    return tn_is_differentiated(x)
+               ? tn_linalg_result(&op, name, (tn_linalg_params){0}, TN_TENSORS(x, value))
+               : value;
 }
 
 bool tn_is_differentiated(tn_tensor *x) {
@@ -157,6 +183,10 @@ bool tn_is_differentiated(tn_tensor *x) {
         if (x->tangent || (x->node && tn_records(x->level)))
             return true;
     return false;
+}
+
+bool tn_may_have(tn_tensor *flags) {
+    return !flags->error && (!tn_is_readable(flags) || tn_item(tn_any(flags, TN_ALL_AXES, false)));
 }
 
 /* A check's inputs are a flag for each matrix and, if it is deferred, what it watches. */

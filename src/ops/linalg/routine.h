@@ -43,15 +43,23 @@ tn_tensor *tn_linalg_result(const tn_op *op, const char *name, tn_linalg_params 
 
 /* A routine on inputs that are not differentiated. */
 tn_tensor *tn_plain_routine(const char *name, tn_linalg_routine routine, tn_tensors inputs);
+void tn_plain_factors(const char *name, tn_linalg_params params, tn_tensor *x, tn_tensor **outputs,
+                      int count);
 
-/* An op that copies input 1, which was computed from input 0 in any way, and whose rules stand in
- * for that way. Further inputs are for the rules to read. */
+/* An op whose outputs copy its inputs from 1 on, which were computed from input 0 in any way, and
+ * whose rules stand in for that way. Further inputs are for the rules to read. */
 tn_status tn_infer_stand_in(const tn_call *call, tn_tensor **outputs);
 tn_status tn_run_stand_in(const tn_call *call, tn_tensor *const *outputs);
 #define TN_STAND_IN_OP .infer = tn_infer_stand_in, .run = tn_run_stand_in, .batch = tn_batch_linalg
 
+/* `value`, which depends on `x` only by steps: as for tn_floor, its derivative is zero. */
+tn_tensor *tn_stepwise(const char *name, tn_tensor *x, tn_tensor *value);
+
 /* Whether an op on `x` would be differentiated, at any level. */
 bool tn_is_differentiated(tn_tensor *x);
+
+/* False only if the host can see that no flag is set, so that work for a rare case is saved. */
+bool tn_may_have(tn_tensor *flags);
 
 /* Raises `fault`, now or at each replay, for the first matrix in which `where` has a true entry. */
 void tn_refuse(const char *name, tn_matrix_fault fault, tn_tensor *where);

@@ -179,13 +179,32 @@ static tn_tensor *pivots(const char *name, tn_tensor *x) {
     return tn_plain_routine(name, TN_LINALG_PIVOTS, TN_TENSORS(tn_detach(x)));
 }
 
+static tn_tensor *sign_of_product(tn_tensor *factors) {
+    return tn_sign(tn_prod(tn_sign(factors), TN_AXES(-1), false));
+}
+
+static tn_tensor *logarithm_of_product(tn_tensor *factors) {
+    return tn_sum(tn_log(tn_abs(factors)), TN_AXES(-1), false);
+}
+
+/* Logarithms lose digits, so they serve only where the product left the range on its way. */
+static tn_tensor *product_in_range(tn_tensor *factors) {
+    tn_tensor *product = tn_prod(factors, TN_AXES(-1), false);
+    tn_tensor *lost =
+        tn_logical_not(tn_logical_and(tn_isfinite(product), tn_astype(product, TN_BOOL)));
+    if (!tn_may_have(lost))
+        return product;
+    return tn_where(lost,
+                    tn_multiply(sign_of_product(factors), tn_exp(logarithm_of_product(factors))),
+                    product);
+}
+
 tn_tensor *tn_linalg_det(tn_tensor *x) {
     if (tn_check_matrices("det", x, true))
         return tn_failure();
     tn_linalg_begin(x);
-    /* A wider product leaves the range only if the result does. */
     tn_tensor *factors = tn_astype(pivots("det", x), is_complex(x) ? TN_C128 : TN_F64);
-    tn_tensor *value = tn_astype(tn_prod(factors, TN_AXES(-1), false), x->dtype);
+    tn_tensor *value = tn_astype(product_in_range(factors), x->dtype);
     if (tn_is_differentiated(x))
         value = tn_linalg_result(&determinant_op, "det",
                                  (tn_linalg_params){.routine = TN_LINALG_ADJUGATE},
@@ -198,8 +217,7 @@ tn_status tn_linalg_slogdet(tn_tensor *x, tn_tensor **sign, tn_tensor **logabsde
     if (tn_check_matrices("slogdet", x, true))
         return tn_linalg_end(TN_NO_RESULTS(2), TN_POINTERS(sign, logabsdet));
     tn_tensor *factors = pivots("slogdet", x);
-    tn_tensor *phase = tn_sign(tn_prod(tn_sign(factors), TN_AXES(-1), false));
-    tn_tensor *logarithm = tn_sum(tn_log(tn_abs(factors)), TN_AXES(-1), false);
+    tn_tensor *phase = sign_of_product(factors), *logarithm = logarithm_of_product(factors);
     if (tn_is_differentiated(x)) {
         logarithm = tn_linalg_result(&determinant_op, "slogdet",
                                      (tn_linalg_params){.routine = TN_LINALG_SOLVE},
@@ -208,6 +226,8 @@ tn_status tn_linalg_slogdet(tn_tensor *x, tn_tensor **sign, tn_tensor **logabsde
         if (is_complex(x)) {
             phase = tn_multiply(phase, tn_exp(times_i(tn_imag(logarithm))));
             logarithm = tn_copy(tn_real(logarithm));
+        } else {
+            phase = tn_stepwise("slogdet", x, phase);
         }
     }
     return tn_linalg_end(TN_TENSORS(phase, logarithm), TN_POINTERS(sign, logabsdet));

@@ -3,6 +3,8 @@
  * its own span. */
 #include "ops/linalg/svd.h"
 
+#include "ops/linalg/basis.h"
+
 typedef struct {
     tn_tensor *u, *v; /* with k columns */
     tn_spectrum spectrum;
@@ -107,18 +109,32 @@ static void svd_vjp(const tn_rule *rule, tn_tensor **grads) {
     grads[0] = tn_once_at_repeats(rule, tn_matmul(left, first_rows(rule->outputs[2], k)), NULL);
 }
 
-tn_svd tn_svd_of(const char *name, tn_tensor *x, bool complete, double broadening) {
-    static const tn_op op = {TN_LINALG_OP, .saves = tn_saves_outputs, .vjp = svd_vjp,
-                             .jvp = svd_jvp};
+#define SVD_RULES .saves = tn_saves_outputs, .vjp = svd_vjp, .jvp = svd_jvp
+
+static void in_chosen_basis(const tn_call *call, tn_tensor **outputs) {
+    static const tn_op rules = {TN_STAND_IN_OP, SVD_RULES};
+    tn_factor_in_chosen_basis(call, &rules, outputs);
+}
+
+/* For vectors that the caller gets. */
+static const tn_op public_op = {TN_LINALG_OP, .expand = in_chosen_basis};
+
+static tn_svd svd_by(const tn_op *op, const char *name, tn_tensor *x, bool complete,
+                     double broadening) {
     tn_linalg_params params = {
         .routine = TN_LINALG_SVD, .complete = complete, .broadening = broadening};
     tn_tensor *parts[3];
-    tn_apply_linalg(&op, name, params, TN_TENSORS(x), parts, 3);
+    tn_apply_linalg(op, name, params, TN_TENSORS(x), parts, 3);
     return (tn_svd){parts[0], parts[1], parts[2]};
 }
 
+tn_svd tn_svd_of(const char *name, tn_tensor *x) {
+    static const tn_op op = {TN_LINALG_OP, SVD_RULES};
+    return svd_by(&op, name, x, false, 0);
+}
+
 static void values_by_vectors(const tn_call *call, tn_tensor **outputs) {
-    outputs[0] = tn_svd_of(call->name, call->inputs.values[0], false, 0).s;
+    outputs[0] = tn_svd_of(call->name, call->inputs.values[0]).s;
 }
 
 tn_tensor *tn_singular_values(const char *name, tn_tensor *x) {
@@ -136,7 +152,7 @@ tn_status tn_linalg_svd(tn_tensor *x, tn_factors mode, tn_tensor **u, tn_tensor 
     double broadening = options ? options->broadening : 0;
     tn_svd d = {0};
     if (!tn_check_matrices("svd", x, false) && !tn_check_factors("svd", mode, broadening))
-        d = tn_svd_of("svd", x, mode == TN_FACTORS_COMPLETE, broadening);
+        d = svd_by(&public_op, "svd", x, mode == TN_FACTORS_COMPLETE, broadening);
     return tn_linalg_end(TN_TENSORS(d.u, d.s, d.vh), TN_POINTERS(u, s, vh));
 }
 
@@ -168,7 +184,7 @@ tn_status tn_linalg_truncated_svd(tn_tensor *x, tn_tensor **u, tn_tensor **s, tn
     tn_linalg_begin(x);
     if (check_truncation(name, x, &o))
         return tn_linalg_end(TN_NO_RESULTS(4), TN_POINTERS(u, s, vh, discarded));
-    tn_svd d = tn_svd_of(name, x, false, o.broadening);
+    tn_svd d = svd_by(&public_op, name, x, false, o.broadening);
     int64_t rank = o.rtol > 0 ? count_kept(name, d.s, o.rtol) : tn_size(d.s, -1);
     rank = o.rank == TN_NONE ? rank : tn_least(rank, o.rank);
     tn_tensor *weight = tn_sum(tn_square(tn_slice(d.s, -1, rank, TN_NONE, 1)), TN_AXES(-1), false);

@@ -9,7 +9,7 @@ typedef struct {
 } tn_svd;
 
 /* Both take matrices that have been checked. */
-tn_svd tn_svd_of(const char *name, tn_tensor *x, bool complete, double broadening);
+tn_svd tn_svd_of(const char *name, tn_tensor *x);
 tn_tensor *tn_singular_values(const char *name, tn_tensor *x);
 
 /* What is left of `x` outside the span of the orthonormal `basis`, given basis^H x. */

@@ -48,6 +48,18 @@ static tn_tensor *reorder_rows(tn_tensor *x, tn_tensor *rows) {
     return tn_take_along_axis(x, as_column(rows), -2);
 }
 
+/* The leading square of an upper triangle, for a rule to divide by. A diagonal entry that is only
+ * the rounding of its column would give a derivative of pure noise. */
+static tn_tensor *leading_square(const char *name, tn_tensor *triangle, int64_t k) {
+    tn_tensor *square = first_columns(first_rows(triangle, k), k),
+              *sizes = tn_abs(tn_detach(square));
+    if (k) {
+        tn_tensor *noise = scale(tn_max(sizes, TN_AXES(-2), true), 4 * epsilon_of(sizes));
+        tn_refuse(name, TN_MATRIX_DEPENDENT, tn_less_equal(as_row(diagonal_of(sizes)), noise));
+    }
+    return square;
+}
+
 /* With b the reordered tangent, and l1 and u1 the leading squares, the two triangles of
  * l1^-1 b u1^-1 are the relative changes of the two factors. */
 static void lu_jvp(const tn_rule *rule, tn_tensor **tangents) {
@@ -55,7 +67,7 @@ static void lu_jvp(const tn_rule *rule, tn_tensor **tangents) {
     tn_tensor *l = rule->outputs[1], *u = rule->outputs[2];
     int64_t k = tn_size(l, -1);
     tn_tensor *b = reorder_rows(rule->seeds[0], rule->outputs[0]);
-    tn_tensor *l1 = first_rows(l, k), *u1 = first_columns(u, k);
+    tn_tensor *l1 = first_rows(l, k), *u1 = leading_square(name, u, k);
     tn_tensor *top = tn_left_divide(name, l1, first_rows(b, k), false, true);
     tn_tensor *side = tn_right_divide(name, first_columns(b, k), u1, true, false);
     tn_tensor *change = tn_right_divide(name, first_columns(top, k), u1, true, false);
@@ -68,7 +80,7 @@ static void lu_vjp(const tn_rule *rule, tn_tensor **grads) {
     tn_tensor *l = rule->outputs[1], *u = rule->outputs[2];
     int64_t m = tn_size(l, -2), k = tn_size(l, -1), n = tn_size(u, -1);
     tn_tensor *gl = tn_tril(seed_or_zeros(rule, 1), -1), *gu = tn_triu(seed_or_zeros(rule, 2), 0);
-    tn_tensor *l1 = adjoint(first_rows(l, k)), *u1 = adjoint(first_columns(u, k));
+    tn_tensor *l1 = adjoint(first_rows(l, k)), *u1 = adjoint(leading_square(name, u, k));
     tn_tensor *change =
         tn_add(tn_tril(tn_matmul(gu, adjoint(u)), -1), tn_triu(tn_matmul(adjoint(l), gl), 0));
     tn_tensor *top =
@@ -89,7 +101,7 @@ tn_status tn_linalg_lu(tn_tensor *x, tn_tensor **p, tn_tensor **l, tn_tensor **u
                     3);
     if (p) {
         tn_tensor *places = as_column(tn_arange(0, tn_size(x, -2), 1, TN_I64));
-        parts[0] = tn_astype(tn_equal(places, as_row(parts[0])), x->dtype);
+        parts[0] = tn_stepwise("lu", x, tn_astype(tn_equal(places, as_row(parts[0])), x->dtype));
     }
     return tn_linalg_end((tn_tensors){parts, 3}, TN_POINTERS(p, l, u));
 }
@@ -105,8 +117,8 @@ static void qr_jvp(const tn_rule *rule, tn_tensor **tangents) {
     int64_t m = tn_size(rule->inputs[0], -2), k = tn_least(m, tn_size(rule->inputs[0], -1));
     tn_tensor *q = first_columns(rule->outputs[0], k), *r = first_rows(rule->outputs[1], k);
     tn_tensor *da = rule->seeds[0];
-    tn_tensor *moved =
-        tn_right_divide(rule->call->name, first_columns(da, k), first_columns(r, k), true, false);
+    tn_tensor *moved = tn_right_divide(rule->call->name, first_columns(da, k),
+                                       leading_square(rule->call->name, r, k), true, false);
     tn_tensor *within = tn_matmul(adjoint(q), moved);
     tn_tensor *turn = tn_subtract(free_entries(within), adjoint(tn_tril(within, -1)));
     tn_tensor *dr = tn_triu(tn_subtract(tn_matmul(adjoint(q), da), tn_matmul(turn, r)), 0);
@@ -125,7 +137,7 @@ static void qr_vjp(const tn_rule *rule, tn_tensor **grads) {
     tn_tensor *turn = tn_subtract(within, tn_matmul(gr, adjoint(r)));
     turn = free_entries(tn_subtract(turn, tn_tril(adjoint(turn), -1)));
     tn_tensor *moved = tn_add(gq, tn_matmul(q, tn_subtract(turn, within)));
-    moved = tn_right_divide(name, moved, adjoint(first_columns(r, k)), false, false);
+    moved = tn_right_divide(name, moved, adjoint(leading_square(name, r, k)), false, false);
     grads[0] = tn_add(tn_matmul(q, gr), extended(moved, -1, n));
 }
 

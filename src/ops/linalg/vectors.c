@@ -18,7 +18,8 @@ tn_tensor *tn_inverse_unless(tn_tensor *x, tn_tensor *vanishes, double broadenin
 }
 
 tn_spectrum tn_spectrum_of(tn_tensor *values, double broadening) {
-    double ulps = 16 + sqrt(fabs((double)tn_size(values, -1)));
+    /* Complex values are eig's, whose rounding parts equal ones further. */
+    double ulps = (is_complex(values) ? 8 : 1) * (16 + sqrt(fabs((double)tn_size(values, -1))));
     tn_tensor *tolerance = scale(largest_entry(as_row(values)), ulps * epsilon_of(values));
     tn_tensor *gaps = gaps_of(values), *close = tn_less_equal(tn_abs(tn_detach(gaps)), tolerance);
     return (tn_spectrum){tolerance, close, tn_inverse_unless(gaps, close, broadening)};

@@ -256,7 +256,9 @@ INLINE void rotate_columns(matrix x, int p, int q, rotation r) {
 INLINE bool rotate_both_sides(matrix a, matrix v, int p, int q) {
     V alpha = AT(a, p, p).re, beta = AT(a, q, q).re;
     entry gamma = AT(a, p, q);
-    VI active = size_of(gamma) > EPSILON / 16;
+    /* Judged beside its own diagonal, so that small eigenvalues keep their digits. */
+    V beside = greater(absolute(alpha * beta), splat(EPSILON * EPSILON));
+    VI active = squared(gamma) > EPSILON * EPSILON / 256 * beside;
     if (!any(active))
         return false;
     rotation r = make_rotation(alpha, beta, gamma, active);
