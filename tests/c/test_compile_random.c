@@ -185,6 +185,7 @@ static tn_tensor *compute(pool *p, const program *f, tn_tensor *x) {
     case 14:
         return tn_subtract(x, tn_max(tn_detach(tn_add(x, z)), axis, true));
     case 15:
+        z = tn_to(z, tn_device_of(x));
         return tn_mean(tn_copy(tn_broadcast_to(z, tn_shape(x))), axis, true);
     case 16:
     case 17:
