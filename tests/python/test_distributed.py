@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -43,13 +42,16 @@ def run(ranks, program, *arguments):
     )
 
 
+# On OpenCL one world is enough to show the way through the host.
+OTHER_WORLDS = [
+    pytest.param(*world, marks=pytest.mark.only_on("cpu", "cuda"))
+    for world in [(0, "none"), (1, "messages"), (2, "messages"), (3, "memory"), (3, "messages")]
+]
+
+
 @pytest.mark.any_device
-@pytest.mark.parametrize(
-    ("ranks", "way"), [(0, "none"), (1, "messages"), *product([2, 3], ["memory", "messages"])]
-)
+@pytest.mark.parametrize(("ranks", "way"), [(2, "memory"), *OTHER_WORLDS])
 def test_collectives_and_training_match_one_process(ranks, way, device, tmp_path):
-    if device.startswith("opencl") and (ranks, way) != (2, "memory"):
-        pytest.skip("one size of world shows the way through the host")
     job = run(ranks, "together.py", device, tmp_path, way)
     assert job.returncode == 0, job.stderr
     world = max(ranks, 1)
