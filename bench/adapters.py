@@ -100,8 +100,6 @@ class Tenon(Imperative):
 
 
 class Torch(Imperative):
-    whole = False  # whether a break in torch.compile's graph is an error
-
     def __init__(self, compiled):
         import torch
 
@@ -143,7 +141,7 @@ class Torch(Imperative):
             ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
             importlib.import_module("torch._inductor.config").cpp.vec_isa_ok = True
         self.torch.compiler.reset()
-        return self.torch.compile(lambda *a: function(*a), dynamic=False, fullgraph=self.whole)
+        return self.torch.compile(lambda *arguments: function(*arguments), dynamic=False)
 
     def training_step(self, loss_of, parameters):
         return super().training_step(self.function(loss_of), parameters)

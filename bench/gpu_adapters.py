@@ -33,8 +33,6 @@ class TenonOnGpu(Tenon):
 
 
 class TorchOnGpu(Torch):
-    whole = True
-
     def __init__(self, device, compiled):
         super().__init__(compiled)
         import torch
@@ -67,6 +65,13 @@ class TorchOnGpu(Torch):
         step = super().training_step(loss_of, parameters)
         return self.as_graph(step) if self.compiled else step
 
+    def note_graph_breaks(self):
+        """A break would slow torch.compile unseen."""
+        from torch._dynamo.utils import counters
+
+        if breaks := counters["graph_break"].total():
+            self.version += f", SLOWED BY {breaks} GRAPH BREAKS"
+
     def as_graph(self, step):
         """The whole step as one CUDA graph, which reads the batch that it was captured on."""
         cuda = self.torch.cuda
@@ -78,6 +83,7 @@ class TorchOnGpu(Torch):
             if calls <= STEPS_BEFORE_CAPTURE:
                 return step(*batch)
             if loss is None:
+                self.note_graph_breaks()
                 with cuda.graph(graph, stream=cuda.current_stream()):
                     loss = step(*batch)
             graph.replay()
