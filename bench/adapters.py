@@ -178,7 +178,8 @@ class NumPy(Formulas):
         return result
 
     def einsum(self, equation, *operands):
-        return np.einsum(equation, *operands, optimize=True)
+        """By default NumPy allows no partial result larger than an operand, and takes minutes."""
+        return np.einsum(equation, *operands, optimize=("optimal", 2**40))
 
 
 class Jax(Formulas):
