@@ -114,7 +114,7 @@ def test_autocast_applies():
         ("...,...", [(2,), (3,)], '"..." has size 3'),
         ("ijk", [(2, 3)], r"operand 0 has shape \[2, 3\] but 3 labels"),
         ("i,j,k", [(2,)], "for 3 operands, not 1"),
-        ("i", [(2,), (2,)], "for 1 operands, not 2"),
+        ("i", [(2,), (2,)], "for 1 operand, not 2"),
         ("i->j", [(2,)], "the result has 'j', but no operand does"),
         ("i->ii", [(2,)], "the result has 'i' twice"),
         ("...i->i", [(2, 3)], "the result needs it too"),

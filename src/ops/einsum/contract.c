@@ -193,7 +193,9 @@ static int last_label(const tn_term *term) {
 /* The side whose free labels come last in the product: the one with the last label of the whole
  * result, or else whichever keeps the fastest axis of the larger factor the fastest. */
 static int right_side(const product *p, int larger, int step) {
-    for (int k = 0; k < 2 && step == p->plan->count - 2; k++)
+    bool orders_result =
+        step == p->plan->count - 2 && p->sides[0].free.rank && p->sides[1].free.rank;
+    for (int k = 0; orders_result && k < 2; k++)
         if (tn_find_label(&p->sides[k].free, last_label(&p->plan->result)) >= 0)
             return k;
     const side *s = &p->sides[larger];

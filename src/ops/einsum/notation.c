@@ -77,8 +77,8 @@ static tn_status parse(const char *subscripts, int count, int64_t *labels, tn_in
                        subscripts, text);
     if (found != count)
         return tn_fail(TN_ERROR_BAD_ARGUMENT, "einsum",
-                       "the subscripts \"%s\" are for %d operands, not %d", subscripts, found,
-                       count);
+                       "the subscripts \"%s\" are for %d operand%s, not %d", subscripts, found,
+                       found == 1 ? "" : "s", count);
     return TN_OK;
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .dtypes import ANY, FLOAT, INEXACT, NUMERIC, real_part
-from .row import COMPLEX_OF, ROUNDED, RUNNING, SUMMED, Dtype, Op, args
+from .row import COMPLEX_OF, EXTENDED, ROUNDED, RUNNING, SUMMED, Dtype, Op, args
 
 
 def operands(d, subscripts, work):
@@ -51,6 +51,12 @@ def network(d):
         ("abi,jb,kc->ijk", (2, 2, i), (j, 2), (k, 1)),
     )
     return args(subscripts, *(d.tensor(shape, within=(-1, 1)) for shape in shapes))
+
+
+def extended_einsum(*arguments):
+    """NumPy adds all the terms in a row, which loses digits that a reference cannot spare."""
+    first = next(item for item in arguments if isinstance(item, np.ndarray))
+    return np.einsum(*arguments, dtype=EXTENDED.get(first.dtype.kind))
 
 
 def norm(d):
@@ -123,8 +129,8 @@ PAIRS = [
     ],
 ]
 ROWS = [
-    Op("einsum", NUMERIC, einsum(*PAIRS, work=8), error=RUNNING),
-    Op("einsum with labels", NUMERIC, with_labels, error=RUNNING),
+    Op("einsum", NUMERIC, einsum(*PAIRS, work=8), extended_einsum, RUNNING),
+    Op("einsum with labels", NUMERIC, with_labels, extended_einsum, RUNNING),
     Op("einsum of one", NUMERIC, einsum("ij->", "ijk->ki", "kji", "i...->..."), error=SUMMED),
     Op("einsum diagonal", NUMERIC, diagonal, error=SUMMED),
     Op("einsum of many", NUMERIC, network, error=SUMMED),
