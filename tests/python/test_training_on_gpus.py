@@ -39,7 +39,10 @@ def test_fifty_steps_of_the_demo(device, tmp_path):
 
     expected = losses("cpu")
     assert len(expected) == 50 and expected[-1] < 0.9 * expected[0]
-    np.testing.assert_allclose(losses(device), expected, rtol=0, atol=1e-3)
+    got = losses(device)
+    np.testing.assert_allclose(got[:5], expected[:5], rtol=0, atol=5e-5)
+    # Training magnifies rounding: by step 50 the CPU differs from itself on one thread by 0.016.
+    np.testing.assert_allclose(got, expected, rtol=0, atol=0.05)
 
 
 @pytest.mark.parametrize("prepare", [lambda step: step, tn.compile], ids=["eager", "compiled"])
