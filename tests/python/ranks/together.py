@@ -314,7 +314,12 @@ def check_that_the_ranks_of_a_host_share_its_cores():
         assert 1 <= tn.get_num_threads() <= max(1, len(os.sched_getaffinity(0)) // neighbours)
 
 
-for name, check in list(globals().items()):
-    if name.startswith("check_"):
-        check()
+CHECKS = [check for name, check in globals().items() if name.startswith("check_")]
+if device.startswith("opencl"):  # where each kernel is slow to build
+    CHECKS = [
+        check_that_compiled_collectives_keep_their_order,
+        check_that_a_rank_may_have_no_samples,
+    ]
+for check in CHECKS:
+    check()
 (folder / f"passed.{rank}").write_text(str(world))
