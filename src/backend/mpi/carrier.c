@@ -195,6 +195,8 @@ static void pause_after(int64_t waited) {
     if (waited < YIELD_NANOSECONDS && !can_doze)
         return;
     int64_t now = tn_clock();
+    if (!can_doze && now < crowded_until && waited < 3L * DOZE_NANOSECONDS)
+        return; /* the other rank may be dozing, and they would take turns at that */
     if (can_doze || waited > SPIN_NANOSECONDS || now < crowded_until) {
         nanosleep(&(struct timespec){0, DOZE_NANOSECONDS}, NULL);
         return;
