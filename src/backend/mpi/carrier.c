@@ -28,7 +28,7 @@ enum {
     SPIN_NANOSECONDS = 50000000, /* after which even a thread in a hurry sleeps between looks */
     DOZE_NANOSECONDS = 50000,
     CROWDED_NANOSECONDS = 1000000,
-    PARCEL_BYTES = 256 << 10,
+    PARCEL_BYTES = 1 << 20,
     TRAY_BYTES = 512 << 10 /* of all the parcels of a rank, in shared memory */
 };
 

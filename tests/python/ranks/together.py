@@ -60,7 +60,7 @@ def check_collectives_of_every_dtype():
 
 
 def check_layouts_and_sizes():
-    for shape in [(), (0, 3), (1,), (7, 3), (400_003,)]:
+    for shape in [(), (0, 3), (1,), (7, 3), (900_003,)]:
         every = draws(shape)
         t = tensor(every[rank])
         assert_array_equal(dist.all_gather(t), np.concatenate(every) if shape else every)
