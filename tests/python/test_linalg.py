@@ -367,6 +367,22 @@ def test_columns_that_are_dependent_but_for_rounding_have_no_derivative():
                 transform(lambda x, f=factor: f(x)[-2])(x)
 
 
+@pytest.mark.parametrize("outer", [tn.jacfwd, tn.jacrev])
+@pytest.mark.parametrize(
+    ("loss", "x"),
+    [
+        (lambda x: linalg.eigh(x).eigenvectors[0, 2], np.diag([1.0, 1, 2])),
+        (lambda x: tn.sum(linalg.eigvalsh(x) ** 2), np.diag([0.0, 0, 2])),
+        (lambda x: tn.sum(linalg.svdvals(x) ** 2), np.eye(3, 2) * [1, 0]),
+        (lambda x: linalg.svd(x).U[1, 0], np.eye(3, 2) * [1, 0]),
+        (lambda x: linalg.pinv(x, rtol=0.6)[0, 2], np.diag([1.0, 1, 2])),
+    ],
+)
+def test_a_second_derivative_has_repeated_values_in_it_that_the_loss_hides(outer, loss, x):
+    with pytest.raises(RuntimeError, match="repeated or zero"):
+        outer(tn.grad(loss))(tn.asarray(x))
+
+
 def test_the_second_derivative_of_a_simple_eigenvalue_beside_repeated_ones():
     x = with_values(np.array([1.0, 2, 2, 2]), 4, np.float64, True)
     check_slope(tn.grad(lambda x: linalg.eigvalsh((x + x.mT) / 2)[0]), x)

@@ -32,8 +32,9 @@ static tn_status fail_at(const char *op, tn_linalg_outcome outcome, tn_ints batc
                                 "eigenvalues have no derivative",
         [TN_MATRIX_SINGULAR_ROOT] =
             "is singular, and its root has no derivative along a tangent that raises its rank",
-        [TN_MATRIX_FIRST_ORDER_ONLY] = "has repeated values, where only the first derivative is "
-                                       "available"};
+        [TN_MATRIX_FIRST_ORDER_ONLY] =
+            "has repeated or zero values, where only the first derivative is "
+            "available"};
     tn_status code =
         outcome.fault >= TN_MATRIX_MIXED_VECTORS ? TN_ERROR_NO_DERIVATIVE : TN_ERROR_BAD_MATRIX;
     if (batch.count == 0)

@@ -172,7 +172,7 @@ static void choose(factors *f) {
     tn_spectrum spectrum = tn_spectrum_of(f->parts[0], 0);
     tn_tensor *first = first_close(&spectrum);
     if (f->params.routine == TN_LINALG_SVD) {
-        tn_tensor *zero = tn_less_equal(scale(as_row(f->parts[0]), 2), spectrum.tolerance);
+        tn_tensor *zero = tn_zero_values(&spectrum, f->parts[0]);
         if (tn_may_have(zero))
             choose_at_zeros(f, zero);
         first = tn_where(zero, indices(tn_size(zero, -1)), first);

@@ -23,7 +23,7 @@ static void eigen_jvp(const tn_rule *rule, tn_tensor **tangents) {
         tn_refuse_defective(rule->call->name, rule->outputs[0], v);
     tn_tensor *p = is_hermitian(rule) ? hermitian_part(product_of_three(adjoint(v), da, v))
                                       : tn_solve_for(rule->call->name, v, tn_matmul(da, v));
-    p = tn_once_at_repeats(rule, p, NULL);
+    p = tn_once_at_repeats(rule, p, true);
     tangents[0] = diagonal_of(p);
     tn_spectrum spectrum = tn_spectrum_of(rule->outputs[0], params_of(rule)->broadening);
     tn_tensor *dv = tn_matmul(v, tn_multiply(p, spectrum.inverse_gaps));
@@ -59,7 +59,7 @@ static void eigen_vjp(const tn_rule *rule, tn_tensor **grads) {
                            : tn_multiply(as_column(by_values), adjoint(v));
     tn_tensor *gradient = is_hermitian(rule) ? tn_matmul(v, right)
                                              : tn_solve_for(rule->call->name, adjoint(v), right);
-    grads[0] = tn_once_at_repeats(rule, gradient, rule->seeds[1]);
+    grads[0] = tn_once_at_repeats(rule, gradient, rule->seeds[1] != NULL);
 }
 
 #define EIGEN_RULES .saves = tn_saves_outputs, .vjp = eigen_vjp, .jvp = eigen_jvp

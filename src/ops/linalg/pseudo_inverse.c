@@ -7,18 +7,16 @@
 enum { MATRIX, VALUE, U, S, VH, F };
 
 typedef struct {
-    tn_tensor *null;  /* where both of two values count as zero */
-    tn_tensor *gaps;  /* (f j - f i) / (s j - s i) */
-    tn_tensor *sums;  /* (f j + f i) / (s j + s i) */
-    tn_tensor *kinks; /* repeated values that are kept, where the vectors have no derivative */
+    tn_tensor *null; /* where both of two values count as zero */
+    tn_tensor *gaps; /* (f j - f i) / (s j - s i) */
+    tn_tensor *sums; /* (f j + f i) / (s j + s i) */
 } quotients;
 
 static quotients quotients_of(tn_tensor *s, tn_tensor *f, bool unit) {
-    tn_spectrum spectrum = tn_spectrum_of(tn_detach(s), 0);
     tn_tensor *kept = tn_astype(f, TN_BOOL), *both = tn_logical_and(as_row(kept), as_column(kept));
-    quotients q = {.kinks = tn_logical_and(tn_repeated(&spectrum), both)};
+    quotients q;
     if (unit) {
-        q.null = tn_less_equal(sums_of(tn_detach(s)), spectrum.tolerance);
+        q.null = tn_less_equal(sums_of(tn_detach(s)), tn_spectrum_of(tn_detach(s), 0).tolerance);
         q.gaps = number(s, 0);
     } else {
         q.null = tn_logical_not(tn_logical_or(as_row(kept), as_column(kept)));
@@ -54,7 +52,8 @@ static void function_rule(const tn_rule *rule, tn_tensor **derivatives) {
         left = tn_add(left, tn_multiply(away, as_row(diagonal_of(q.sums))));
     tn_tensor *result = wide ? tn_matmul(v, adjoint(left)) : tn_matmul(left, adjoint(v));
     if (tn_is_differentiated(rule->inputs[S]))
-        result = tn_first_order_only(name, result, rule->inputs[S], q.kinks);
+        result =
+            tn_first_order_only(name, result, rule->inputs[S], tn_kinks(rule->inputs[S], true));
     derivatives[0] = result;
 }
 

@@ -31,7 +31,7 @@ static void svd_jvp(const tn_rule *rule, tn_tensor **tangents) {
         return;
     frame f = frame_of(rule);
     tn_tensor *da = rule->seeds[0], *da_v = tn_matmul(da, f.v);
-    tn_tensor *p = tn_once_at_repeats(rule, tn_matmul(adjoint(f.u), da_v), NULL);
+    tn_tensor *p = tn_once_at_repeats(rule, tn_matmul(adjoint(f.u), da_v), true);
     tn_tensor *together = tn_multiply(hermitian_part(p), f.spectrum.inverse_gaps);
     tn_tensor *apart = tn_multiply(skew_part(p), f.inverse_sums);
     tn_tensor *du = tn_matmul(f.u, tn_add(together, apart));
@@ -74,7 +74,6 @@ static tn_tensor *gradient_with_vectors(const tn_rule *rule) {
     tn_tensor *size = tn_add(largest_entry(gu), largest_entry(gv));
     gu = tn_reduced_gradient(name, rule->outputs[1], gu, k);
     gv = tn_reduced_gradient(name, adjoint(rule->outputs[2]), gv, k);
-    tn_tensor *seeded = tn_logical_or(tn_any(gu, TN_AXES(-2), true), tn_any(gv, TN_AXES(-2), true));
     if (is_complex(gu))
         gu = tn_add(gu, tn_phase_gradient(f.u, tn_add(column_dots(f.u, gu), column_dots(f.v, gv))));
     tn_tensor *left = tn_matmul(adjoint(f.u), gu), *right = tn_matmul(adjoint(f.v), gv);
@@ -94,7 +93,7 @@ static tn_tensor *gradient_with_vectors(const tn_rule *rule) {
     tn_tensor *gradient = is_tall(f.v)
                               ? tn_matmul(f.u, tn_add(tn_matmul(p, adjoint(f.v)), adjoint(away)))
                               : tn_matmul(tn_add_terms(tn_matmul(f.u, p), away), adjoint(f.v));
-    return tn_once_at_repeats(rule, gradient, seeded);
+    return tn_once_at_repeats(rule, gradient, true);
 }
 
 static void svd_vjp(const tn_rule *rule, tn_tensor **grads) {
@@ -106,7 +105,7 @@ static void svd_vjp(const tn_rule *rule, tn_tensor **grads) {
         return;
     }
     tn_tensor *left = tn_multiply(first_columns(rule->outputs[1], k), as_row(rule->seeds[0]));
-    grads[0] = tn_once_at_repeats(rule, tn_matmul(left, first_rows(rule->outputs[2], k)), NULL);
+    grads[0] = tn_once_at_repeats(rule, tn_matmul(left, first_rows(rule->outputs[2], k)), false);
 }
 
 #define SVD_RULES .saves = tn_saves_outputs, .vjp = svd_vjp, .jvp = svd_jvp

@@ -43,19 +43,24 @@ void tn_refuse_mixing(const char *name, const tn_spectrum *spectrum, tn_tensor *
     tn_refuse(name, TN_MATRIX_MIXED_VECTORS, mixed);
 }
 
-tn_tensor *tn_once_at_repeats(const tn_rule *rule, tn_tensor *derivative, tn_tensor *by_vectors) {
+tn_tensor *tn_zero_values(const tn_spectrum *spectrum, tn_tensor *values) {
+    return tn_less_equal(scale(as_row(tn_detach(values)), 2), spectrum->tolerance);
+}
+
+tn_tensor *tn_kinks(tn_tensor *values, bool singular) {
+    tn_spectrum spectrum = tn_spectrum_of(tn_detach(values), 0);
+    tn_tensor *repeated = tn_repeated(&spectrum);
+    return singular ? tn_logical_or(repeated, tn_zero_values(&spectrum, values)) : repeated;
+}
+
+tn_tensor *tn_once_at_repeats(const tn_rule *rule, tn_tensor *derivative, bool by_vectors) {
     const tn_linalg_params *params = rule->call->attrs;
     tn_tensor *values = rule->outputs[0];
     if (params->broadening > 0 || !tn_is_differentiated(values))
         return derivative;
-    tn_spectrum spectrum = tn_spectrum_of(tn_detach(values), 0);
-    tn_tensor *where = tn_repeated(&spectrum);
-    if (rule->wanted) {
-        tn_tensor *seeded = as_row(tn_astype(seed_or_zeros(rule, 0), TN_BOOL));
-        if (by_vectors)
-            seeded = tn_logical_or(seeded, tn_any(by_vectors, TN_AXES(-2), true));
-        where = tn_logical_and(where, seeded);
-    }
+    tn_tensor *where = tn_kinks(values, params->routine == TN_LINALG_SVD);
+    if (rule->wanted && !by_vectors && !tn_is_differentiated(rule->seeds[0]))
+        where = tn_logical_and(where, as_row(tn_astype(rule->seeds[0], TN_BOOL)));
     return tn_first_order_only(rule->call->name, derivative, values, where);
 }
 

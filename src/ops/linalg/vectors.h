@@ -41,9 +41,16 @@ tn_tensor *tn_significant(tn_tensor *x, tn_tensor *among, tn_tensor *size);
 void tn_refuse_mixing(const char *name, const tn_spectrum *spectrum, tn_tensor *turn,
                       tn_tensor *size, tn_tensor *by_values);
 
-/* `derivative` as matrices, which is an error to differentiate again if repeated values are in it.
- * In reverse mode those are the ones with a seed, or whose column of `by_vectors` has one. */
-tn_tensor *tn_once_at_repeats(const tn_rule *rule, tn_tensor *derivative, tn_tensor *by_vectors);
+/* The row of singular values that count as zero. */
+tn_tensor *tn_zero_values(const tn_spectrum *spectrum, tn_tensor *values);
+
+/* [..., k, k]: the columns of repeated values, and of zero `singular` ones, have a true entry. */
+tn_tensor *tn_kinks(tn_tensor *values, bool singular);
+
+/* `derivative` as matrices, which is an error to differentiate again if such values are in it. Each
+ * vector's derivative has them all. A gradient by the values alone has those whose seed is not a
+ * constant zero. */
+tn_tensor *tn_once_at_repeats(const tn_rule *rule, tn_tensor *derivative, bool by_vectors);
 
 /* The row of factors by which complex `vectors` must turn, beside `tangent`, for their largest
  * entries to stay real. */
