@@ -3,6 +3,7 @@
 
 #include "graph/op.h"
 #include "graph/write.h"
+#include "ops/reduce.h"
 
 tn_tensor *tn_py_created(tn_tensor *t, bool requires_grad) {
 
@@ -198,12 +199,29 @@ tn_status tn_py_split(tn_tensor *x, const tn_py_value *cuts, int axis, tn_tensor
                         : tn_split_at(x, cuts->ints, axis, parts);
 }
 
-/* Integers wrap, so a sum in 64 bits has the low bits of one in `dtype`. */
-tn_tensor *tn_py_reduce_as(tn_tensor *reduce(tn_tensor *, tn_ints, bool), tn_tensor *x,
-                           tn_ints axes, bool keepdims, tn_dtype dtype) {
+/* The kernel converts as it reads, so the input is cast first only where that rounds it to 16 bits,
+ * or makes or drops a complex part or a fraction. */
+tn_tensor *tn_py_reduce_as(tn_py_reduction how, tn_tensor *x, tn_ints axes, bool keepdims,
+                           tn_dtype dtype) {
+    static const struct {
+        const char *op;
+        tn_tensor *(*reduce)(tn_tensor *, tn_ints, bool);
+        tn_reduce_kind kind;
+    } rows[] = {[TN_PY_SUM] = {"sum", tn_sum, TN_REDUCE_SUM},
+                [TN_PY_PROD] = {"prod", tn_prod, TN_REDUCE_PROD},
+                [TN_PY_MEAN] = {"mean", tn_mean, TN_REDUCE_SUM}};
     if (dtype == TN_PY_NO_DTYPE)
-        return reduce(x, axes, keepdims);
-    return tn_astype(reduce(tn_astype(x, dtype), axes, keepdims), dtype);
+        return rows[how].reduce(x, axes, keepdims);
+    tn_reduce_params params = {.kind = rows[how].kind, .dtype = dtype, .keepdims = keepdims};
+    if (tn_check_reduction(rows[how].op, x, TN_KIND_ANY, axes, &params.axes))
+        return tn_failure();
+    params.divisor = how == TN_PY_MEAN ? (double)tn_reduced_count(x, params.axes) : 1;
+    if ((dtype == TN_F32 || dtype == TN_F64) && !tn_isdtype(x->dtype, TN_KIND_COMPLEX))
+        return tn_reduce(rows[how].op, x, params);
+    /* Integers wrap, so a sum or product in 64 bits has the low bits of one in `dtype`. */
+    bool wraps = how != TN_PY_MEAN && !tn_isdtype(x->dtype, TN_KIND_INEXACT) &&
+                 tn_isdtype(dtype, TN_KIND_SIGNED | TN_KIND_UNSIGNED);
+    return tn_astype(rows[how].reduce(wraps ? x : tn_astype(x, dtype), axes, keepdims), dtype);
 }
 
 tn_tensor *tn_py_scan_as(tn_tensor *scan(tn_tensor *, int, bool), const char *op, tn_tensor *x,

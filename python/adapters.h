@@ -53,9 +53,11 @@ int64_t tn_py_extent(const tn_tensor *x, int axis);
 int64_t tn_py_split_count(const tn_py_value *cuts);
 tn_status tn_py_split(tn_tensor *x, const tn_py_value *cuts, int axis, tn_tensor **parts);
 
+typedef enum { TN_PY_SUM, TN_PY_PROD, TN_PY_MEAN } tn_py_reduction;
+
 /* A reduction or a scan that accumulates in `dtype`, if that is given. */
-tn_tensor *tn_py_reduce_as(tn_tensor *reduce(tn_tensor *, tn_ints, bool), tn_tensor *x,
-                           tn_ints axes, bool keepdims, tn_dtype dtype);
+tn_tensor *tn_py_reduce_as(tn_py_reduction how, tn_tensor *x, tn_ints axes, bool keepdims,
+                           tn_dtype dtype);
 tn_tensor *tn_py_scan_as(tn_tensor *scan(tn_tensor *, int, bool), const char *op, tn_tensor *x,
                          int axis, bool include_initial, tn_dtype dtype);
 

@@ -435,3 +435,36 @@ def test_meta_ops_and_their_gradients_need_no_memory():
     x.scatter(1, x.argsort(), x.tril().sort()).view(-1).sum().backward()
     assert x.grad.shape == x.shape
     assert tn.memory_stats()["peak_bytes"] - tn.memory_stats()["live_bytes"] < 2**16
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "mean"])
+def test_a_reduction_with_a_dtype_is_that_of_the_cast(name):
+    names = ["bool", "int8", "uint8", "int64", "uint64", "float16", "float32", "float64"]
+    values = np.array([[100, 3, 0, 7], [-5, 90, 2, 1]])
+    for source in names:
+        for target in names[-2:] if name == "mean" else [*names[1:5], *names[-2:]]:
+            x = values.astype(source)
+            if source.startswith("float") and target.startswith("uint"):
+                x = abs(x)
+            with np.errstate(over="ignore"):
+                expected = getattr(x.astype(target), name)(axis=1, dtype=target)
+            actual = getattr(tn.asarray(x), name)(axis=1, dtype=getattr(tn, target))
+            assert np.asarray(actual).dtype == expected.dtype
+            np.testing.assert_allclose(actual, expected, 1e-6 * target.startswith("float"))
+
+
+@pytest.mark.parametrize(("name", "slopes"), [("sum", 1), ("prod", [4, 2]), ("mean", 0.5)])
+def test_a_reduction_with_a_dtype_has_gradients_in_the_inputs(name, slopes):
+    x = tn.tensor([2, 4], dtype=tn.bfloat16, requires_grad=True)
+    getattr(x, name)(dtype=tn.float64).backward()
+    assert x.grad.dtype == tn.bfloat16
+    np.testing.assert_array_equal(x.grad.tolist(), slopes)
+
+
+@pytest.mark.parametrize("dtype", [tn.int64, tn.int32, tn.float32, tn.float64])
+def test_a_reduction_with_a_dtype_does_not_copy_its_input(dtype):
+    x = tn.broadcast_to(tn.ones(1, dtype=tn.uint8), (2**24,))
+    tn.reset_peak_memory()
+    assert x.sum(dtype=dtype) == 2**24
+    stats = tn.memory_stats()
+    assert stats["peak_bytes"] - stats["live_bytes"] < 2**20
