@@ -167,8 +167,10 @@ static tn_tensor *repeat_entries(tn_tensor *x, int spatial, const resizing *axes
     return tn_reshape(tn_copy_in_order(spread, TN_ROW_MAJOR), tn_dims_ints(&result));
 }
 
+/* A scale factor may leave a size as it was. In PyTorch two modes still move the entries then. */
 static bool is_unchanged(const resizing *r) {
-    return r->from == r->to && (r->ratio == 1 || r->mode != TN_RESIZE_CUBIC);
+    return r->from == r->to &&
+           (r->ratio == 1 || (r->mode != TN_RESIZE_CUBIC && r->mode != TN_RESIZE_NEAREST_EXACT));
 }
 
 /* The kernel's sums are plain ones, so they must be short in both directions. */

@@ -294,6 +294,26 @@ def test_losses_stay_finite_and_exact_far_out():
     assert F.kl_div(tn.tensor([-tn.inf, -1]), tn.tensor([0.0, 1]), reduction="sum") == 1
 
 
+def test_binary_cross_entropy_has_pytorchs_bounded_slope_at_the_ends():
+    def slopes(lib):
+        p = lib.tensor([0, 0, 1e-40, 1e-20, 1e-6, 1, 1], requires_grad=True)
+        target = lib.tensor([1, 0.5, 1, 1, 1, 0.5, 0])
+        losses = lib.nn.functional.binary_cross_entropy(p, target, reduction="none")
+        losses.sum().backward()
+        return losses.tolist(), p.grad.tolist()
+
+    np.testing.assert_allclose(slopes(tn), slopes(torch), 1e-5)
+    half = tn.tensor([0, 1], dtype=tn.float16, requires_grad=True)
+    tn.nn.functional.binary_cross_entropy(half, 1 - half.detach(), reduction="sum").backward()
+    assert half.grad.tolist() == [-(2**14), 2**14]
+
+
+def test_nearest_exact_follows_a_scale_factor_that_leaves_the_size():
+    x = tn.arange(7.0).reshape(1, 1, 7)
+    y = tn.nn.functional.interpolate(x, scale_factor=1.1, mode="nearest-exact")
+    assert y.flatten().tolist() == [int((i + 0.5) / 1.1) for i in range(7)]
+
+
 INITIALIZERS = [
     "uniform_(t, -1, 2)",
     "normal_(t, 1, 2)",
