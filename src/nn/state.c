@@ -179,9 +179,10 @@ static tn_tensor *value_for(const tn_tensor *target, tn_tensor *source, bool ass
                                           : tn_astype(value, target->dtype);
 }
 
-/* All that can fail comes before the first write. */
+/* All that can fail comes before the first write. `overwritten` collects the storages written to,
+ * so that a later value which lies in one is copied out first. */
 static tn_status load(const tn_dict *targets, const tn_dict *state, const tn_table *given,
-                      bool assign) {
+                      tn_table *overwritten, bool assign) {
     changes written = {tn_dict_new(), tn_dict_new()}, replaced = {tn_dict_new(), tn_dict_new()};
     for (int i = 0; i < tn_dict_count(targets); i++) {
         const char *name = tn_dict_name(targets, i);
@@ -191,7 +192,13 @@ static tn_status load(const tn_dict *targets, const tn_dict *state, const tn_tab
         const changes *kind = assign || tn_is_meta(target) ? &replaced : &written;
         TN_TRY(check_value(name, target, source, kind == &replaced));
         TN_TRY(tn_dict_set(kind->targets, name, target));
-        TN_TRY(tn_dict_set(kind->values, name, value_for(target, source, assign)));
+        tn_tensor *value = value_for(target, source, assign);
+        TN_TRY(tn_status_of(value));
+        if (tn_table_find(overwritten, (uintptr_t)value->storage) >= 0)
+            value = tn_copy(value);
+        TN_TRY(tn_dict_set(kind->values, name, value));
+        if (kind == &written)
+            TN_TRY(tn_table_set(overwritten, (uintptr_t)target->storage, i));
     }
     TN_TRY(
         tn_replace_values(OP, tn_dict_values(replaced.targets), tn_dict_values(replaced.values)));
@@ -206,13 +213,14 @@ static tn_status load_into(const tn_dict *targets, const tn_dict *state, bool st
     TN_TRY(tn_check_pointer(OP, "state", state));
     tn_scope_begin();
     tn_no_grad();
-    tn_table given = {0};
+    tn_table given = {0}, overwritten = {0};
     tn_status status = TN_OK;
     for (int i = 0; !status && i < tn_dict_count(targets); i++)
         if (tn_dict_find(state, tn_dict_name(targets, i)))
             status = tn_table_set(&given, (uintptr_t)tn_dict_values(targets).values[i], i);
     if (!status && !check_names_and_shapes(targets, state, &given, strict))
-        load(targets, state, &given, assign);
+        load(targets, state, &given, &overwritten, assign);
+    tn_table_free(&overwritten);
     tn_table_free(&given);
     return tn_scope_end_status();
 }

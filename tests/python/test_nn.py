@@ -182,3 +182,59 @@ def test_loader():
     assert not tn.array_equal(first[0], second[0])
     with pytest.raises(ValueError, match="7"):
         tn.data.TensorDataset(tn.arange(7), tn.arange(6))
+
+
+def test_a_state_of_the_modules_own_tensors_loads_as_if_copied_first():
+    net = nn.Sequential(nn.Linear(2, 2, False), nn.Linear(2, 2, False))
+    first, second = net.state_dict().values()
+    expected = [second.tolist(), first.tolist()]
+    net.load_state_dict({"0.weight": second, "1.weight": first})
+    assert [layer.weight.tolist() for layer in net] == expected
+
+
+def test_complex_parameters_follow_only_a_complex_dtype():
+    layer = nn.Linear(2, 2, dtype=tn.complex64)
+    assert layer.double().weight.dtype == tn.complex64
+    assert layer.to(tn.complex128).weight.dtype == tn.complex128
+
+
+def test_rope_of_none_turns_nothing():
+    def attend(rope):
+        tn.manual_seed(0)
+        x = tn.randn((3, 8))
+        return nn.MultiheadAttention(8, 2, rope=rope)(x, x, x)[0].tolist()
+
+    assert attend(None) == attend(False) != attend(True) == attend({})
+
+
+def test_containers_are_edited_and_named_as_pytorchs():
+    torch = pytest.importorskip("torch")
+
+    def edited(nn):
+        layers = [nn.Linear(1, n) for n in range(1, 6)]
+        row, chain = nn.ModuleList(layers[:2]), nn.Sequential(*layers)
+        row += layers[2:4]
+        row.insert(1, layers[4])
+        del row[0]
+        row.append(row.pop(1))
+        table = nn.ModuleDict([("a", layers[0]), ("b", nn.Identity(3, bias=False))])
+        table.update({"c": layers[1], "d": layers[2]})
+        del table["c"]
+        states = [module.state_dict() for module in (row, chain[2:], table)]
+        return [[(name, tuple(t.shape)) for name, t in state.items()] for state in states]
+
+    assert edited(nn) == edited(torch.nn)
+
+
+def test_a_list_of_modules_loses_no_place():
+    with pytest.raises(TypeError, match="Identity"):
+        nn.ModuleList([None, nn.ReLU()])
+    assert len(nn.Sequential(nn.ReLU(), nn.Tanh())[1:].append(nn.GELU())) == 2
+
+
+def test_a_groups_parameters_cannot_be_changed_unseen():
+    layer = nn.Linear(2, 2)
+    optimizer = tn.optim.SGD([layer.weight])
+    for each in optimizer, copy.deepcopy(optimizer):
+        with pytest.raises(TypeError, match="add_param_group"):
+            each.param_groups[0]["params"].append(layer.bias)

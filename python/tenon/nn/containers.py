@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, overload
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from .._tenon import Tensor
 from .module import Module, Parameter
@@ -13,6 +14,20 @@ if TYPE_CHECKING:
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterList", "Sequential"]
 
+Named: TypeAlias = Mapping[str, Module] | Iterable[tuple[str, Module]]
+
+
+def _checked(modules: Iterable[Module]) -> list[Module]:
+    """A list has no gaps: None would move every later child up by one place."""
+    modules = list(modules)
+    for module in modules:
+        if not isinstance(module, Module):
+            raise TypeError(
+                f"a list of modules cannot hold a {type(module).__name__}; unpack a list with *, "
+                "or fill a gap with Identity()"
+            )
+    return modules
+
 
 class ModuleList(Module):
     """A list of children, named "0", "1" and so on."""
@@ -21,13 +36,37 @@ class ModuleList(Module):
         self.extend(modules)
 
     def append(self, module: Module) -> Self:
-        self.add_module(str(len(self)), module)
-        return self
+        return self.extend([module])
 
     def extend(self, modules: Iterable[Module]) -> Self:
-        for place, module in enumerate(list(modules), len(self)):
-            self.add_module(str(place), module)
+        names = (name for name in map(str, count(len(self))) if name not in vars(self))
+        for module, name in zip(_checked(modules), names):
+            self.add_module(name, module)
         return self
+
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
+
+    def _renumber(self, modules: list[Module]) -> None:
+        for name, _ in self._own(Module):
+            delattr(self, name)
+        self.extend(modules)
+
+    def insert(self, index: int, module: Module) -> Self:
+        modules = self._list()
+        modules.insert(index, module)
+        self._renumber(_checked(modules))
+        return self
+
+    def __delitem__(self, index: int | slice) -> None:
+        modules = self._list()
+        del modules[index]
+        self._renumber(modules)
+
+    def pop(self, index: int = -1) -> Module:
+        module = self[index]
+        del self[index]
+        return module
 
     def _list(self) -> list[Module]:
         return [child for child in vars(self).values() if isinstance(child, Module)]
@@ -44,12 +83,13 @@ class ModuleList(Module):
     def __getitem__(self, index: slice) -> ModuleList: ...
     def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
-            empty = Sequential() if isinstance(self, Sequential) else ModuleList()
-            return empty.extend(self._list()[index])
+            if isinstance(self, Sequential):  # whose slices keep their names
+                return Sequential(dict(list(self._own(Module))[index]))
+            return ModuleList(self._list()[index])
         return self._list()[index]
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module([name for name, _ in self._own(Module)][index], module)
+        self.add_module([name for name, _ in self._own(Module)][index], *_checked([module]))
 
 
 class Sequential(ModuleList):
@@ -72,9 +112,20 @@ class Sequential(ModuleList):
 class ModuleDict(Module):
     """A dictionary of children."""
 
-    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
-        for name, module in (modules or {}).items():
+    def __init__(self, modules: Named | None = None) -> None:
+        self.update(modules or {})
+
+    def update(self, modules: Named) -> None:
+        for name, module in dict(modules).items():
             self[name] = module
+
+    def pop(self, name: str) -> Module:
+        module = self[name]
+        delattr(self, name)
+        return module
+
+    def __delitem__(self, name: str) -> None:
+        self.pop(name)
 
     def __setitem__(self, name: str, module: Module) -> None:
         if hasattr(self, name) and name not in self:

@@ -108,7 +108,10 @@ class Unflatten(Options):
 
 
 class Identity(Options):
-    """Gives its input."""
+    """Gives its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
 
     def forward(self, input: Tensor) -> Tensor:
         return input

@@ -179,6 +179,8 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Puts this module and all below it in training mode, in which a new one starts."""
+        if not isinstance(mode, bool):
+            raise TypeError(f"train: the mode is {mode!r}, but must be True or False")
         self.training = mode
         for child in self.children():
             child.train(mode)
@@ -239,7 +241,7 @@ class Module:
 
         def convert(module: Module, old: Tensor) -> Tensor:
             probe = tn.empty(0, dtype=old.dtype, device=old.device).to(*targets, **options)
-            if not old.is_floating_point():
+            if not old.is_floating_point() and not (old.is_complex() and probe.is_complex()):
                 return old.to(probe.device)
             if not probe.is_floating_point() and not probe.is_complex():
                 raise TypeError(f"to: a module's dtype must be floating-point, not {probe.dtype}")

@@ -265,7 +265,7 @@ class MultiheadAttention(Learned):
         self.num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
         self.batch_first, self._bias = batch_first, bias
         self._rope = dict(rope) if isinstance(rope, Mapping) else {}
-        self._rope["rope"] = rope is not False
+        self._rope["rope"] = isinstance(rope, Mapping) or bool(rope)
         self.out_proj = Linear(embed_dim, embed_dim, bias, "meta")
         self._build(device, dtype)
         self.head_dim = embed_dim // num_heads

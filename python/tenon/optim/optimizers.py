@@ -44,6 +44,19 @@ def _c_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+class _FixedParams(list[Tensor]):
+    """The C optimizer has its own list, which a change to this one would not reach."""
+
+    def _refuse(self, *args: object, **kwargs: object) -> Any:
+        raise TypeError("a group's parameters cannot be changed; use add_param_group")
+
+    append = extend = insert = remove = pop = clear = _refuse
+    __setitem__ = __delitem__ = __iadd__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
 class ParamGroup(MutableMapping[str, Any]):
     """A group's "params" and options. The options are the C optimizer's own, so a change takes
     effect at the next step. Any other key is the caller's."""
@@ -52,7 +65,7 @@ class ParamGroup(MutableMapping[str, Any]):
         self._handle = optimizer._handle
         self._defaults = optimizer.defaults
         self._index = index
-        self._others: dict[str, Any] = {"params": params}
+        self._others: dict[str, Any] = {"params": _FixedParams(params)}
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._defaults:
