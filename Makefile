@@ -95,8 +95,9 @@ finetune:
 RESNET := timm/resnet18.a1_in1k
 LABELS := microsoft/resnet-50
 
-classify: all resnet
+classify:
 	@$(if $(PICTURE),,$(error name a picture: make classify PICTURE=file.jpg))
+	@$(MAKE) --no-print-directory all resnet
 	$(BUILD)/examples/classify build/models/$(RESNET) "$(call expand,$(PICTURE))"
 
 # timm's folder does not name the ImageNet classes. Another model's settings do.
