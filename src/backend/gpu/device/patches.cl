@@ -35,16 +35,15 @@ typedef struct {
 
 /* Starts copying `count` floats, or zeros. */
 #if CUDA && __CUDA_ARCH__ >= 800
-#define FETCH(to, from, count, wanted)                                                          \
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(                         \
-                     (u32)__cvta_generic_to_shared(to)),                                        \
-                 "l"(from), "n"(4 * (count)), "r"((wanted) ? 4 * (count) : 0)                   \
-                 : "memory")
+#define FETCH(to, from, count, wanted)                                                            \
+    asm volatile(                                                                                 \
+        "cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"((u32)__cvta_generic_to_shared(to)), \
+        "l"(from), "n"(4 * (count)), "r"((wanted) ? 4 * (count) : 0)                              \
+        : "memory")
 #define AWAIT_FETCHES() asm volatile("cp.async.wait_all;" ::: "memory")
 #else
-#define FETCH(to, from, count, wanted)        \
-    UNROLL for (int e = 0; e < (count); e++) \
-        (to)[e] = (wanted) ? (from)[e] : 0
+#define FETCH(to, from, count, wanted) \
+    UNROLL for (int e = 0; e < (count); e++)(to)[e] = (wanted) ? (from)[e] : 0
 #define AWAIT_FETCHES()
 #endif
 
@@ -129,13 +128,16 @@ patches(BUFFER(image), BUFFER(b), BUFFER(bias), BUFFER(c), VALUES(patches_job, j
     int at = begin, stage = 0;
     do {
         if (at < end) {
-            fetch_patches((LOCAL f32 *)a_stages[stage], (GLOBAL const f32 *)ADDRESS(image), job, thread,
-                          BY_WINDOWS ? at : top, BY_WINDOWS ? end : job.windows, BY_WINDOWS ? top : at);
-            fetch_b((LOCAL f32 *)b_stages[stage], (GLOBAL const f32 *)ADDRESS(b), thread, at, end, left);
+            fetch_patches((LOCAL f32 *)a_stages[stage], (GLOBAL const f32 *)ADDRESS(image), job,
+                          thread, BY_WINDOWS ? at : top, BY_WINDOWS ? end : job.windows,
+                          BY_WINDOWS ? top : at);
+            fetch_b((LOCAL f32 *)b_stages[stage], (GLOBAL const f32 *)ADDRESS(b), thread, at, end,
+                    left);
         }
         stage ^= 1;
         if (at > begin)
-            multiply(sums, (LOCAL f32 *)a_stages[stage], (LOCAL f32 *)b_stages[stage], down, across);
+            multiply(sums, (LOCAL f32 *)a_stages[stage], (LOCAL f32 *)b_stages[stage], down,
+                     across);
         AWAIT_FETCHES();
         BARRIER();
     } while ((at += STEP) < end + STEP);

@@ -42,8 +42,8 @@ LINKAGE void NAME(PARAMETERS) {
             UNROLL for (int j = 0; j < RIGHT_TILE; j++) {
                 if (!TARGET_PACKED && ENTRY(RIGHT, column, j) < RIGHT_SIZE)
                     ELEMENTS(TARGET)
-                    [start + ENTRY(RIGHT, column, j) * TARGET_COLUMN] =
-                        PARTS > 1 ? sums[i][j] : FINISHED(sums[i][j]);
+                [start + ENTRY(RIGHT, column, j) * TARGET_COLUMN] =
+                    PARTS > 1 ? sums[i][j] : FINISHED(sums[i][j]);
             }
         }
     }
