@@ -8,11 +8,11 @@
 #define TN_KERNEL_UPDATE_H
 
 /* Each with its number of states. */
-#define TN_UPDATES(X)                                                                    \
-    X(SGD, 0)                                                                            \
-    X(MOMENTUM, 1)                                                                       \
-    X(NESTEROV, 1) X(ADAMW, 2) X(AMSGRAD, 3) X(ADAM, 2) X(ADAM_AMSGRAD, 3) X(ADAGRAD, 1) \
-        X(RMSPROP, 1) X(RMSPROP_MOMENTUM, 2) X(RMSPROP_CENTERED, 3)
+/* clang-format off */
+#define TN_UPDATES(X)                                                                       \
+    X(SGD, 0) X(MOMENTUM, 1) X(NESTEROV, 1) X(ADAMW, 2) X(AMSGRAD, 3) X(ADAM, 2)            \
+    X(ADAM_AMSGRAD, 3) X(ADAGRAD, 1) X(RMSPROP, 1) X(RMSPROP_MOMENTUM, 2) X(RMSPROP_CENTERED, 3)
+/* clang-format on */
 
 #define TN_UPDATE_ID(ID, states) TN_UPDATE_##ID,
 typedef enum { TN_UPDATE_NONE, TN_UPDATES(TN_UPDATE_ID) TN_UPDATE_COUNT } tn_update;
