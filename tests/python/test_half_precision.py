@@ -100,7 +100,7 @@ def test_products_of_odd_sizes(sizes, transposed):
     expected = exact(tn.astype(tn.asarray(a @ b.T + bias), tn.bfloat16))
     for place in (with_aligned_rows, lambda x: with_aligned_rows(x).contiguous()):
         factors = (place(x.T).T if transposed else place(x) for x in (a, b))
-        assert np.array_equal(exact(F.linear(*factors, place(bias[None])[0])), expected)
+        np.testing.assert_array_equal(exact(F.linear(*factors, place(bias[None])[0])), expected)
 
 
 def language_model_gradients(table, projection, tokens, labels):
