@@ -43,6 +43,18 @@ void tn_leaf_set_grad(tn_leaf *leaf, tn_tensor *grad) {
     tn_release(old);
 }
 
+tn_tensor *tn_leaf_in_use(tn_leaf *leaf) {
+    tn_watch_bytes(leaf, (const void *)&leaf->in_use, sizeof(tn_tensor *));
+    return leaf->in_use;
+}
+
+/* The values count too, since the user may have set the gradient since. */
+tn_tensor *tn_leaf_grad_counts(tn_leaf *leaf) {
+    tn_tensor *in_use = tn_leaf_in_use(leaf), *grad = in_use ? tn_leaf_grad(leaf) : NULL;
+    return grad ? tn_logical_or(tn_to(in_use, tn_device_of(grad)), tn_any(grad, TN_ALL_AXES, false))
+                : NULL;
+}
+
 static void finalize_anchor(void *object) {
     tn_leaf *leaf = ((struct tn_anchor *)object)->leaf;
     if (!leaf)
@@ -50,6 +62,7 @@ static void finalize_anchor(void *object) {
     leaf->collects = false;
     tn_leaf_set_grad(leaf, NULL);
     tn_release(leaf->layout);
+    tn_assign(&leaf->in_use, NULL);
     tn_release(leaf);
 }
 

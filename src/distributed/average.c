@@ -25,7 +25,8 @@ typedef struct {
     const tn_replicas *replicas;
     tn_leaf *leaf;
     tn_tensor *share;  /* n / N */
-    bool wanted;       /* some rank has a gradient for it */
+    bool wanted;       /* some rank has a gradient for it, or is compiled and cannot tell */
+    tn_tensor *users;  /* how many have one, if the leaf's `in_use` is to say so */
     int bucket_end;    /* in the first entry of a bucket */
     tn_tensor *bucket; /* likewise, once it has left */
     tn_tensor *grad;
@@ -47,20 +48,57 @@ static int64_t slot_size(const entry *e) {
     return e->wanted ? (count + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT : 0;
 }
 
-/* Sums the ranks' weights, and their marks of the parameters that have a gradient. A recording
- * cannot read those sums, so it marks every parameter. */
+/* What the ranks sum before any gradient: their weights, how many of them are compiled, and then
+ * for each parameter how many have a gradient for it. */
+enum { CENSUS_WEIGHT, CENSUS_COMPILED, CENSUS_USERS };
+
+/* It starts as true without a launch, which each replay would repeat. */
+static tn_status start_doubting(tn_leaf *leaf) {
+    if (leaf->in_use)
+        return TN_OK;
+    tn_tensor *in_use = tn_tensor_new(OP, TN_NO_AXES, TN_BOOL, NULL);
+    if (!in_use || tn_allocate_on(in_use, TN_CPU)) {
+        tn_release(in_use);
+        return tn_last_error()->code;
+    }
+    *(bool *)tn_address(in_use) = true;
+    tn_make_lasting(in_use);
+    leaf->in_use = in_use;
+    return TN_OK;
+}
+
+/* This rank's part of the census. `values` gets what the host knows of it. */
+static tn_tensor *fill_in_census(const entry *entries, int count, const tn_walker *walker,
+                                 double *values) {
+    values[CENSUS_COMPILED] = tn_this_thread.trace != NULL;
+    for (int i = 0; i < count; i++) {
+        tn_leaf *leaf = entries[i].leaf;
+        values[CENSUS_USERS + i] =
+            tn_walk_reaches(walker, leaf) || (tn_leaf_grad(leaf) && !leaf->in_use);
+    }
+    int64_t size = CENSUS_USERS + count;
+    tn_tensor *census =
+        tn_copy(tn_from_data(values, (size_t)size * sizeof(double), TN_SHAPE(size), TN_F64));
+    for (int i = 0; i < count; i++) {
+        bool in_doubt = values[CENSUS_USERS + i] == 0 && entries[i].leaf->in_use;
+        tn_tensor *counts = in_doubt ? tn_leaf_grad_counts(entries[i].leaf) : NULL;
+        if (counts && tn_copy_from(tn_select(census, 0, CENSUS_USERS + i),
+                                   tn_astype(tn_to(counts, TN_CPU), TN_F64)))
+            return tn_failure();
+    }
+    return census;
+}
+
+/* A recording cannot read the sums, and knows only its own rank's part. So if any rank is compiled,
+ * every parameter gets a gradient, and its leaf's `in_use` tells whether that stands for none. */
 static tn_status take_census(entry *entries, int count, const tn_walker *walker) {
     const tn_replicas *replicas = entries->replicas;
-
-    double *values = tn_scope_alloc((size_t)count + 1, sizeof(double));
+    size_t bytes = (CENSUS_USERS + (size_t)count) * sizeof(double);
+    double *values = tn_scope_alloc(1, bytes);
     if (!values)
         return TN_ERROR_OUT_OF_MEMORY;
-    for (int i = 0; i < count; i++)
-        values[i + 1] = tn_this_thread.trace || tn_walk_reaches(walker, entries[i].leaf) ||
-                        tn_leaf_grad(entries[i].leaf);
-    size_t bytes = ((size_t)count + 1) * sizeof(double);
-    tn_tensor *census = tn_copy(tn_from_data(values, bytes, TN_SHAPE(count + 1), TN_F64));
-    tn_tensor *total = tn_select(census, 0, 0);
+    tn_tensor *census = fill_in_census(entries, count, walker, values);
+    tn_tensor *total = tn_select(census, 0, CENSUS_WEIGHT);
     TN_TRY(tn_copy_from(total, replicas->weight));
     tn_collective what = {.kind = TN_COLLECTIVE_ALL_REDUCE};
     (void)snprintf(what.errand.text, sizeof what.errand.text, "backward into %d parameters%s",
@@ -70,8 +108,13 @@ static tn_status take_census(entry *entries, int count, const tn_walker *walker)
     tn_tensor *share = tn_where(tn_equal(total, tn_scalar(0, TN_F64)), tn_scalar(0, TN_F64),
                                 tn_divide(replicas->weight, total));
     for (int i = 0; i < count; i++) {
-        entries[i].share = share;
-        entries[i].wanted = values[i + 1] > 0;
+        entry *e = &entries[i];
+        bool is_used = values[CENSUS_USERS + i] > 0;
+        e->share = share;
+        e->wanted = is_used || values[CENSUS_COMPILED] > 0;
+        TN_TRY(e->wanted && !is_used ? start_doubting(e->leaf) : TN_OK);
+        if (tn_leaf_in_use(e->leaf))
+            TN_TRY(tn_status_of(e->users = tn_select(census, 0, CENSUS_USERS + i)));
     }
     return tn_status_of(share);
 }
@@ -107,6 +150,8 @@ static tn_status add_entries(averaging *a, const tn_replicas *replicas, tn_table
         TN_TRY(tn_table_set(seen, (uintptr_t)leaf, 0));
         if (takes_part)
             a->entries[a->count++] = (entry){.replicas = replicas, .leaf = leaf};
+        else if (tn_walk_reaches(walker, leaf) && tn_leaf_in_use(leaf))
+            TN_TRY(tn_fill_(leaf->in_use, 1));
     }
     return a->count > first ? take_census(a->entries + first, a->count - first, walker) : TN_OK;
 }
@@ -227,6 +272,8 @@ static tn_status deliver(averaging *a) {
     for (entry *e = a->entries; e < a->entries + a->count; e++)
         if (e->grad && e->grad->dtype != e->leaf->layout->dtype)
             TN_TRY(tn_status_of(e->grad = tn_astype(e->grad, e->leaf->layout->dtype)));
+    for (entry *e = a->entries; e < a->entries + a->count; e++)
+        TN_TRY(e->users ? tn_copy_from(e->leaf->in_use, tn_astype(e->users, TN_BOOL)) : TN_OK);
     for (entry *e = a->entries; e < a->entries + a->count; e++)
         if (e->grad)
             tn_leaf_set_grad(e->leaf, e->grad);

@@ -1,12 +1,11 @@
 /* One step of an optimizer: the two programs of method.h, and the state that they run on. */
+#include "autograd/leaf.h"
 #include "graph/trace.h"
 #include "ops/program.h"
 #include "optim/optimizer.h"
 
 #include <float.h>
-#include <tenon/autocast.h>
-#include <tenon/autograd.h>
-#include <tenon/view.h>
+#include <tenon/tenon.h>
 
 #define OP "optimizer_step"
 
@@ -62,7 +61,8 @@ static tn_status run(const job *j) {
 
 /* For all of a bank at once, since a launch costs more than this arithmetic. */
 static tn_status compute_scalars(const tn_method *method, const tn_group *group,
-                                 const tn_bank *bank) {
+                                 const tn_bank *bank, tn_tensor *moving) {
+    TN_TRY(tn_status_of(moving));
     job j;
     tn_program *program = &j.program;
     begin(&j, TN_F64);
@@ -71,7 +71,7 @@ static tn_status compute_scalars(const tn_method *method, const tn_group *group,
         options[k] = load(&j, group->options[k]);
     tn_register steps = load(&j, bank->steps);
     tn_register more_steps = method->prepare(program, options, steps, scalars);
-    store(&j, bank->steps, WHERE(load(&j, bank->moving), more_steps, steps));
+    store(&j, bank->steps, WHERE(load(&j, moving), more_steps, steps));
     for (int k = 0; k < method->scalar_count; k++)
         store(&j, bank->scalars[k], scalars[k]);
     return run(&j);
@@ -135,17 +135,58 @@ static tn_status update_parameter(const tn_method *method, const tn_group *group
     return run(&j);
 }
 
+/* Parameters that perhaps no rank has used */
+
+static tn_tensor *grad_counts(const tn_tensor *parameter) {
+    return parameter->anchor ? tn_leaf_grad_counts(parameter->anchor->leaf) : NULL;
+}
+
+/* A bank's `moving`, less the parameters whose gradient does not count. */
+static tn_tensor *truly_moving(const tn_group *group, const tn_bank *bank) {
+    tn_tensor *moving = bank->moving;
+    for (int i = 0; i < group->count; i++) {
+        tn_tensor *counts = bank->marks[i] ? grad_counts(group->parameters[i]) : NULL;
+        if (!counts)
+            continue;
+        moving = moving == bank->moving ? tn_copy(moving) : moving;
+        if (tn_copy_from(tn_select(moving, 0, i), counts))
+            return tn_failure();
+    }
+    return moving;
+}
+
+/* Takes the update back unless the gradient counts, so that the same launches serve both cases. */
+static tn_status update_if_used(const tn_method *method, const tn_group *group, int index) {
+    tn_tensor *counts = grad_counts(group->parameters[index]);
+    if (!counts)
+        return update_parameter(method, group, index);
+    tn_tensor *written[TN_KEPT_COUNT], *before[TN_KEPT_COUNT];
+    for (int k = 0; k < TN_KEPT_COUNT; k++) {
+        written[k] = k == TN_KEPT_STEP ? group->parameters[index] : group->states[index].kept[k];
+        before[k] = written[k] ? tn_copy(written[k]) : NULL;
+        TN_TRY(before[k] ? tn_status_of(before[k]) : TN_OK);
+    }
+    TN_TRY(update_parameter(method, group, index));
+    for (int k = 0; k < TN_KEPT_COUNT; k++)
+        if (written[k])
+            TN_TRY(tn_copy_from(written[k], tn_where(counts, written[k], before[k])));
+    return TN_OK;
+}
+
+/* Steps */
+
 static tn_status step_group(const tn_method *method, tn_group *group) {
     for (int b = 0; b < group->bank_count; b++) {
         bool any = false;
         TN_TRY(tn_mark_moving(group, b, &any));
-        TN_TRY(any ? compute_scalars(method, group, &group->banks[b]) : TN_OK);
+        const tn_bank *bank = &group->banks[b];
+        TN_TRY(any ? compute_scalars(method, group, bank, truly_moving(group, bank)) : TN_OK);
     }
     for (int i = 0; i < group->count; i++) {
         if (!tn_is_moving(group->parameters[i]) || tn_is_elsewhere(&group->states[i]))
             continue;
         tn_scope_begin();
-        update_parameter(method, group, i);
+        update_if_used(method, group, i);
         TN_TRY(tn_scope_end_status());
     }
     return TN_OK;
