@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from . import _private
 from ._distributed import *  # noqa: F403
 from ._tenon import Tensor, asarray, float64
+from ._tree import flatten, passing_through
 from .nn import Module
 from .optim import Optimizer
 
@@ -23,7 +24,7 @@ class DistributedDataParallel(Module):
     """`module`, with the first rank's parameters and buffers, and gradients that backward averages.
 
     The loss is taken to be a mean over the rank's samples, which lie along `batch_axis` of the
-    first tensor among the arguments. With `batch_axis=None` all ranks count alike.
+    first tensor, or else array, in the arguments. With `batch_axis=None` all ranks count alike.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class DistributedDataParallel(Module):
     ) -> None:
         self.module = module
         self.batch_axis = batch_axis
+        self._replicated = frozenset(map(id, module.parameters()))  # the replicas keep them alive
         self._replicas = _private.Replicas(
             module.parameters(),
             module.buffers(),
@@ -39,9 +41,16 @@ class DistributedDataParallel(Module):
         )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        for name, parameter in self.module.named_parameters():
+            if id(parameter) not in self._replicated and parameter.requires_grad:
+                raise RuntimeError(
+                    f"DistributedDataParallel: the parameter {name!r} came after the wrapping, so "
+                    "its gradient would not be averaged; wrap the module again"
+                )
         if self.batch_axis is not None:
-            for batch in (*args, *kwargs.values()):
-                if isinstance(batch, Tensor) and batch.ndim:
+            tensors, structure = flatten((args, kwargs))
+            for batch in (*tensors, *passing_through(structure)):
+                if getattr(batch, "ndim", 0):
                     self.set_weight(batch.shape[self.batch_axis])
                     break
         return self.module(*args, **kwargs)

@@ -149,10 +149,35 @@ tn_tensor *tn_replicas_average(tn_replicas *replicas, tn_tensor *x) {
 
 /* The module */
 
+/* The search starts at the place where it is likely to be. */
+static bool is_replicated(const tn_replicas *replicas, const tn_tensor *parameter, int likely) {
+    for (int i = 0; i < replicas->count; i++)
+        if (replicas->parameters[(likely + i) % replicas->count] == parameter)
+            return true;
+    return false;
+}
+
+static tn_status check_none_is_new(const tn_replicas *replicas, const tn_module *module) {
+    tn_scope_begin();
+    tn_dict *named = tn_named_parameters(module);
+    for (int i = 0; named && i < tn_dict_count(named); i++) {
+        const tn_tensor *parameter = tn_dict_values(named).values[i];
+        if (tn_collecting_leaf(parameter) && !is_replicated(replicas, parameter, i))
+            tn_fail(TN_ERROR_BAD_ARGUMENT, "dist_data_parallel",
+                    "the parameter \"%s\" came after the wrapping, so its gradient would not be "
+                    "averaged; wrap the module again",
+                    tn_dict_name(named, i));
+    }
+    return tn_scope_end_status();
+}
+
 static tn_tensor *forward(tn_module *self, tn_tensor *x) {
+    tn_module *module = tn_module_child(self, "module");
+    if (check_none_is_new(self->context, module))
+        return tn_failure();
     if (x->rank && tn_the_world.joined)
         tn_replicas_set_weight(self->context, tn_scalar(x->shape[0], TN_F64));
-    return tn_forward(tn_module_child(self, "module"), x);
+    return tn_forward(module, x);
 }
 
 tn_module *tn_dist_data_parallel(tn_module *module, const tn_replicas_options *options) {

@@ -74,10 +74,26 @@ TEST_CASE(training_matches_one_process) {
                  1e-6);
 }
 
+TEST_CASE(a_compiled_step_leaves_an_unused_parameter_alone) {
+    tn_module *model = tn_nn_linear(1, 1, NULL);
+    assert_ok(tn_module_set_parameter(model, "idle", VECTOR(1, 2)));
+    trainer t = {.net = tn_dist_data_parallel(model, NULL)};
+    t.optimizer = tn_adamw(tn_parameters(t.net), NULL);
+    tn_function *compiled = tn_compile(tn_function_of(step, &t));
+    tn_tensor *x = tn_ones(TN_SHAPE(1, 1), TN_F32);
+    for (int turn = 0; turn < 3; turn++)
+        assert_shape(tn_unsqueeze(tn_invoke(compiled, TN_TENSORS(x, x)), 0), 1);
+    assert_values(tn_module_tensor(model, "idle"), 0, 1, 2);
+
+    assert_ok(tn_module_set_parameter(model, "late", VECTOR(1)));
+    assert_fails(tn_forward(t.net, x), TN_ERROR_BAD_ARGUMENT, "\"late\" came after");
+}
+
 int main(void) {
     if (tn_dist_init(TN_DIST(.timeout = 30)))
         return 1;
-    const struct CMUnitTest tests[] = {SCOPED_TEST(collectives), SCOPED_TEST(mistakes),
-                                       SCOPED_TEST(training_matches_one_process)};
+    const struct CMUnitTest tests[] = {
+        SCOPED_TEST(collectives), SCOPED_TEST(mistakes), SCOPED_TEST(training_matches_one_process),
+        SCOPED_TEST(a_compiled_step_leaves_an_unused_parameter_alone)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -152,11 +152,11 @@ def check_that_disagreement_is_an_error():
 class Net(nn.Module):
     """The sample whose first feature is 9 alone takes the side path, and none takes `idle`."""
 
-    def __init__(self, idle):
+    def __init__(self):
         self.first, self.side, self.last = nn.Linear(6, 33), nn.Linear(33, 33), nn.Linear(33, 4)
         self.tied = self.last
         self.frozen = nn.Parameter(tn.randn(33), requires_grad=False)
-        self.idle = nn.Parameter(tn.ones(3), requires_grad=idle)
+        self.idle = nn.Parameter(tn.ones(3))
 
     def forward(self, x, takes_side):
         hidden = tn.tanh(self.first(x) + self.frozen)
@@ -192,8 +192,7 @@ def train(net, optimizer, batches, compiled=False, accumulate=False):
 
     function, losses = tn.compile(step) if compiled else step, []
     for turn, (x, y) in enumerate(batches):
-        # A compiled step cannot tell that no rank uses a parameter, so there the first one does.
-        takes_side = bool(tn.any(x[:, 0] == 9)) or (compiled and (rank == 0 or not parallel))
+        takes_side = bool(tn.any(x[:, 0] == 9))
         losses.append(function(x, y, takes_side, not accumulate or turn % 2 == 1).item())
     assert not compiled or (function.stats().eager_calls == 0 and function.stats().replays)
     return losses
@@ -206,7 +205,7 @@ def epochs(batches, count):
 def check_that_losses_match_one_process_on_the_joint_batch():
     for compiled, accumulate, sharded in itertools.product((False, True), repeat=3):
         tn.manual_seed(rank)
-        net = dist.DistributedDataParallel(Net(idle=not compiled), bucket_cap_mb=1e-4)
+        net = dist.DistributedDataParallel(Net(), bucket_cap_mb=1e-4)
         alone = copy.deepcopy(net.module)
         optimizer = tn.optim.AdamW(net.parameters(), lr=0.02, eps=1e-4)
         if sharded:
@@ -219,9 +218,48 @@ def check_that_losses_match_one_process_on_the_joint_batch():
             assert_allclose(ours.detach(), theirs.detach(), atol=1e-5)
             assert_array_equal(dist.all_gather(ours.detach()[None])[0], ours.detach())
         state = optimizer.state_dict()
-        assert list(state) == list(reference.state_dict())
         for name, value in reference.state_dict().items():
-            assert_allclose(state[name], value, atol=1e-5)
+            assert_allclose(state.pop(name), value, atol=1e-5)
+        assert not any(tn.any(value) for value in state.values()) if compiled else not state
+
+
+class Experts(nn.Module):
+    def __init__(self, dtype):
+        self.experts = nn.ModuleList(nn.Linear(2, 2, bias=False) for _ in range(3)).to(dtype)
+
+    def forward(self, x, chosen):
+        return self.experts[chosen](x)
+
+
+def check_that_a_parameter_which_no_rank_uses_stays_put():
+    """The second expert is used now and then by the last rank, and the third by none."""
+
+    def fit(kind, dtype, compile_backward, compile_update):
+        tn.manual_seed(0)
+        net = dist.DistributedDataParallel(Experts(dtype))
+        optimizer = dist.shard_optimizer(kind(net.parameters(), lr=0.1, weight_decay=0.5))
+        x, idle = tn.ones((1, 2), dtype=dtype), net.module.experts[2].weight
+        initial = idle.tolist()
+
+        def backward(chosen):
+            optimizer.zero_grad()
+            net(x, chosen).sum().backward()
+
+        backward = tn.compile(backward) if compile_backward else backward
+        update = tn.compile(lambda: optimizer.step()) if compile_update else optimizer.step
+        for chosen in (0, 1, 0, 0, 1, 0, 0):
+            backward(chosen if rank == world - 1 else 0)
+            update()
+        assert idle.tolist() == initial
+        for parameter in net.parameters():
+            parameter.grad = tn.ones_like(parameter)
+        optimizer.step()
+        return [parameter.tolist() for parameter in net.parameters()]
+
+    for kind, dtype in [(tn.optim.AdamW, tn.bfloat16), (tn.optim.Muon, tn.float32)]:
+        expected = fit(kind, dtype, False, False)
+        for way in [(True, False), (True, True), (rank == 0, rank == 0)]:
+            assert_allclose(fit(kind, dtype, *way), expected, atol=1e-5)
 
 
 def check_that_a_rank_may_have_no_samples():
@@ -235,6 +273,26 @@ def check_that_a_rank_may_have_no_samples():
     loss_of(alone, images).backward()
     for ours, theirs in zip(net.parameters(), alone.parameters()):
         assert_allclose(ours.grad, theirs.grad, atol=1e-6)
+
+
+def check_that_the_batch_is_found_in_any_argument():
+    class Unpacks(nn.Linear):
+        def forward(self, batch):
+            return super().forward(tn.asarray(batch["x"][0], device=device))
+
+    joint = np.arange(world * (world + 1) // 2, dtype="float32")[:, None]
+    mine = joint[rank * (rank + 1) // 2 :][: rank + 1]
+    for x in (tensor(mine), mine):
+        net = dist.DistributedDataParallel(Unpacks(1, 1))
+        net({"scale": tensor(2.0), "x": [x]}).mean().backward()
+        assert_allclose(net.module.weight.grad, joint.mean(), rtol=1e-6)
+
+
+def check_that_a_parameter_added_after_wrapping_is_an_error():
+    net = dist.DistributedDataParallel(nn.Sequential(nn.Linear(1, 1)))
+    net.module.append(nn.Linear(1, 1))
+    raises(RuntimeError, "'1.weight' came after", net, tn.ones(1, 1))
+    dist.DistributedDataParallel(net.module)(tn.ones(1, 1))
 
 
 def check_that_a_failed_backward_leaves_the_ranks_in_step():
