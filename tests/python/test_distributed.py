@@ -89,6 +89,12 @@ def test_a_rank_that_fails_ends_the_job_with_a_message(fate, message, tmp_path):
     assert "time limit" not in job.stdout + job.stderr
 
 
+def test_a_rank_that_never_joins_ends_the_job_with_a_message():
+    job = run(2, "absent.py")
+    assert job.returncode != 0
+    assert "has waited 0.2 s for the others to join" in job.stderr
+
+
 def test_mpi_is_not_loaded_without_a_launcher():
     code = "import tenon; tenon.distributed.init(); print(open('/proc/self/maps').read())"
     maps = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=SECONDS)

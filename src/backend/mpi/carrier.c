@@ -19,15 +19,18 @@ void tn_mpi_break(void) {
 
 #include <dlfcn.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     YIELD_NANOSECONDS = 20000,   /* after which a wait offers its core to other processes */
     SPIN_NANOSECONDS = 50000000, /* after which even a thread in a hurry sleeps between looks */
     DOZE_NANOSECONDS = 50000,
     CROWDED_NANOSECONDS = 1000000,
+    GUARD_NANOSECONDS = 10000000,
     PARCEL_BYTES = 1 << 20,
     TRAY_BYTES = 512 << 10 /* of all the parcels of a rank, in shared memory */
 };
@@ -108,12 +111,38 @@ static tn_status load(const char *op) {
                            TN_MPI_LIBRARY);
 }
 
+static void *guard_start(void *is_over) {
+    for (int64_t since = tn_clock(); !*(atomic_bool *)is_over;) {
+        if ((double)(tn_clock() - since) > tn_the_world.timeout * 1e9) {
+            dprintf(STDERR_FILENO,
+                    "dist_init: a rank has waited %g s for the others to join; one has exited or "
+                    "is stuck, or needs a longer timeout\n",
+                    tn_the_world.timeout);
+            _exit(EXIT_FAILURE);
+        }
+        nanosleep(&(struct timespec){0, GUARD_NANOSECONDS}, NULL);
+    }
+    return NULL;
+}
+
+/* MPI_Init_thread waits for every rank, with no limit and no way to make it return. So at the
+ * timeout a second thread ends the process, as MPI does on its own failures there. */
+static tn_status start_in_time(const char *op, int *level) {
+    atomic_bool is_over = false;
+    pthread_t guard;
+    if (pthread_create(&guard, NULL, guard_start, &is_over))
+        return tn_fail_no_memory();
+    int code = api.MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, level);
+    is_over = true;
+    pthread_join(guard, NULL);
+    return check(op, code);
+}
+
 static tn_status start(const char *op, tn_world *world) {
     int started = 0, level = 0;
     TN_TRY(check(op, api.MPI_Initialized(&started)));
     is_ours |= !started;
-    TN_TRY(check(op, started ? api.MPI_Query_thread(&level)
-                             : api.MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level)));
+    TN_TRY(started ? check(op, api.MPI_Query_thread(&level)) : start_in_time(op, &level));
     world->allows_threads = level >= MPI_THREAD_SERIALIZED;
     byte_type = MPI_BYTE;
     TN_TRY(check(op, api.MPI_Comm_dup(MPI_COMM_WORLD, &everyone)));
