@@ -189,6 +189,11 @@ class TestOnAGpu:
             assert thread.submit(weights.tolist).result() == [1, 1, 1]
             thread.shutdown()
 
+    def test_a_process_may_exit_with_new_kernels_queued(self, device, tmp_path):
+        code = f"import tenon as tn; tn.compile(tn.sort)(tn.randn(1100, 1000, device='{device}'))"
+        cold = {"POCL_CACHE_DIR": str(tmp_path), "TENON_KERNEL_CACHE": ""}
+        subprocess.run([sys.executable, "-c", code], env=os.environ | cold, check=True)
+
     def test_memory_returns_to_its_level(self, device):
         def step():
             x = tn.randn(100, 100, requires_grad=True)

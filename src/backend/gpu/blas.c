@@ -167,6 +167,8 @@ static tn_status multiply(tn_gpu *gpu, const tn_blas *blas, const tn_launch *lau
         *done = true;
     else
         TN_TRY(blas->multiply(gpu, p, done));
+    if (gpu->is_cpu) /* the library too has kernels that may be new: see launch.c */
+        gpu->state->driver->finish(gpu);
     return *done && held[C] != output ? tn_gpu_copy(gpu, output, held[C]) : TN_OK;
 }
 

@@ -12,8 +12,9 @@
 struct tn_gpu_kernel {
     tn_lru_entry entry;
     char *name;
-    char *source;                  /* until it is built */
-    void *built;                   /* the driver's */
+    char *source; /* until it is built */
+    void *built;  /* the driver's */
+    bool has_run;
     const tn_gpu_planner *planner; /* whose `built` is, if not the driver's */
     int references;                /* the cache's, and graphs' */
     atomic_bool claimed;           /* by a thread of tn_gpu_build_all */
@@ -159,7 +160,13 @@ static tn_status launch(tn_gpu *gpu, const tn_gpu_call *call) {
     if (!kernel->built)
         TN_TRY(build(gpu, kernel));
     TN_TRY(tn_gpu_expose(gpu));
-    return gpu->state->driver->launch(gpu, kernel->built, call);
+    TN_TRY(gpu->state->driver->launch(gpu, kernel->built, call));
+    /* PoCL compiles a kernel in its own thread when it first runs, and crashes if the process exits
+     * meanwhile. An error is reported by the next wait. */
+    if (!kernel->has_run && gpu->is_cpu)
+        gpu->state->driver->finish(gpu);
+    kernel->has_run = true;
+    return TN_OK;
 }
 
 tn_status tn_gpu_launch(tn_gpu *gpu, const tn_gpu_call *call) {
