@@ -30,10 +30,11 @@ static tn_status multiply_pointwise(tn_trace *trace, tn_command *command) {
 }
 
 tn_status tn_expand_outer_products(tn_trace *trace) {
-    for (tn_command *c = trace->commands; c < trace->commands + trace->command_count; c++)
-        TN_TRY(c->primitive == TN_PRIMITIVE_MATMUL && c->device != TN_CPU
-                   ? multiply_pointwise(trace, c)
-                   : TN_OK);
+    for (int i = 0; i < trace->command_count; i++) {
+        tn_command *command = &trace->commands[i];
+        if (command->primitive == TN_PRIMITIVE_MATMUL && command->device != TN_CPU)
+            TN_TRY(multiply_pointwise(trace, command));
+    }
     return TN_OK;
 }
 

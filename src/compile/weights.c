@@ -123,7 +123,7 @@ static tn_status read_packed(tn_trace *trace, tn_command *command, const weight_
 
 static tn_status pack(tn_schedule *schedule, tn_command *command) {
     tn_trace *trace = &schedule->trace;
-    tn_storage none = {0};
+    tn_storage none = {.data = (char *)TN_ALIGNMENT}; /* only the layouts are read */
     tn_tensor x = tensor_of(command->operands, &none), y = tensor_of(tn_outputs_of(command), &none);
     tn_correlation job = tn_forward_correlation(command->params, &x, &y);
     tn_packing packing = tn_best_packing(&job);

@@ -14,6 +14,8 @@
 #include "kernel/table.h"
 #include "kernel/update.h"
 
+#include <string.h>
+
 #define TN_MAX_INSTRUCTIONS 96
 #define TN_MAX_PROGRAM_INPUTS 16
 #define TN_MAX_PROGRAM_OUTPUTS 8
@@ -43,10 +45,9 @@ static inline size_t tn_program_size(const tn_program *program) {
 }
 
 static inline void tn_program_begin(tn_program *program, tn_dtype dtype) {
-    program->count = program->output_count = 0;
+    /* All of the head, since programs are compared by their bytes. */
+    memset(program, 0, offsetof(tn_program, instructions));
     program->dtype = dtype;
-    program->overflow = false;
-    program->update = TN_UPDATE_NONE;
 }
 
 static inline tn_register tn_emit_instruction(tn_program *program, tn_instruction instruction) {
