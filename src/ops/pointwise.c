@@ -135,15 +135,11 @@ static tn_tensor *chain(const tn_rule *rule, int input, tn_tensor *seed, bool re
 }
 
 static void vjp(const tn_rule *rule, tn_tensor **grads) {
-    for (int i = 0; i < rule->call->inputs.count; i++)
-        if (rule->wanted[i])
-            grads[i] = chain(rule, i, rule->seeds[0], true);
+    tn_vjp_by_terms(rule, grads, chain);
 }
 
 static void jvp(const tn_rule *rule, tn_tensor **tangents) {
-    for (int i = 0; i < rule->call->inputs.count; i++)
-        if (rule->seeds[i])
-            tangents[0] = tn_add_terms(tangents[0], chain(rule, i, rule->seeds[i], false));
+    tn_jvp_by_terms(rule, tangents, chain);
 }
 
 static const tn_op row_op = {.infer = infer,

@@ -73,6 +73,18 @@ unsigned tn_saves_bilinear(const tn_call *call, const bool *wanted) {
     return (wanted[0] ? TN_SAVE_INPUT(1) : 0) | (wanted[1] ? TN_SAVE_INPUT(0) : 0);
 }
 
+void tn_vjp_by_terms(const tn_rule *rule, tn_tensor **grads, tn_chain_term *term) {
+    for (int i = 0; i < rule->call->inputs.count; i++)
+        if (rule->wanted[i])
+            grads[i] = term(rule, i, rule->seeds[0], true);
+}
+
+void tn_jvp_by_terms(const tn_rule *rule, tn_tensor **tangents, tn_chain_term *term) {
+    for (int i = 0; i < rule->call->inputs.count; i++)
+        if (rule->seeds[i])
+            tangents[0] = tn_add_terms(tangents[0], term(rule, i, rule->seeds[i], false));
+}
+
 unsigned tn_saves_outputs(const tn_call *call, const bool *wanted) {
     (void)call;
     (void)wanted;

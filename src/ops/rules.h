@@ -17,6 +17,11 @@ void tn_jvp_bilinear(const tn_rule *rule, tn_tensor **tangents);
 /* `saves` for such an op: each of the two factors if the other is wanted. */
 unsigned tn_saves_bilinear(const tn_call *call, const bool *wanted);
 
+/* Both rules of a pointwise op, from a seed's product with the partial derivative by one input. */
+typedef tn_tensor *tn_chain_term(const tn_rule *rule, int input, tn_tensor *seed, bool reverse);
+void tn_vjp_by_terms(const tn_rule *rule, tn_tensor **grads, tn_chain_term *term);
+void tn_jvp_by_terms(const tn_rule *rule, tn_tensor **tangents, tn_chain_term *term);
+
 /* `saves` for an op whose rule reads its outputs alone. */
 unsigned tn_saves_outputs(const tn_call *call, const bool *wanted);
 
