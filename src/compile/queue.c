@@ -287,9 +287,11 @@ static tn_storage *take_work_block(const tn_work *work, const char *wanted) {
 /* Those that the graph has addresses for go first, so that no other takes their blocks. */
 static tn_status allocate_results(tn_schedule_run *run, const queueing *q) {
     const tn_trace *trace = &run->schedule->trace;
-    for (const binding *b = q->bindings; b < q->bindings + q->binding_count; b++)
+    for (int i = 0; i < q->binding_count; i++) {
+        const binding *b = &q->bindings[i];
         if (run->results[b->buffer] && !b->stand_in)
             tn_gpu_reclaim(run->results[b->buffer], run->schedule->gpu, b->bound);
+    }
     for (int i = 0; i < trace->buffer_count; i++) {
         tn_storage *result = run->results[i];
         if (!result)

@@ -47,7 +47,7 @@ static tn_tensor tensor_of(const tn_operand *operand, tn_storage *storage) {
                        .storage = storage,
                        .shape = operand->shape,
                        .strides = operand->strides,
-                       .offset = storage->data ? operand->offset : 0,
+                       .offset = operand->offset,
                        .count = tn_elements(operand),
                        .dtype = operand->dtype,
                        .rank = operand->rank};
