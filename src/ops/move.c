@@ -11,13 +11,6 @@ static tn_status infer_move(const tn_call *call, tn_tensor **outputs) {
     return TN_OK;
 }
 
-static bool is_laid_out_as(const tn_tensor *x, const tn_tensor *dense) {
-    bool same = !x->conj;
-    for (int i = 0; i < x->rank; i++)
-        same &= x->shape[i] == 1 || x->strides[i] == dense->strides[i];
-    return same;
-}
-
 static tn_status transfer(const char *op, tn_tensor *target, tn_tensor *source) {
     return tn_run(&(tn_launch){TN_PRIMITIVE_TRANSFER, op, NULL, 0, {&source, 1}, {&target, 1}});
 }
@@ -27,7 +20,7 @@ static tn_status run_move(const tn_call *call, tn_tensor *const *outputs) {
     tn_tensor *source = call->inputs.values[0], *target = *outputs;
     if (tn_is_host_value(source))
         return tn_run_copy(call->name, target, source);
-    if (is_laid_out_as(source, target))
+    if (tn_is_dense(source) && !source->conj) /* the target has its order of axes */
         return transfer(call->name, target, source);
     tn_scope_begin();
     tn_use_space(tn_device_of(source));
