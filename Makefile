@@ -12,6 +12,7 @@
 #   make bench-gpu  the training steps on a GPU, beside the PyTorch and JAX that PYTHON has
 #   make bench-llm  SmolLM2 beside llama.cpp, which must be on the path
 #   make bench-resnet  ResNet-18 beside PyTorch and ONNX Runtime
+#   make reference  the C reference, build/reference.html, from the headers
 #   make lint     formatting, static analysis, types and the include order
 #   make format   rewrites the C and Python sources in the project's style
 #   make clean
@@ -45,7 +46,7 @@ CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
 .PHONY: all demo test bench test-gpu bench-gpu for-gpu lint format clean venv everything
 .PHONY: generate chat models bench-llm
-.PHONY: classify finetune resnet bench-resnet
+.PHONY: classify finetune resnet bench-resnet reference
 .NOTPARALLEL:
 
 all:
@@ -141,7 +142,7 @@ lint: everything
 	$(TOOLS) scripts/check_includes.py
 	$(TOOLS) -m ruff format --check
 	$(TOOLS) -m ruff check
-	$(TOOLS) -m mypy $(BUILD)/python/tenon python/generate
+	$(TOOLS) -m mypy $(BUILD)/python/tenon python/generate scripts
 	$(TOOLS) scripts/tidy.py $(BUILD)
 
 format: venv
@@ -149,6 +150,11 @@ format: venv
 	@clang-format -i $(C_FILES)
 	$(TOOLS) -m ruff check --quiet --select I --fix
 	$(TOOLS) -m ruff format
+
+reference:
+	@scripts/install-packages python3
+	@mkdir -p build
+	$(PYTHON) scripts/reference.py build/reference.html
 
 clean:
 	rm -rf build dist

@@ -1,9 +1,8 @@
 /* Functions as values, and the transforms that make new ones. They nest in any order:
  *
- *     tn_function *loss = tn_function_of(compute_loss, NULL);
- *     tn_function *each = tn_func_vmap(tn_func_grad(loss, NULL), TN_VMAP(.in_axes =
- * TN_AXES(TN_NONE, 0))); tn_tensor *per_sample_gradients = tn_invoke(each, TN_TENSORS(weights,
- * samples));
+ *     tn_function *gradient = tn_func_grad(tn_function_of(compute_loss, NULL), NULL);
+ *     tn_function *each = tn_func_vmap(gradient, TN_VMAP(.in_axes = TN_AXES(TN_NONE, 0)));
+ *     tn_tensor *per_sample_gradients = tn_invoke(each, TN_TENSORS(weights, samples));
  *
  * Lists and functions are handles like tensors (scope.h). A call that fails to make one returns
  * NULL, which every function here takes and passes on. */
