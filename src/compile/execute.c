@@ -5,7 +5,7 @@
 #include "backend/cpu/threads.h"
 #include "backend/gpu/primitives.h"
 #include "backend/mpi/world.h"
-#include "compile/slices.h"
+#include "compile/gpu/slices.h"
 #include "core/memory.h"
 #include "graph/place.h"
 #include "graph/profile.h"

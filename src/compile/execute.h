@@ -2,7 +2,7 @@
 #ifndef TN_COMPILE_EXECUTE_H
 #define TN_COMPILE_EXECUTE_H
 
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 
 /* Runs everything. `buffers` has the address of each but the temporaries, which this fills in.
  * `results` has the storage of each output buffer; this gives those outside main memory their data.

@@ -6,10 +6,10 @@
  * if it does not depend on it, or stays after. A sum over the rows joins too: each block writes a
  * partial sum, and a command after the group adds those up.
  *
- * On a GPU a block goes to a thread group, and blocks.h says what is worth joining. */
+ * On a GPU a block goes to a thread group, and gpu/blocks.h says what is worth joining. */
 #include "backend/cpu/cores.h"
 #include "backend/cpu/threads.h"
-#include "compile/blocks.h"
+#include "compile/gpu/blocks.h"
 #include "core/memory.h"
 #include "kernel/collective.h"
 

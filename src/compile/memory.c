@@ -1,6 +1,6 @@
 /* The memory plan. All temporaries lie in one block: first those that the threads share, and then
  * each thread's own for the group that is running. Each other memory space has a block too. */
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 
 #include "core/memory.h"
 

@@ -37,10 +37,10 @@ typedef struct {
     size_t work_capacity;
     tn_device gpu; /* the first that a command runs on, or TN_CPU */
     tn_staging staging;
-    struct tn_gpu *joint_gpu; /* the same, if it may have joint kernels: see joint.h */
+    struct tn_gpu *joint_gpu; /* the same, if it may have joint kernels: see gpu/joint.h */
     struct tn_joint_kernel *kernels;
     int kernel_count;
-    struct tn_queueing *queueing;  /* if there are `works`: see queue.c */
+    struct tn_queueing *queueing;  /* if there are `works`: see gpu/queue.c */
     struct tn_weight_use *weights; /* see weights.c */
 } tn_schedule;
 

@@ -1,4 +1,4 @@
-/* What the stages of a joint kernel share: see compile/joint.h.
+/* What the stages of a joint kernel share: see compile/gpu/joint.h.
  *
  * A stage is a function of PARAMETERS: its `thread`, the block's `rows`, whether it is `allowed` to
  * write lasting state, and a<k> for each operand k. That has the dtype TYPE_<k>. If PLACE_<k> is

@@ -1,6 +1,6 @@
 /* Steps are compared within stretches, whose first waits for all before it, and the rest for that.
  */
-#include "compile/branches.h"
+#include "compile/gpu/branches.h"
 
 #include "compile/execute.h"
 

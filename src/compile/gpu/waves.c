@@ -2,7 +2,7 @@
  * makes the groups of each wave one joint kernel. Steps move only within a window, which bounds
  * both the search and the memory that running early may hold. */
 #include "compile/execute.h"
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 
 enum { WINDOW_COMMANDS = 1024, WINDOW_BYTES = 64 << 20, FEW_BLOCKS = 4 };
 

@@ -1,5 +1,5 @@
 /* The stages of a joint kernel that are products and sums: choosing their tiles. */
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 #include "kernel/matmul.h"
 #include "kernel/reduce.h"
 

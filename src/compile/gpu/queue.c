@@ -6,8 +6,8 @@
  * graph. */
 #include "backend/gpu/graph.h"
 #include "backend/gpu/primitives.h"
-#include "compile/branches.h"
 #include "compile/execute.h"
+#include "compile/gpu/branches.h"
 #include "core/integer.h"
 #include "core/storage.h"
 #include "graph/profile.h"
@@ -216,11 +216,13 @@ static tn_status bind(const tn_schedule *schedule, binding *b, char *actual) {
 }
 
 static tn_status copy_stand_ins(const queueing *q, tn_device gpu, bool in) {
-    for (const binding *b = q->bindings; b < q->bindings + q->binding_count; b++)
+    for (int i = 0; i < q->binding_count; i++) {
+        const binding *b = &q->bindings[i];
         if (b->stand_in && (in ? b->copies_in : b->copies_out))
             TN_TRY(tn_gpu_transfer(gpu, moved(in ? b->bound : b->actual, b->begin), gpu,
                                    moved(in ? b->actual : b->bound, b->begin),
                                    (size_t)(b->end - b->begin)));
+    }
     return TN_OK;
 }
 
@@ -237,7 +239,8 @@ static tn_status capture(tn_schedule_run *run, queueing *q) {
 static tn_status launch_graph(tn_schedule_run *run, queueing *q) {
     bool is_current = q->graph && run->gpu_work == q->work;
     q->work = NULL;
-    for (binding *b = q->bindings; b < q->bindings + q->binding_count; b++) {
+    for (int i = 0; i < q->binding_count; i++) {
+        binding *b = &q->bindings[i];
         const char *before = b->bound;
         TN_TRY(bind(run->schedule, b, run->buffers[b->buffer]));
         is_current &= b->bound == before;

@@ -2,7 +2,7 @@
 #ifndef TN_COMPILE_BLOCKS_H
 #define TN_COMPILE_BLOCKS_H
 
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 
 /* The members of a group so far. */
 typedef struct {

@@ -1,8 +1,8 @@
 /* A weight's gradient, or a layer on a modest batch, has too few tiles to fill a GPU. Its summed
  * axis is sliced, and adding up the slices is left to a command that fuses with what follows. */
-#include "compile/slices.h"
+#include "compile/gpu/slices.h"
 
-#include "compile/blocks.h"
+#include "compile/gpu/blocks.h"
 #include "kernel/emit.h"
 #include "kernel/matmul.h"
 

@@ -1,6 +1,6 @@
 /* The stages of a joint kernel that are programs and lookups. */
 #include "backend/gpu/words.h"
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 #include "kernel/index.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* Writing a joint kernel from its stages, and launching it. */
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 
 #include "backend/gpu/state.h"
 #include "backend/gpu/timing.h"

@@ -1,4 +1,4 @@
-#include "compile/blocks.h"
+#include "compile/gpu/blocks.h"
 
 #include "kernel/index.h"
 #include "kernel/matmul.h"

@@ -1,7 +1,7 @@
 /* Has the products of a joint kernel read their factors from shared memory. A weight is copied
  * there when its group starts. A value that the group makes, and that is needed later too, is made
  * there and copied out. */
-#include "compile/joint.h"
+#include "compile/gpu/joint.h"
 
 #include <stdlib.h>
 
