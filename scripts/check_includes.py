@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,12 +25,12 @@ STANDARD_HEADERS = {"math.h", "stdarg.h", "stdbool.h", "stddef.h", "stdint.h", "
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 
 
-def folder_of(path):
+def folder_of(path: Path) -> str | None:
     folders = [*DEPTH, *PUBLIC_API_ONLY]
     return next((folder for folder in folders if path.is_relative_to(ROOT / folder)), None)
 
 
-def fault(source, name):
+def fault(source: Path, name: str) -> str | None:
     """Why `source` may not include `name`, or None if it may."""
     own = folder_of(source)
     places = [source.parent / name, ROOT / "src" / name, ROOT / "include" / name]
@@ -41,14 +42,14 @@ def fault(source, name):
     other = folder_of(header)
     if other in (own, "include"):
         return None
-    if own in PUBLIC_API_ONLY:
+    if own not in DEPTH:
         return f"{own} uses the public API only"
     if other not in DEPTH or DEPTH[other] > DEPTH[own]:
         return f"{own} may not include from {other}"
     return None
 
 
-def faults():
+def faults() -> Iterator[str]:
     for top in ["include", "src", "python", *PUBLIC_API_ONLY]:
         for source in sorted((ROOT / top).rglob("*")):
             if source.suffix not in (".c", ".h", ".def", ".inc"):

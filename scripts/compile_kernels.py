@@ -12,6 +12,7 @@ import hashlib
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,33 +23,26 @@ TARGETS = ["sm_80", "sm_90a"]
 
 
 @cache
-def nvrtc():
+def nvrtc() -> ctypes.CDLL:
     spec = find_spec("nvidia")
-    roots = [*(spec.submodule_search_locations if spec else []), "/usr/local"]
+    roots = [*((spec and spec.submodule_search_locations) or []), "/usr/local"]
     for name in ["libnvrtc.so.13", "libnvrtc.so.12"]:
-        for path in [
-            *(path for root in roots for path in Path(root).glob(f"cu*/lib*/{name}")),
-            name,
-        ]:
-            try:
-                library = ctypes.CDLL(path)
-            except OSError:
-                continue
-            for builtins in (
-                Path(path).parent.glob("libnvrtc-builtins.so.*") if path != name else []
-            ):
-                ctypes.CDLL(builtins)
-            return library
+        for path in (path for root in roots for path in Path(root).glob(f"cu*/lib*/{name}")):
+            for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
+                ctypes.CDLL(str(builtins))
+            return ctypes.CDLL(str(path))
+        with suppress(OSError):
+            return ctypes.CDLL(name)
     sys.exit("NVRTC is missing; pip's nvidia-cuda-nvrtc has it")
 
 
-def version():
+def version() -> tuple[int, int]:
     major, minor = ctypes.c_int(), ctypes.c_int()
     nvrtc().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     return major.value, minor.value
 
 
-def errors_of(path, target, optimize):
+def errors_of(path: Path, target: str, optimize: bool) -> str | None:
     """The compiler's log if the source does not compile."""
     library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
     library.nvrtcCreateProgram(ctypes.byref(program), path.read_bytes(), bytes(path), 0, None, None)
@@ -64,7 +58,7 @@ def errors_of(path, target, optimize):
     return f"{path} for {target}:\n{log.value.decode()}" if failed else None
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -77,8 +71,8 @@ def main():
         sys.exit(f"{args.folder} has no kernels")
     settings = repr((version(), OPTIONS, TARGETS, args.optimize)).encode()
 
-    def mark(path):
-        return args.cache / hashlib.sha256(settings + path.read_bytes()).hexdigest()
+    def mark(path: Path) -> Path:
+        return Path(args.cache) / hashlib.sha256(settings + path.read_bytes()).hexdigest()
 
     if args.cache:
         args.cache.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
-def tidy(database, file):
+def tidy(database: str, file: str) -> bool:
     command = ["clang-tidy", "--quiet", "-p", database, file]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
@@ -20,7 +20,7 @@ def tidy(database, file):
     return result.returncode == 0
 
 
-def main(build, *files):
+def main(build: str, *files: str) -> int:
     entries = json.loads(Path(build, "compile_commands.json").read_text())
     last_entry = {entry["file"]: entry for entry in entries}
     with tempfile.TemporaryDirectory() as database:

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from manual import PAGES, ROOT, blocks_of, examples, prose_of
 
 import tenon as tn
+from manual import PAGES, ROOT, blocks_of, examples, prose_of
 
 BUILD = Path(tn._tenon.__file__).parents[2]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
