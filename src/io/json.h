@@ -1,8 +1,4 @@
-/* JSON, through Jansson, and nested values written in it.
- *
- * None, bools, texts, lists, finite floats and i64 are themselves. Any other value is an object of
- * one entry: {"tensor": name}, {"dict": [key, item, ...]}, {"tuple": [...]}, {"float": "nan"},
- * {"complex": [real, imag]}, and {"bytes": hex} or {"int": hex}, which is little-endian. */
+/* JSON, through Jansson, with its objects owned by scopes. */
 #ifndef TN_IO_JSON_H
 #define TN_IO_JSON_H
 
@@ -34,11 +30,5 @@ json_t *tn_json_text(const char *text, size_t bytes);
 /* Sets an entry to `item`, which it consumes. A NULL item has raised, or else stands for lack of
  * memory. */
 tn_status tn_json_set(json_t *object, const char *key, json_t *item);
-
-/* `value` for the innermost scope, with the names that tn_dict_from_value gave in `tensors`. */
-json_t *tn_value_to_json(const tn_value *value, const tn_dict *tensors);
-
-/* The reverse, which must use as many tensors as there are. NULL after raising. */
-tn_value *tn_value_from_json(const json_t *json, const tn_dict *tensors);
 
 #endif

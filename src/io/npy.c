@@ -18,30 +18,13 @@ static const char *const type_codes[TN_DTYPE_COUNT] = {
 /* Loading */
 
 typedef struct {
-    const char *at, *end;
-} scanner;
-
-typedef struct {
     char type[32];
     bool is_record, has_order, fortran_order, has_shape;
     tn_dims shape;
 } header;
 
-static void skip_spaces(scanner *s) {
-    while (s->at < s->end && *s->at && strchr(" \t\r\n", *s->at))
-        s->at++;
-}
-
-static bool accept(scanner *s, const char *word) {
-    skip_spaces(s);
-    size_t length = strlen(word);
-    bool found = (size_t)(s->end - s->at) >= length && memcmp(s->at, word, length) == 0;
-    s->at += found ? length : 0;
-    return found;
-}
-
-static bool scan_text(scanner *s, char text[32]) {
-    if (!accept(s, "'") && !accept(s, "\""))
+static bool scan_text(tn_scanner *s, char text[32]) {
+    if (!tn_accept(s, "'") && !tn_accept(s, "\""))
         return false;
     const char *close = memchr(s->at, s->at[-1], (size_t)tn_least(s->end - s->at, 32));
     if (!close)
@@ -52,33 +35,33 @@ static bool scan_text(scanner *s, char text[32]) {
     return true;
 }
 
-static bool scan_size(scanner *s, int64_t *size) {
-    skip_spaces(s);
+static bool scan_size(tn_scanner *s, int64_t *size) {
+    tn_skip_spaces(s);
     const char *start = s->at;
     for (*size = 0; s->at < s->end && *s->at >= '0' && *s->at <= '9'; s->at++)
         if (__builtin_mul_overflow(*size, 10, size) ||
             __builtin_add_overflow(*size, *s->at - '0', size))
             return false;
     bool found = s->at > start;
-    accept(s, "L"); /* as Python 2 wrote it */
+    tn_accept(s, "L"); /* as Python 2 wrote it */
     return found;
 }
 
-static bool scan_shape(scanner *s, tn_dims *shape) {
+static bool scan_shape(tn_scanner *s, tn_dims *shape) {
     shape->rank = 0;
-    if (!accept(s, "("))
+    if (!tn_accept(s, "("))
         return false;
-    while (!accept(s, ")")) {
+    while (!tn_accept(s, ")")) {
         if (shape->rank == TN_MAX_RANK || !scan_size(s, &shape->sizes[shape->rank++]))
             return false;
-        if (!accept(s, ","))
-            return accept(s, ")");
+        if (!tn_accept(s, ","))
+            return tn_accept(s, ")");
     }
     return true;
 }
 
 /* Passes over a record's list of fields, whose names may hold brackets. */
-static bool skip_fields(scanner *s) {
+static bool skip_fields(tn_scanner *s) {
     char quote = 0;
     for (int64_t depth = 1; depth && s->at < s->end; s->at++)
         if (quote && *s->at == '\\' && s->at + 1 < s->end)
@@ -92,24 +75,24 @@ static bool skip_fields(scanner *s) {
     return s->at < s->end;
 }
 
-static bool scan_entry(scanner *s, header *h) {
+static bool scan_entry(tn_scanner *s, header *h) {
     char key[32];
-    if (!scan_text(s, key) || !accept(s, ":"))
+    if (!scan_text(s, key) || !tn_accept(s, ":"))
         return false;
     if (strcmp(key, "descr") == 0)
-        return (h->is_record = accept(s, "[")) ? skip_fields(s) : scan_text(s, h->type);
+        return (h->is_record = tn_accept(s, "[")) ? skip_fields(s) : scan_text(s, h->type);
     if (strcmp(key, "fortran_order") == 0)
-        return (h->has_order = (h->fortran_order = accept(s, "True")) || accept(s, "False"));
+        return (h->has_order = (h->fortran_order = tn_accept(s, "True")) || tn_accept(s, "False"));
     return strcmp(key, "shape") == 0 && (h->has_shape = scan_shape(s, &h->shape));
 }
 
-static bool scan_header(scanner *s, header *h) {
-    if (!accept(s, "{"))
+static bool scan_header(tn_scanner *s, header *h) {
+    if (!tn_accept(s, "{"))
         return false;
-    for (bool more = true; !accept(s, "}"); more = accept(s, ","))
+    for (bool more = true; !tn_accept(s, "}"); more = tn_accept(s, ","))
         if (!more || !scan_entry(s, h))
             return false;
-    skip_spaces(s);
+    tn_skip_spaces(s);
     return s->at == s->end && h->has_order && h->has_shape && (h->is_record || *h->type);
 }
 
@@ -127,7 +110,7 @@ static tn_status read_header(tn_cursor *cursor, header *h) {
     const char *text = tn_take_bytes(cursor, length, "the header");
     if (!text)
         return tn_raised();
-    scanner s = {text, text + length};
+    tn_scanner s = {text, text + length};
     if (!scan_header(&s, h))
         return TN_MALFORMED("the header is not a dictionary of descr, fortran_order and a shape of "
                             "at most %d sizes, at byte %td of it",
@@ -200,7 +183,7 @@ tn_status tn_parse_npy(tn_reader *reader) {
 
 /* Folders, and what macOS adds when it packs one. */
 static bool is_clutter(const char *name) {
-    return tn_ends_with(name, "/") || strncmp(name, "__MACOSX/", 9) == 0 ||
+    return tn_ends_with(name, "/") || tn_after(name, "__MACOSX/") ||
            tn_ends_with(name, ".DS_Store");
 }
 
@@ -286,7 +269,7 @@ static tn_status describe_member(const tn_save_job *job, const char *name, const
     char text[MAX_WRITTEN_HEADER];
     size_t bytes = member->header_bytes = print_header(text, member->tensor);
     size_t name_bytes = strlen(name) + sizeof ".npy";
-    if (name_bytes > UINT16_MAX || strncmp(name, "__MACOSX/", 9) == 0)
+    if (name_bytes > UINT16_MAX || tn_after(name, "__MACOSX/"))
         return TN_FAIL_SAVE(job, TN_ERROR_BAD_ARGUMENT, "\"%.200s\" cannot be a name in an archive",
                             name);
     char *kept = tn_scope_alloc(bytes + name_bytes, 1);

@@ -3,7 +3,7 @@
 #ifndef TN_IO_PICKLE_H
 #define TN_IO_PICKLE_H
 
-#include "io/source.h"
+#include "io/cursor.h"
 #include "io/value.h"
 
 /* A global becomes the text of its dotted name. The functions that make a value give it to the

@@ -23,7 +23,6 @@ typedef struct {
 
     /* The tensor whose values are being written. */
     const tn_tensor *tensor;
-
     bool elided;
     tn_aligned format;
 } printer;

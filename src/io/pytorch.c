@@ -4,7 +4,7 @@
 #include "core/memory.h"
 #include "io/archive.h"
 #include "io/pickle.h"
-#include "io/save.h"
+#include "io/scan.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -39,14 +39,10 @@ static const element_type types[] = {{"uint8", "storage.UntypedStorage", TN_U8, 
                                      {"float8_e4m3fnuz", NULL, TN_BF16, "F8_E4M3FNUZ"},
                                      {"float8_e8m0fnu", NULL, TN_BF16, "F8_E8M0"}};
 
-static const char *after(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
 /* The type that a global names, as a dtype or as the class of a storage; NULL if it names none. */
 static const element_type *type_named(const char *global) {
-    const char *name = after(global, "torch.cuda.");
-    if (!name && !(name = after(global, "torch.")))
+    const char *name = tn_after(global, "torch.cuda.");
+    if (!name && !(name = tn_after(global, "torch.")))
         return NULL;
     for (const element_type *type = types; type < types + sizeof types / sizeof *types; type++)
         if (strcmp(name, type->name) == 0 || (type->storage && strcmp(name, type->storage) == 0))
@@ -322,7 +318,7 @@ static tn_status find_members(checkpoint *c, const tn_archive *archive, int pick
             big_endian = memcmp(order, "big", 3) == 0;
         }
     for (int i = 0; i < archive->names.count; i++) {
-        const char *key = after(inner_name(archive, i, pickle), "data/");
+        const char *key = tn_after(inner_name(archive, i, pickle), "data/");
         int place = key ? tn_names_find(&c->keys, key) : -1;
         if (place >= 0)
             TN_TRY(place_storage(c, place, archive->members[i].extent, big_endian));

@@ -3,6 +3,7 @@
 
 #include "core/memory.h"
 #include "io/archive.h"
+#include "io/scan.h"
 
 #include <string.h>
 
@@ -55,10 +56,6 @@ static tn_status parse_zip(tn_reader *reader) {
     return is_pytorch ? tn_parse_pytorch(reader, archive) : tn_parse_npz(reader, archive);
 }
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* Names what people often have in place of weights. `text` is past a byte order mark and spaces. */
 static tn_status refuse(const char *start, const char *text, int64_t size) {
     static const char *const known[][2] = {
@@ -70,7 +67,7 @@ static tn_status refuse(const char *start, const char *text, int64_t size) {
         {"\x89HDF", "an HDF5 file, which Tenon does not read"},
         {"\x80", "a plain pickle, not a checkpoint of PyTorch's; Tenon runs no pickled code"}};
     for (size_t i = 0; size >= 8 && i < sizeof known / sizeof *known; i++)
-        if (starts_with(text, known[i][0]))
+        if (tn_after(text, known[i][0]))
             return TN_MALFORMED("is %s", known[i][1]);
     if (size < 8)
         return TN_MALFORMED("is cut off: it has %d bytes", (int)size);
@@ -97,11 +94,11 @@ static tn_status parse(tn_reader *reader, bool is_shard) {
     char start[START_BYTES + 1] = "";
     int64_t size = reader->source->size;
     TN_TRY(tn_check_fault(tn_source_read(reader->source, 0, start, tn_least(size, START_BYTES))));
-    if (starts_with(start, "PK\3\4") || starts_with(start, "PK\5\6"))
+    if (tn_after(start, "PK\3\4") || tn_after(start, "PK\5\6"))
         return parse_zip(reader);
-    if (starts_with(start, "\x93NUMPY"))
+    if (tn_after(start, "\x93NUMPY"))
         return parse_as(reader, "npy", tn_parse_npy);
-    if (starts_with(start, "GGUF"))
+    if (tn_after(start, "GGUF"))
         return parse_as(reader, "gguf", tn_parse_gguf);
     if (start[0] == '\x80' && memmem(start, 24, "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", 10))
         return parse_as(reader, "pytorch", tn_parse_old_pytorch);
@@ -109,7 +106,7 @@ static tn_status parse(tn_reader *reader, bool is_shard) {
         return TN_MALFORMED("starts with zeros, as a download does that has not finished");
     if (size >= 8 && is_safetensors(start))
         return parse_as(reader, "safetensors", tn_parse_safetensors);
-    const char *text = start + (starts_with(start, "\xef\xbb\xbf") ? 3 : 0);
+    const char *text = start + (tn_after(start, "\xef\xbb\xbf") ? 3 : 0);
     text += strspn(text, " \t\r\n");
     if (*text != '{')
         return refuse(start, text, size);

@@ -6,8 +6,8 @@
 #define TN_IO_READER_H
 
 #include "core/arena.h"
+#include "io/cursor.h"
 #include "io/encoding.h"
-#include "io/source.h"
 #include "io/value.h"
 
 /* The elements of one storage, of the dtype of the tensors that view it. */

@@ -2,12 +2,13 @@
  * each tensor's row-major, little-endian values, with no gaps.
  *
  * What the format cannot say goes into its metadata, under keys that start with OURS: the version
- * of these notes, a nested value (json.h), and the dtypes of c128 tensors, which are stored as
- * pairs of F64, and of quantized ones, which are U8. */
+ * of these notes, a nested value (value_json.h), and the dtypes of c128 tensors, which are stored
+ * as pairs of F64, and of quantized ones, which are U8. */
 #include "core/memory.h"
 #include "io/json.h"
 #include "io/reader.h"
 #include "io/save.h"
+#include "io/value_json.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -25,10 +26,6 @@ static const char *const dtype_names[TN_DTYPE_COUNT] = {
     [TN_BOOL] = "BOOL", [TN_I8] = "I8",   [TN_I16] = "I16", [TN_I32] = "I32", [TN_I64] = "I64",
     [TN_U8] = "U8",     [TN_U16] = "U16", [TN_U32] = "U32", [TN_U64] = "U64", [TN_F16] = "F16",
     [TN_BF16] = "BF16", [TN_F32] = "F32", [TN_F64] = "F64", [TN_C64] = "C64", [TN_C128] = "F64"};
-
-static bool is_ours(const char *key) {
-    return strncmp(key, OURS, strlen(OURS)) == 0;
-}
 
 /* Until the innermost scope ends; NULL after raising. */
 static const char *dtype_key(const char *name) {
@@ -49,7 +46,7 @@ static tn_status set_text(json_t *metadata, const char *key, const char *text) {
 static tn_status describe_metadata(const tn_save_job *job, json_t *metadata) {
     const char *key;
     for (int i = 0; (key = tn_dict_metadata_key(job->options.metadata, i)); i++) {
-        if (is_ours(key))
+        if (tn_after(key, OURS))
             return tn_fail(
                 TN_ERROR_BAD_ARGUMENT, "save",
                 "the metadata key \"%.200s\" starts with \"" OURS "\", which is reserved", key);
@@ -271,7 +268,7 @@ static tn_status parse_metadata(parser *p, json_t *metadata) {
     json_object_foreach(metadata, key, value) {
         if (!json_is_string(value))
             return TN_MALFORMED("the metadata under \"%.200s\" is not text", key);
-        if (!version || !is_ours(key))
+        if (!version || !tn_after(key, OURS))
             TN_TRY(tn_value_set(p->reader->metadata, key,
                                 tn_value_from_text(json_string_value(value))));
     }

@@ -1,8 +1,6 @@
 /* Saving: the checks that every format shares, and the choice of one by the path. */
 #include "io/save.h"
 
-#include <string.h>
-#include <strings.h>
 #include <tenon/autograd.h>
 #include <tenon/view.h>
 
@@ -20,11 +18,6 @@ tn_status tn_write_values(const tn_file *file, tn_tensor *t) {
     if (!values->error && t->count)
         tn_file_write(file, tn_address(values), (size_t)tn_bytes_of(t));
     return tn_scope_end_status();
-}
-
-bool tn_ends_with(const char *text, const char *suffix) {
-    size_t length = strlen(text), tail = strlen(suffix);
-    return length >= tail && strcasecmp(text + length - tail, suffix) == 0;
 }
 
 /* Safetensors under one of these names would mislead whoever opens it. */

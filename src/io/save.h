@@ -3,6 +3,7 @@
 #define TN_IO_SAVE_H
 
 #include "io/file.h"
+#include "io/scan.h"
 #include "io/value.h"
 
 typedef struct {
@@ -33,8 +34,5 @@ tn_tensor *tn_values_on_host(tn_tensor *t);
 
 /* Writes those. */
 tn_status tn_write_values(const tn_file *file, tn_tensor *t);
-
-/* Whether `text` ends in `suffix`, in either case. */
-bool tn_ends_with(const char *text, const char *suffix);
 
 #endif

@@ -30,7 +30,7 @@ static const char *beside(const char *index, const char *name) {
 /* Loading */
 
 static bool leaves_folder(const char *name) {
-    return *name == '/' || strncmp(name, "../", 3) == 0 || strstr(name, "/../");
+    return *name == '/' || tn_after(name, "../") || strstr(name, "/../");
 }
 
 static tn_status open_shard(tn_reader *reader, const char *file) {
@@ -178,8 +178,7 @@ static bool is_own_shard(const plan *p, const char *file) {
     if (*file != '-')
         return false;
     file += 1 + strspn(file + 1, digits);
-    return strncmp(file, "-of-", 4) == 0 &&
-           strcmp(file + 4 + strspn(file + 4, digits), SHARD_SUFFIX) == 0;
+    return tn_after(file, "-of-") && strcmp(file + 4 + strspn(file + 4, digits), SHARD_SUFFIX) == 0;
 }
 
 /* The paths of the shards that the index being replaced lists and that exist, as the keys of an

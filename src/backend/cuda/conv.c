@@ -32,7 +32,6 @@ static struct {
                                 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD |
                                 1 << CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED},
     [TN_CONV_WEIGHT] = {.name = "BackwardFilter",
-
                         .spreading = 1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT |
                                      1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING |
                                      1 << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD |
