@@ -10,3 +10,7 @@ target_compile_options(limits PRIVATE -ffp-contract=fast)
 
 add_executable(language_timer language.c)
 target_link_libraries(language_timer PRIVATE language)
+
+if(TENON_PYTHON)
+  add_subdirectory(sweep)
+endif()

@@ -59,7 +59,7 @@ def parse_arguments():
     listing = "\n".join(f"  {family}: {' '.join(cases)}" for family, cases in FAMILIES.items())
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog=f"families and their workloads:\n{listing}",
+        epilog=f"families and their workloads:\n{listing}\n\n`sweep` has a --help of its own.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -251,7 +251,16 @@ class GpuRun(Run):
         return reports
 
 
+def sweep(arguments):
+    """The sweep is a program of its own, which wants an interpreter for its peers."""
+    if not any(a.startswith(("--peer-python", "--show", "--help", "-h")) for a in arguments):
+        arguments += ["--peer-python", installed_python("torch") or sys.executable]
+    return subprocess.call([sys.executable, HERE / "sweep", *arguments])
+
+
 def main():
+    if "sweep" in sys.argv[1:]:
+        return sweep([argument for argument in sys.argv[1:] if argument != "sweep"])
     options, rows = parse_arguments(), []
     with tempfile.TemporaryDirectory(prefix="tenon-bench-") as scratch:
         run = (CpuRun if options.device == "cpu" else GpuRun)(options, Path(scratch))

@@ -20,15 +20,9 @@ from . import (
     transformer,
 )
 
-OPS = [
-    row
-    for family in (create, pointwise, reduce, shape, index, products, losses, transformer)
-    for row in family.ROWS
-]
-OPS += quantized.ROWS
-OPS += layers.ROWS
-OPS += linalg.ROWS
-OPS += spectral.ROWS
+FAMILIES = (create, pointwise, reduce, shape, index, products, losses, transformer)
+FAMILIES += (quantized, layers, linalg, spectral)
+OPS = [row for family in FAMILIES for row in family.ROWS]
 
 
 def each_op(condition=lambda op: True):

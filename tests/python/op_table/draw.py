@@ -12,6 +12,16 @@ from .dtypes import BOOL, COMPLEX, INTEGER, rounded, to_tensor, wide
 # About how many elements a shape has. The last three pass the ends of a vector, the ends of a
 # tile, and the size at which threads start.
 EXTENTS = {"single": 1, "empty": 12, "small": 24, "vectors": 150, "tiles": 6000, "threads": 140_000}
+# Each extent's batch, and its least and greatest size. "tiles" is past the kernels for small
+# matrices, and "threads" fills them.
+MATRICES = {
+    "single": ([()], 1, 1),
+    "empty": ([(0,), (2,), ()], 0, 3),
+    "small": ([(), (2,), (2, 1)], 2, 4),
+    "vectors": ([(19,), (), (3, 3)], 3, 7),
+    "tiles": ([(), (3,)], 9, 14),
+    "threads": ([(150,)], 2, 4),
+}
 LAYOUTS = ("dense", "transposed", "sliced", "reversed", "broadcast", "column-major", "mixed")
 
 
@@ -95,6 +105,12 @@ class Draw:
         if self.extent == "empty" and empty:
             sizes[self.integer(0, rank - 1)] = 0
         return tuple(sizes)
+
+    def matrices(self):
+        """The batch shape, rows and columns of matrices to factor."""
+        batches, least, most = MATRICES[self.extent]
+        batch, m, n = self.choice(*batches), self.integer(least, most), self.integer(least, most)
+        return batch, 0 if self.extent == "empty" and 0 not in batch else m, n
 
     def shrunk(self, shape):
         """A shape that broadcasts to `shape`."""

@@ -13,22 +13,6 @@ from .dtypes import ANY, BITS, COMPLEX, INEXACT, NUMERIC
 from .row import FACTORED, OVER_GAPS, ROUNDED, SUMMED, Op, args
 
 DTYPES = ("float32", "float64", *COMPLEX)
-# Each extent's batch, and its least and greatest size. "tiles" is past the kernels for small
-# matrices, and "threads" fills them.
-EXTENTS = {
-    "single": ([()], 1, 1),
-    "empty": ([(0,), (2,), ()], 0, 3),
-    "small": ([(), (2,), (2, 1)], 2, 4),
-    "vectors": ([(19,), (), (3, 3)], 3, 7),
-    "tiles": ([(), (3,)], 9, 14),
-    "threads": ([(150,)], 2, 4),
-}
-
-
-def sizes(d):
-    batches, least, most = EXTENTS[d.extent]
-    batch, m, n = d.choice(*batches), d.integer(least, most), d.integer(least, most)
-    return batch, 0 if d.extent == "empty" and 0 not in batch else m, n
 
 
 def adjoint(x):
@@ -70,18 +54,18 @@ def general(d, shape, shuffled=False):
 
 
 def rectangular(d):
-    batch, m, n = sizes(d)
+    batch, m, n = d.matrices()
     return general(d, (*batch, m, n), shuffled=True)
 
 
 def square(d):
-    batch, n, _ = sizes(d)
+    batch, n, _ = d.matrices()
     return general(d, (*batch, n, n), shuffled=True)
 
 
 def positive(d, skew=0.0):
     """Positive definite, or with `skew` only similar to such a matrix."""
-    batch, n, _ = sizes(d)
+    batch, n, _ = d.matrices()
 
     def build(batch, n, _):
         v = unitary(d, batch, n, n) + skew * noise(d, (*batch, n, n)) / max(n, 1)
@@ -196,7 +180,7 @@ def lu(x):
 
 def dominant(d):
     """Shuffled, with its leading square far from singular."""
-    batch, m, n = sizes(d)
+    batch, m, n = d.matrices()
     return general(d, (*batch, m, n), shuffled=m >= n)
 
 

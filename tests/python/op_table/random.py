@@ -11,12 +11,14 @@ import tenon.nn.functional as F
 
 from .dtypes import COMPLEX, FLOAT, INEXACT, INTEGER
 from .pointwise import erf
+from .row import Dtype, args
 
 
 @dataclass
 class Distribution:
     name: str
     dtypes: tuple[str, ...]
+    arguments: Callable  # of one plain call, as in a row of ops, for the benchmark's sweep
     draw: Callable  # from a tensor of ones to draws with its shape
     cdf: Callable  # of a real draw, or of each part of a complex one
 
@@ -65,27 +67,45 @@ def channels_dropped(x, spatial):
     return dropped[:, 0].reshape(x.shape)
 
 
+def shaped(*first):
+    return lambda d: args(*first, d.shape(), dtype=Dtype(d.dtype))
+
+
+def given(*rest, rank=(0, 4)):
+    return lambda d: args(d.target(d.shape(*rank), within=(0.1, 0.9)), *rest)
+
+
 EIGHTHS = discrete({0: 1 / 8, 2: 3 / 8, 3: 4 / 8})
 
 ROWS = [
-    Distribution("rand", INEXACT, lambda x: tn.rand(x.shape, dtype=x.dtype), uniform(0, 1)),
-    Distribution("rand_like", INEXACT, tn.rand_like, uniform(0, 1)),
-    Distribution("uniform", INEXACT, lambda x: tn.uniform(-2, 3, x.shape, dtype=x.dtype),
+    Distribution("rand", INEXACT, shaped(), lambda x: tn.rand(x.shape, dtype=x.dtype),
+                 uniform(0, 1)),
+    Distribution("rand_like", INEXACT, given(), tn.rand_like, uniform(0, 1)),
+    Distribution("uniform", INEXACT, shaped(-2, 3),
+                 lambda x: tn.uniform(-2, 3, x.shape, dtype=x.dtype), uniform(-2, 3)),
+    Distribution("Tensor.uniform_", INEXACT, given(-2, 3), lambda x: x.uniform_(-2, 3),
                  uniform(-2, 3)),
-    Distribution("Tensor.uniform_", INEXACT, lambda x: x.uniform_(-2, 3), uniform(-2, 3)),
-    Distribution("randn", FLOAT, lambda x: tn.randn(x.shape, dtype=x.dtype), normal(0, 1)),
-    Distribution("randn complex", COMPLEX, lambda x: tn.randn(x.shape, dtype=x.dtype),
+    Distribution("randn", FLOAT, shaped(), lambda x: tn.randn(x.shape, dtype=x.dtype),
+                 normal(0, 1)),
+    Distribution("randn complex", COMPLEX, shaped(), lambda x: tn.randn(x.shape, dtype=x.dtype),
                  normal(0, math.sqrt(0.5))),
-    Distribution("randn_like", FLOAT, tn.randn_like, normal(0, 1)),
-    Distribution("normal", FLOAT, lambda x: tn.normal(1, 2, x.shape, dtype=x.dtype), normal(1, 2)),
-    Distribution("Tensor.normal_", FLOAT, lambda x: x.normal_(1, 2), normal(1, 2)),
-    Distribution("randint", INTEGER, lambda x: tn.randint(2, 5, x.shape, dtype=x.dtype),
+    Distribution("randn_like", FLOAT, given(), tn.randn_like, normal(0, 1)),
+    Distribution("normal", FLOAT, shaped(1, 2), lambda x: tn.normal(1, 2, x.shape, dtype=x.dtype),
+                 normal(1, 2)),
+    Distribution("Tensor.normal_", FLOAT, given(1, 2), lambda x: x.normal_(1, 2), normal(1, 2)),
+    Distribution("randint", INTEGER, shaped(2, 100),
+                 lambda x: tn.randint(2, 5, x.shape, dtype=x.dtype),
                  discrete({2: 1 / 3, 3: 1 / 3, 4: 1 / 3})),
-    Distribution("randperm", ("int32", "int64"), permutation, uniform(0, 1)),
-    Distribution("bernoulli", FLOAT, lambda x: tn.bernoulli(x / 4), discrete({0: 0.75, 1: 0.25})),
-    Distribution("multinomial", FLOAT, multinomial, EIGHTHS),
-    Distribution("multinomial without replacement", FLOAT, first_without_replacement, EIGHTHS),
-    Distribution("F.dropout", FLOAT, lambda x: F.dropout(x, 0.75), discrete({0: 0.75, 4: 0.25})),
-    *(Distribution(f"F.dropout{n}d", FLOAT, lambda x, n=n: channels_dropped(x, n),
-                   discrete({0: 0.75, 4: 0.25})) for n in (1, 2, 3)),
+    Distribution("randperm", ("int32", "int64"),
+                 lambda d: args(*d.shape(1, 1), dtype=Dtype(d.dtype)), permutation, uniform(0, 1)),
+    Distribution("bernoulli", FLOAT, given(), lambda x: tn.bernoulli(x / 4),
+                 discrete({0: 0.75, 1: 0.25})),
+    Distribution("multinomial", FLOAT, given(20, True, rank=(1, 2)), multinomial, EIGHTHS),
+    Distribution("multinomial without replacement", FLOAT, given(2, rank=(1, 2)),
+                 first_without_replacement, EIGHTHS),
+    Distribution("F.dropout", FLOAT, given(0.25), lambda x: F.dropout(x, 0.75),
+                 discrete({0: 0.75, 4: 0.25})),
+    *(Distribution(f"F.dropout{n}d", FLOAT, given(0.25, rank=(n + 2, n + 2)),
+                   lambda x, n=n: channels_dropped(x, n), discrete({0: 0.75, 4: 0.25}))
+      for n in (1, 2, 3)),
 ]  # fmt: skip
