@@ -53,7 +53,9 @@ class Sweep:
             "operands": self.memory.store(case.operands),
             "writes": case.op.writes,
             "leaves": differentiated(case),
-            "deciding": peers.DECIDING_RESULT.get(case.op.path),
+            "deciding": peers.DECIDING_RESULT.get(
+                point.op, peers.DECIDING_RESULT.get(case.op.path)
+            ),
             "unordered": case.op.path in peers.UNORDERED,
         }
         common = asdict(point) | {"table": TABLE_OF[point.op], "call": peers.tenon_line(case)}

@@ -25,6 +25,7 @@ NO_PEER = {
 
 # The one result that is compared and differentiated, where the others have a free sign or order.
 DECIDING_RESULT = {"topk": 0, "linalg.eigh": 0, "linalg.eig": 0, "linalg.svd": 1, "linalg.lstsq": 0}
+DECIDING_RESULT["linalg.qr complete"] = 1
 UNORDERED = {"linalg.eig", "linalg.eigvals"}
 UNSPECIFIED = {"empty", "empty_like"}  # and random draws: only their sizes are compared
 
@@ -265,7 +266,8 @@ TORCH = {
     "gelu_tanh": "F.gelu({0}, approximate='tanh')",
     "bitwise_invert": "bitwise_not",
     "array_equal": "equal",
-    "astype": "Tensor.to",
+    "astype": "{0}.to({1}, copy=True)",  # these two make a new tensor in Tenon and NumPy
+    "positive": "clone",
     "max": lambda x, axis, keepdims: call("torch.amax", x, all_axes(x, axis), keepdims),
     "min": lambda x, axis, keepdims: call("torch.amin", x, all_axes(x, axis), keepdims),
     "logsumexp": lambda x, axis, keepdims: call("torch.logsumexp", x, all_axes(x, axis), keepdims),
