@@ -4,8 +4,6 @@
 
 #include "support.h"
 
-#include "core/memory.h"
-
 #include <complex.h>
 
 enum { PLAIN, TRANSPOSED, REVERSED_AXES, SPACED_BACKWARDS, LAYOUTS };
@@ -65,21 +63,6 @@ static inline void check_vmap(tn_tensor *(*body)(tn_tensor *const *, void *), co
             assert_close(tn_select(all, 0, entry), tn_invoke(f, (tn_tensors){single, count}),
                          1e-12);
         }
-    }
-}
-
-/* Makes each allocation of `run` fail in turn; SCOPED_TEST then looks for leaks. */
-static inline void fail_each_allocation(void (*run)(void)) {
-    for (long n = 1;; n++) {
-        tn_scope_begin();
-        tn_fail_allocation(n);
-        run();
-        bool failed = tn_fail_allocation(0) == 0;
-        tn_status status = tn_scope_end();
-        tn_clear_error();
-        assert_int_equal(status, failed ? TN_ERROR_OUT_OF_MEMORY : TN_OK);
-        if (!failed)
-            return;
     }
 }
 

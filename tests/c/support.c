@@ -1,7 +1,9 @@
 #include "support.h"
 
+#include "core/memory.h"
 #include "core/tensor.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define FAIL(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(file, line))
@@ -10,6 +12,7 @@ static size_t bytes_before;
 
 int open_scope(void **state) {
     (void)state;
+    pause_failures(); /* an earlier test may have stopped in such a loop */
     bytes_before = tn_memory_stats().live_bytes;
     tn_scope_begin();
     return 0;
@@ -41,12 +44,21 @@ tn_tensor *tensor_of(tn_dtype dtype, tn_ints shape, const double *values, size_t
     return t;
 }
 
+long test_setting(const char *variable, long otherwise) {
+    const char *text = getenv(variable);
+    return text && *text ? strtol(text, NULL, 10) : otherwise;
+}
+
 /* SplitMix64. */
-static double next_noise(uint64_t *state) {
+uint64_t next_random(uint64_t *state) {
     uint64_t z = *state += 0x9e3779b97f4a7c15U;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9U;
     z = (z ^ z >> 27) * 0x94d049bb133111ebU;
-    return (double)((z ^ z >> 31) >> 11) * 0x1p-52 - 1;
+    return z ^ z >> 31;
+}
+
+static double next_noise(uint64_t *state) {
+    return (double)(next_random(state) >> 11) * 0x1p-52 - 1;
 }
 
 tn_tensor *noise(tn_dtype dtype, tn_ints shape, uint64_t seed) {
@@ -132,6 +144,46 @@ void check_failure(tn_status status, tn_status code, const char *text, const cha
              tn_status_name(status), message);
     if (!tn_pending_error())
         tn_clear_error();
+}
+
+static long allocations_left; /* while they are not being counted */
+
+bool pause_failures(void) {
+    allocations_left += tn_fail_allocation(0);
+    return allocations_left == 0;
+}
+
+void resume_failures(void) {
+    tn_fail_allocation(allocations_left);
+    allocations_left = 0;
+}
+
+bool next_failure(failure_loop *loop) {
+    const char *file = loop->file;
+    int line = loop->line;
+    if (loop->number) {
+        bool failed = pause_failures();
+        tn_status status = tn_scope_end();
+        if (status ? !failed || status != TN_ERROR_OUT_OF_MEMORY : failed && !loop->may_recover)
+            FAIL("allocation %ld %s, and the result is: %s", loop->number,
+                 failed ? "failed" : "never came", status ? tn_last_error()->message : "no error");
+        if (!failed)
+            return false;
+    }
+    loop->number += 1 + (loop->sparse ? loop->number / 100 : 0);
+    tn_scope_begin();
+    allocations_left = loop->number;
+    resume_failures();
+    return true;
+}
+
+/* The tests of running out of memory need malloc to fail, where a sanitizer would abort. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void) {
+    return "allocator_may_return_null=1";
+}
+
+__attribute__((visibility("default"))) const char *__tsan_default_options(void) {
+    return "allocator_may_return_null=1";
 }
 
 /* PoCL's compiler leaks through C++'s `new`, which Tenon never calls. */

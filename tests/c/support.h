@@ -24,6 +24,12 @@ int close_scope(void **state);
 #define VECTOR(...) tensor_of(TN_F64, TN_ALL_AXES, DOUBLES(__VA_ARGS__))
 tn_tensor *tensor_of(tn_dtype dtype, tn_ints shape, const double *values, size_t count);
 
+/* The number in an environment variable, for the tests that can run longer or with other seeds. */
+long test_setting(const char *variable, long otherwise);
+
+/* The next of a stream of random bits. Any `state` starts one. */
+uint64_t next_random(uint64_t *state);
+
 /* Values from -1 to 1 that depend on `seed` alone, made without any kernel of the library. */
 tn_tensor *noise(tn_dtype dtype, tn_ints shape, uint64_t seed);
 
@@ -45,6 +51,27 @@ double value_of(tn_tensor *t, int64_t index);
 /* Evaluates `call` in a scope of its own, and expects an error whose message contains `text`. */
 #define assert_fails(call, code, text) \
     (tn_scope_begin(), (void)(call), check_failure(tn_scope_end(), code, text, __FILE__, __LINE__))
+
+/* Runs the statement that follows once for each allocation that it makes, with that one failing,
+ * and once more with none. Each run has a scope, which must end out of memory just if an allocation
+ * failed. SCOPED_TEST and LeakSanitizer look for what is left. It takes the options below. */
+#define FAIL_EACH_ALLOCATION(...)                                                   \
+    for (failure_loop failures = {.file = __FILE__, .line = __LINE__, __VA_ARGS__}; \
+         next_failure(&failures);)
+
+typedef struct {
+    bool may_recover; /* a run may also succeed without the memory */
+    bool sparse;      /* past the 100th, skip more and more of the allocations */
+    long number;      /* of the allocation that fails in this run */
+    const char *file;
+    int line;
+} failure_loop;
+bool next_failure(failure_loop *loop);
+
+/* In such a run, the allocations between these two are not counted. The first may stand alone, and
+ * tells whether one has failed. */
+bool pause_failures(void);
+void resume_failures(void);
 
 void check_values(tn_tensor *t, double tolerance, const double *values, size_t count,
                   const char *file, int line);

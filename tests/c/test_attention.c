@@ -207,7 +207,8 @@ static void train_in_groups(void) {
 }
 
 TEST_CASE(running_out_of_memory_leaks_nothing) {
-    fail_each_allocation(train_in_groups);
+    FAIL_EACH_ALLOCATION()
+        train_in_groups();
 }
 
 int main(void) {

@@ -1,5 +1,4 @@
 /* Backward, tangents, hooks, and the transforms in every nesting. */
-#include "core/memory.h"
 #include "support.h"
 
 #include <pthread.h>
@@ -387,19 +386,15 @@ TEST_CASE(any_allocation_may_fail) {
     tn_tensor *w = variable(noise(TN_F64, TN_SHAPE(3, 2), 1)),
               *xs = noise(TN_F64, TN_SHAPE(4, 2), 2);
     size_t before = tn_memory_stats().live_bytes;
-    for (long n = 1, left = 0; left == 0; n++) {
-        tn_scope_begin();
-        tn_fail_allocation(n);
+    FAIL_EACH_ALLOCATION() {
+        assert_int_equal(tn_memory_stats().live_bytes, before);
         tn_function *f = tn_func_checkpoint(tn_function_of(model, NULL));
         tn_function *each =
             tn_func_vmap(tn_func_hessian(f, NULL), TN_VMAP(.in_axes = TN_AXES(TN_NONE, 0)));
         tn_tensor *hessians = tn_copy(tn_invoke(each, TN_TENSORS(w, xs)));
         tn_add_(tn_select(hessians, 0, 1), w);
         tn_backward(total(hessians));
-        left = tn_fail_allocation(0);
         tn_set_grad(w, NULL);
-        assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
-        assert_int_equal(tn_memory_stats().live_bytes, before);
     }
 }
 

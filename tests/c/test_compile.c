@@ -1,5 +1,4 @@
 /* A compiled function does what the eager one does, and is never stale. */
-#include "core/memory.h"
 #include "support.h"
 
 #include <jansson.h>
@@ -442,14 +441,10 @@ TEST_CASE(complex_values_keep_their_place_in_a_merged_sum) {
 TEST_CASE(any_allocation_may_fail) {
     trainer t = make_trainer();
     tn_tensor *x = images(0), *y = labels(5);
-    for (long n = 1, left = 0; left == 0; n += 3) {
-        tn_scope_begin();
-        tn_fail_allocation(n);
+    FAIL_EACH_ALLOCATION() {
         tn_function *step = compile(train, &t);
         tn_invoke(step, TN_TENSORS(x, y));
         tn_invoke(step, TN_TENSORS(x, y));
-        left = tn_fail_allocation(0);
-        assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
     }
     assert_true(isfinite(tn_item(total(weights(&t)))));
 }
@@ -462,19 +457,17 @@ static tn_tensor *apply_layer(tn_tensor *const *inputs, void *layer) {
 TEST_CASE(packed_weights_follow_their_source_and_any_allocation_may_fail) {
     tn_module *layer = tn_nn_conv2d(24, 20, TN_INTS(3), TN_NN_CONV(.padding = {1, 1}));
     tn_tensor *weight = tn_detach(tn_module_tensor(layer, "weight"));
-    for (long n = 1, left = 0; left == 0; n++) {
-        tn_scope_begin();
-        int64_t side = (int64_t[]){1, 5, 11}[n % 3]; /* one for each kind of packing */
-        tn_tensor *x = noise(TN_F32, TN_SHAPE(1, 24, side, side), 1);
-        tn_fail_allocation(n);
-        tn_function *f = compile(apply_layer, layer);
-        tn_invoke(f, TN_TENSORS(x));
-        tn_copy_from(weight, tn_negative(weight));
-        tn_tensor *y = tn_invoke(f, TN_TENSORS(x));
-        left = tn_fail_allocation(0);
-        if (left)
-            assert_true(tn_item(total(tn_square(tn_subtract(y, tn_forward(layer, x))))) < 1e-7);
-        assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
+    static const int64_t sides[] = {1, 5, 11}; /* one for each kind of packing */
+    for (int i = 0; i < 3; i++) {
+        tn_tensor *x = noise(TN_F32, TN_SHAPE(1, 24, sides[i], sides[i]), 1);
+        FAIL_EACH_ALLOCATION() {
+            tn_function *f = compile(apply_layer, layer);
+            tn_invoke(f, TN_TENSORS(x));
+            tn_copy_from(weight, tn_negative(weight));
+            tn_tensor *y = tn_invoke(f, TN_TENSORS(x));
+            if (!pause_failures())
+                assert_true(tn_item(total(tn_square(tn_subtract(y, tn_forward(layer, x))))) < 1e-7);
+        }
     }
 }
 

@@ -1,8 +1,6 @@
 /* Compiled steps on each GPU. tests/python/test_compile_devices.py has the rest. */
 #include "gpus.h"
 
-#include "core/memory.h"
-
 typedef struct {
     tn_tensor *weight, *calls, *rate;
 } learner;
@@ -41,16 +39,13 @@ TEST_CASE(any_allocation_may_fail) {
     tn_tensor *expected = train(tn_function_of(learn, &reference), TN_CPU);
     tn_tensor *x = tn_to(noise(TN_F32, TN_SHAPE(4, 5), 2), gpu->device);
     tn_tensor *labels = tn_to(TENSOR(TN_I64, TN_SHAPE(4), 0, 2, 1, 2), gpu->device);
-    for (long n = 1, left = 0; left == 0; n += 1 + n / 100) {
-        tn_scope_begin();
+    FAIL_EACH_ALLOCATION(.may_recover = true, .sparse = true) {
+        pause_failures();
         learner l = make_learner(gpu->device);
-        tn_fail_allocation(n);
+        resume_failures();
         tn_function *step = tn_compile(tn_function_of(learn, &l));
         for (int call = 0; call < 4; call++)
             tn_invoke(step, TN_TENSORS(x, labels));
-        left = tn_fail_allocation(0);
-        tn_status status = tn_scope_end();
-        assert_true(status == TN_OK || (!left && status == TN_ERROR_OUT_OF_MEMORY));
     }
     learner l = make_learner(gpu->device);
     assert_close(train(tn_compile(tn_function_of(learn, &l)), gpu->device), expected, 1e-5);

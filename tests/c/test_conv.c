@@ -251,7 +251,8 @@ static void differentiate_a_convolution(void) {
 }
 
 TEST_CASE(survives_failed_allocations) {
-    fail_each_allocation(differentiate_a_convolution);
+    FAIL_EACH_ALLOCATION()
+        differentiate_a_convolution();
 }
 
 int main(void) {

@@ -1,6 +1,5 @@
 /* Named tensors, nested values, safetensors, PNG and IDX files. Each test works in a temporary
  * folder. */
-#include "core/memory.h"
 #include "support.h"
 
 #include <dirent.h>
@@ -304,13 +303,8 @@ static void save_somehow(int turn, tn_tensor *t) {
 TEST_CASE(a_save_survives_the_failure_of_any_allocation) {
     tn_tensor *t = tn_flip(VECTOR(1, 2), TN_AXES(0));
     for (int turn = 0; turn < 4; turn++)
-        for (long n = 1, left = 0; !left; n++) {
-            tn_scope_begin();
-            tn_fail_allocation(n);
+        FAIL_EACH_ALLOCATION()
             save_somehow(turn, t);
-            left = tn_fail_allocation(0);
-            assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
-        }
 }
 
 int main(void) {

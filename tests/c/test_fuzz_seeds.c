@@ -1,6 +1,5 @@
 /* The fuzzers' seeds: each loads, and survives being cut at any byte and seeded changes. */
 #include "../fuzz/target.h"
-#include "core/memory.h"
 #include "support.h"
 
 #include <glob.h>
@@ -50,11 +49,9 @@ static void change_bytes(const char *format, uint8_t *data, size_t bytes) {
 
 static void fail_each_allocation(const char *format, uint8_t *data, size_t bytes) {
     tn_status usual = try_input(format, data, bytes);
-    for (long n = 1, left = 0; !left; n++) {
-        tn_fail_allocation(n);
+    FAIL_EACH_ALLOCATION(.may_recover = true) {
         tn_status status = try_input(format, data, bytes);
-        left = tn_fail_allocation(0);
-        assert_true(status == usual || (!left && status == TN_ERROR_OUT_OF_MEMORY));
+        assert_true(status == usual || (pause_failures() && status == TN_ERROR_OUT_OF_MEMORY));
     }
 }
 

@@ -2,7 +2,6 @@
 #include "gpus.h"
 
 #include "backend/gpu/primitives.h"
-#include "core/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -135,16 +134,11 @@ TEST_CASE(running_out_of_memory_empties_the_cache_and_is_an_error) {
 }
 
 TEST_CASE(any_allocation_may_fail) {
-    bool failed = true;
-    for (long n = 1; failed; n++) {
+    FAIL_EACH_ALLOCATION(.may_recover = true) {
         tn_empty_cache();
-        tn_scope_begin();
-        tn_fail_allocation(n);
         tn_tensor *x = counters();
         tn_status status = tn_status_of(x) ? tn_status_of(x) : add(tn_address(x), 0, 1);
-        failed = tn_fail_allocation(0) == 0;
-        assert_int_equal(tn_scope_end(), status);
-        assert_true(status == TN_OK || (failed && status == TN_ERROR_OUT_OF_MEMORY));
+        assert_int_equal(tn_pending_error(), status);
     }
 }
 

@@ -1,8 +1,6 @@
 /* Indexing, joining and random draws under the transforms, and when memory runs out. */
 #include "support.h"
 
-#include "core/memory.h"
-
 enum { BATCH = 3, ARGUMENTS = 3 };
 
 /* Each takes `x` of shape [4, 3], `indices` of shape [2, 3] from -3 to 2, and `values` likewise. */
@@ -167,13 +165,8 @@ TEST_CASE(any_allocation_may_fail) {
     tn_tensor *batches[ARGUMENTS], *inputs[ARGUMENTS];
     make_batches(batches);
     select_entry(batches, 0, inputs);
-    for (long n = 1, left = 0; left == 0; n++) {
-        tn_scope_begin();
-        tn_fail_allocation(n);
+    FAIL_EACH_ALLOCATION()
         use_everything(inputs);
-        left = tn_fail_allocation(0);
-        assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
-    }
 }
 
 int main(void) {

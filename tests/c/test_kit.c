@@ -2,8 +2,6 @@
  * values of each layer and optimizer are compared with PyTorch's in tests/python. */
 #include "support.h"
 
-#include "core/memory.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -142,29 +140,18 @@ static void use_the_kit(void) {
 }
 
 TEST_CASE(any_allocation_may_fail) {
-    bool reached = true;
-    for (int count = 1; reached; count += 3) {
-        tn_scope_begin();
-        tn_fail_allocation(count);
+    FAIL_EACH_ALLOCATION()
         use_the_kit();
-        reached = tn_fail_allocation(0) == 0;
-        assert_int_equal(tn_scope_end(), reached ? TN_ERROR_OUT_OF_MEMORY : TN_OK);
-    }
 }
 
 TEST_CASE(any_allocation_may_fail_in_a_whole_lstm_or_a_blend) {
     tn_module *lstm = tn_nn_rnn(TN_LSTM, 3, 2, NULL);
     tn_tensor *x = tn_ones(TN_SHAPE(1, 2, 2, 3), TN_F32);
     tn_set_requires_grad(x, true);
-    bool reached = true;
-    for (int count = 1; reached; count++) {
-        tn_scope_begin();
-        tn_fail_allocation(count);
+    FAIL_EACH_ALLOCATION() {
         tn_tensor *y = tn_interpolate(tn_permute_dims(x, TN_AXES(0, 3, 1, 2)),
                                       TN_INTERPOLATE(.size = TN_INTS(3), .mode = TN_RESIZE_LINEAR));
         tn_backward(tn_sum(tn_forward(lstm, tn_select(y, 0, 0)), TN_ALL_AXES, false));
-        reached = tn_fail_allocation(0) == 0;
-        assert_int_equal(tn_scope_end(), reached ? TN_ERROR_OUT_OF_MEMORY : TN_OK);
     }
 }
 

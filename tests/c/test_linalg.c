@@ -107,8 +107,10 @@ static void differentiate_at_repeated_values(void) {
 }
 
 TEST_CASE(survives_failed_allocations) {
-    fail_each_allocation(differentiate_at_repeated_values);
-    fail_each_allocation(differentiate_some_functions);
+    FAIL_EACH_ALLOCATION()
+        differentiate_at_repeated_values();
+    FAIL_EACH_ALLOCATION()
+        differentiate_some_functions();
 }
 
 int main(void) {

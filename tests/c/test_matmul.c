@@ -201,7 +201,8 @@ static void differentiate_a_product(void) {
 }
 
 TEST_CASE(survives_failed_allocations) {
-    fail_each_allocation(differentiate_a_product);
+    FAIL_EACH_ALLOCATION()
+        differentiate_a_product();
 }
 
 int main(void) {

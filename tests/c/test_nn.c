@@ -1,5 +1,4 @@
 /* Modules: their names, modes, layers and state. */
-#include "core/memory.h"
 #include "support.h"
 
 static tn_module *small_network(int64_t hidden) {
@@ -152,9 +151,7 @@ TEST_CASE(a_nested_construction_needs_one_check) {
 
 TEST_CASE(training_survives_the_failure_of_any_allocation) {
     tn_tensor *x = noise(TN_F32, TN_SHAPE(4, 2), 1);
-    for (long n = 1;; n++) {
-        tn_scope_begin();
-        tn_fail_allocation(n);
+    FAIL_EACH_ALLOCATION() {
         tn_module *net = small_network(3);
         tn_optimizer *optimizer = tn_adamw(tn_parameters(net), NULL);
         tn_tensor *batch = NULL;
@@ -163,10 +160,6 @@ TEST_CASE(training_survives_the_failure_of_any_allocation) {
         tn_optimizer_step(optimizer);
         tn_load_state_dict(net, tn_state_dict(net));
         tn_optimizer_load_state_dict(optimizer, tn_optimizer_state_dict(optimizer));
-        bool reached = tn_fail_allocation(0) == 0;
-        assert_int_equal(tn_scope_end(), reached ? TN_ERROR_OUT_OF_MEMORY : TN_OK);
-        if (!reached)
-            break;
     }
 }
 

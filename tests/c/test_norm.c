@@ -100,7 +100,8 @@ static void train_a_layer(void) {
 }
 
 TEST_CASE(running_out_of_memory_leaks_nothing) {
-    fail_each_allocation(train_a_layer);
+    FAIL_EACH_ALLOCATION()
+        train_a_layer();
 }
 
 int main(void) {

@@ -1,6 +1,5 @@
 /* Quantized products, by each set of kernels, against the widened weights. */
 #include "backend/cpu/isa.h"
-#include "core/memory.h"
 #include "support.h"
 
 /* Random bytes, but with a small exponent wherever a format may have a scale. */
@@ -86,28 +85,19 @@ TEST_CASE(quantizing) {
     assert_values(tn_narrow(tn_quantize(x, TN_Q8_0), 0, 27, 7), 0, 0, 1, 255, 3, 254, 127, 129);
 }
 
-static tn_status run_layers(tn_tensor *blocks) {
-    tn_scope_begin();
+static void run_layers(tn_tensor *blocks) {
     tn_module *net = tn_nn_sequential(
         TN_MODULES(tn_nn_quantized_embedding(blocks, TN_Q4_0, TN_F16),
                    tn_nn_quantized_linear(blocks, TN_Q4_0, tn_ones(TN_SHAPE(3), TN_F16))));
     tn_tensor *y = tn_forward(net, tn_full(TN_NO_AXES, 1, TN_I64));
     if (!tn_pending_error())
         assert_values(y, 0, 129, 129, 129);
-    return tn_scope_end();
 }
 
 TEST_CASE(layers_with_each_allocation_failing) {
     tn_tensor *blocks = tn_quantize(tn_full(TN_SHAPE(3, 32), 2, TN_F32), TN_Q4_0);
-    for (long n = 1;; n++) {
-        tn_fail_allocation(n);
-        tn_status status = run_layers(blocks);
-        if (tn_fail_allocation(0)) {
-            assert_ok(status);
-            break;
-        }
-        assert_true(status == TN_OK || status == TN_ERROR_OUT_OF_MEMORY);
-    }
+    FAIL_EACH_ALLOCATION()
+        run_layers(blocks);
     assert_fails(tn_nn_quantized_linear(blocks, TN_Q8_0, NULL), TN_ERROR_SHAPE_MISMATCH,
                  "multiple of 34");
 }

@@ -1,8 +1,6 @@
 /* Reductions, statistics and scans, against plain loops. */
 #include "support.h"
 
-#include "core/memory.h"
-
 typedef enum { SUM, MAX, MIN, VAR, ARGMAX, ARGMIN } statistic;
 
 /* Whole numbers from -50 to 50, or 0 to 100: their sums are exact, and they tie often. */
@@ -291,13 +289,8 @@ static void use_temporaries(tn_tensor *x) {
 
 TEST_CASE(any_allocation_may_fail) {
     tn_tensor *x = integers(TN_F32, TN_SHAPE(1400, 3));
-    for (long n = 1, left = 0; left == 0; n++) {
-        tn_scope_begin();
-        tn_fail_allocation(n);
+    FAIL_EACH_ALLOCATION()
         use_temporaries(x);
-        left = tn_fail_allocation(0);
-        assert_int_equal(tn_scope_end(), left ? TN_OK : TN_ERROR_OUT_OF_MEMORY);
-    }
 }
 
 int main(void) {

@@ -103,7 +103,8 @@ static void plan_and_differentiate(void) {
 }
 
 TEST_CASE(survives_failed_allocations) {
-    fail_each_allocation(plan_and_differentiate);
+    FAIL_EACH_ALLOCATION()
+        plan_and_differentiate();
 }
 
 int main(void) {
