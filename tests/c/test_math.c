@@ -151,6 +151,51 @@ TEST_CASE(real_functions_are_within_their_bounds) {
     assert_true(good);
 }
 
+static void set(void *values, tn_dtype dtype, int i, wide value) {
+    if (dtype == TN_F32)
+        ((float *)values)[i] = (float)value;
+    else
+        ((double *)values)[i] = (double)value;
+}
+
+/* Exponents that have formulas of their own, and then those that take each base near overflow or
+ * underflow, where the error of its logarithm counts most. */
+TEST_CASE(powers_are_within_their_bound) {
+    static const double simple[] = {-2, -1, -0.5, 0.5, 2, 3};
+    const real_function power = TWO(pow, 2, powl);
+    for (tn_dtype dtype = TN_F32; dtype <= TN_F64; dtype++) {
+        for (int k = 0; k < 6; k++) {
+            for (int i = 0; i < SAMPLES; i++) {
+                put_sample(xs, i, dtype, i, 0);
+                set(zs, dtype, i, simple[k]);
+            }
+            assert_true(sweep(&power, dtype));
+        }
+        for (int i = 0; i < SAMPLES; i++) {
+            wide base = 0.6 + 1.01 * i / SAMPLES, limit = dtype == TN_F32 ? 87 : 708;
+            set(xs, dtype, i, base);
+            set(zs, dtype, i, (i % 2 ? limit : -limit) / logl(base));
+        }
+        assert_true(sweep(&power, dtype));
+    }
+}
+
+TEST_CASE(whole_powers_are_exact_where_they_fit) {
+    for (tn_dtype dtype = TN_F32; dtype <= TN_F64; dtype++) {
+        int64_t exact[SAMPLES], most = dtype == TN_F32 ? 1LL << 24 : 1LL << 53;
+        int count = 0;
+        for (int64_t base = 2; base < 500; base++)
+            for (int64_t n = 1, power = base; power <= most; n++, power *= base) {
+                set(xs, dtype, count, base);
+                set(zs, dtype, count, n);
+                exact[count++] = power;
+            }
+        tn_find_pointwise(TN_OP_pow, dtype)(count, ys, xs, zs, NULL);
+        for (int i = 0; i < count; i++)
+            assert_true(get(ys, dtype, i) == exact[i]);
+    }
+}
+
 static wide_complex pair(wide re, wide im) {
     wide_complex value;
     memcpy(&value, (wide[]){re, im}, sizeof value);
@@ -267,6 +312,8 @@ TEST_CASE(next_float_is_nextafter) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(real_functions_are_within_their_bounds),
+        cmocka_unit_test(powers_are_within_their_bound),
+        cmocka_unit_test(whole_powers_are_exact_where_they_fit),
         cmocka_unit_test(complex_functions_keep_their_cuts_and_special_cases),
         cmocka_unit_test(complex_division_is_stable_at_every_size),
         cmocka_unit_test(next_float_is_nextafter),

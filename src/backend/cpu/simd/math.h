@@ -28,6 +28,7 @@ INLINE V log1p_reduced_f32(V f) {
     return FMA(POLYNOMIAL(f, log_terms_f32), f * f, f);
 }
 
+#include "backend/cpu/simd/words/angle.h"
 #include "backend/cpu/simd/words/exponential.h"
 #include "backend/cpu/simd/words/gelu.h"
 #undef T
@@ -41,6 +42,7 @@ INLINE V log1p_reduced_f64(V f) {
     return FMA(s, FMA(POLYNOMIAL(square, log_terms_f64), square, -f), f);
 }
 
+#include "backend/cpu/simd/words/angle.h"
 #include "backend/cpu/simd/words/exponential.h"
 #include "backend/cpu/simd/words/gelu.h"
 #undef T

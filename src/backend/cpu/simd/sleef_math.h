@@ -2,7 +2,7 @@
 #ifndef TN_BACKEND_CPU_SIMD_SLEEF_MATH_H
 #define TN_BACKEND_CPU_SIMD_SLEEF_MATH_H
 
-#include "backend/cpu/simd/math.h"
+#include "backend/cpu/simd/power.h"
 
 #include <sleef.h>
 
@@ -25,41 +25,24 @@
 /* Within 3.5 ULP for f32, and 1 ULP for f64. */
 #define SLEEF(name) BY_WIDTH(SLEEF_NAME(name, u35), SLEEF_NAME(name, u10))
 
-/* In f64, the logarithm has bits enough to spare for an f32 power, and is far faster than SLEEF's
- * pairs of floats. */
-INLINE vf32 power_of_size(vf32 x, vf32 z) {
-    typedef f64 wide __attribute__((vector_size(2 * VECTOR_BYTES)));
-    union {
-        wide whole;
-        vf64 halves[2];
-    } base = {__builtin_convertvector(abs_f32(x), wide)},
-      power = {__builtin_convertvector(z, wide)};
-    power.halves[0] = exp_f64(power.halves[0] * log_f64(base.halves[0]));
-    power.halves[1] = exp_f64(power.halves[1] * log_f64(base.halves[1]));
-    return __builtin_convertvector(power.whole, vf32);
-}
-
 #define T f32
 #include "backend/cpu/simd/words/sleef.h"
 
-INLINE V general_pow_f32(V x, V z) {
-    MASK whole = trunc_f32(z) == z, odd = whole & (trunc_f32(z * 0.5f) * 2 != z);
-    MASK one = (x == 1) | ((x == -1) & whole);
-    V y = IF(one, SPLAT(1), power_of_size(x, z));
-    /* Clang 14 miscompiles a choice between `y` and copysign(y, x) for AVX-512. */
-    y *= IF(odd & signbit_f32(x), SPLAT(-1), SPLAT(1));
-    return IF((x < 0) & finite_f32(x) & ~whole, SPLAT(NAN), y);
-}
+#include "backend/cpu/simd/words/pow.h"
 #undef T
 
 #define T f64
 #include "backend/cpu/simd/words/sleef.h"
 
+#ifndef HAS_POWER_OF_SIZE_F64
 /* SLEEF's overflows a little early. */
-INLINE V general_pow_f64(V x, V z) {
-    V y = SLEEF_NAME(pow, u10)(x, z);
-    return mend_f64(y, isinf_f64(y), pow, x, z);
+INLINE V power_of_size_f64(V size, V z) {
+    V y = SLEEF_NAME(pow, u10)(size, z);
+    return mend_f64(y, isinf_f64(y), pow, size, z);
 }
+#endif
+
+#include "backend/cpu/simd/words/pow.h"
 #undef T
 
 #endif

@@ -10,6 +10,7 @@ OUTLINE V OP(call_log1p)(V x) { return OP(log1p)(x); }
 OUTLINE V OP(call_sinh)(V x)  { return OP(sinh)(x); }
 OUTLINE V OP(call_cosh)(V x)  { return OP(cosh)(x); }
 OUTLINE V OP(call_asinh)(V x) { return OP(asinh)(x); }
+OUTLINE V OP(call_atan2)(V x, V z) { return OP(atan2)(x, z); }
 /* clang-format on */
 
 OUTLINE CV COP(mend_lanes)(CV y, MASK ordinary, double complex (*exact)(double complex), CV x) {
@@ -64,7 +65,7 @@ INLINE CV COP(expm1)(CV x) {
 INLINE CV COP(log_given)(CV x, V excess) {
     V log_square = IF(OP(abs)(excess) < SPLAT(0.5), OP(call_log1p)(excess),
                       OP(call_log)(FMA(x.re, x.re, x.im * x.im)));
-    CV y = {log_square * SPLAT(0.5), OP(atan2)(x.im, x.re)};
+    CV y = {log_square * SPLAT(0.5), OP(call_atan2)(x.im, x.re)};
     return COP(mend)(y, COP(moderate)(x) | COP(is_zero)(x), clog, x);
 }
 
@@ -86,7 +87,7 @@ INLINE CV COP(log10)(CV x) {
 }
 
 /* Small whole powers are products, which are exact where they can be. */
-INLINE CV COP(pow)(CV x, CV z) {
+OUTLINE CV COP(general_pow)(CV x, CV z) {
     MASK whole = (z.im == 0) & (z.re == OP(round)(z.re)) & (OP(abs)(z.re) <= 100);
     CV base = ANY_LANE(z.re < 0) ? COP(where)(z.re < 0, COP(divide)(COP(constant)(1), x), x) : x;
     CV y = COP(constant)(1);
@@ -99,6 +100,12 @@ INLINE CV COP(pow)(CV x, CV z) {
         return y;
     y = COP(where)(whole, y, COP(exp)(COP(multiply)(z, COP(log)(x))));
     return COP(where)(~whole & COP(is_zero)(x) & (z.re > 0), COP(constant)(0), y);
+}
+
+INLINE CV COP(pow)(CV x, CV z) {
+    MASK squared = COP(equal)(z, COP(constant)(2));
+    CV square = COP(multiply)(x, x);
+    return ANY_LANE(~squared) ? COP(where)(squared, square, COP(general_pow)(x, z)) : square;
 }
 
 INLINE CV COP(sinh)(CV x) {
@@ -123,13 +130,14 @@ INLINE CV COP(tanh)(CV x) {
 
 INLINE CV COP(asinh)(CV x) {
     CV a = COP(sqrt)((CV){1 - x.im, -x.re}), b = COP(sqrt)((CV){1 + x.im, x.re});
-    CV y = {OP(call_asinh)(a.re * b.im - a.im * b.re), OP(atan2)(x.im, a.re * b.re - a.im * b.im)};
+    CV y = {OP(call_asinh)(a.re * b.im - a.im * b.re),
+            OP(call_atan2)(x.im, a.re * b.re - a.im * b.im)};
     return COP(mend)(y, COP(not_large)(x), casinh, x);
 }
 
 INLINE CV COP(acos)(CV x) {
     CV a = COP(sqrt)((CV){1 - x.re, -x.im}), b = COP(sqrt)((CV){1 + x.re, x.im});
-    CV y = {2 * OP(atan2)(a.re, b.re), OP(call_asinh)(b.re * a.im - b.im * a.re)};
+    CV y = {2 * OP(call_atan2)(a.re, b.re), OP(call_asinh)(b.re * a.im - b.im * a.re)};
     return COP(mend)(y, COP(not_large)(x), cacos, x);
 }
 
@@ -142,7 +150,7 @@ INLINE CV COP(atanh)(CV x) {
     V size = OP(abs)(x.re), gap = 1 - size, square = x.im * x.im;
     V growth = OP(call_log1p)(4 * size / FMA(gap, gap, square));
     CV y = {OP(copysign)(growth * SPLAT(0.25), x.re),
-            OP(atan2)(x.im + x.im, FMA(gap, 1 + size, -square)) * SPLAT(0.5)};
+            OP(call_atan2)(x.im + x.im, FMA(gap, 1 + size, -square)) * SPLAT(0.5)};
     return COP(mend)(y, COP(moderate)((CV){gap, x.im}), catanh, x);
 }
 

@@ -6,7 +6,6 @@ INLINE V OP(cos)(V x)        { return SLEEF(cos)(x); }
 INLINE V OP(tan)(V x)        { return SLEEF(tan)(x); }
 INLINE V OP(asin)(V x)       { return SLEEF(asin)(x); }
 INLINE V OP(acos)(V x)       { return SLEEF(acos)(x); }
-INLINE V OP(atan)(V x)       { return SLEEF(atan)(x); }
 INLINE V OP(log10)(V x)      { return SLEEF_NAME(log10, u10)(x); }
 /* clang-format on */
 
@@ -17,23 +16,6 @@ INLINE V OP(mend)(V y, MASK outside, double (*exact)(double, double), V x, V z) 
             if (outside[i])
                 y[i] = (T)exact(x[i], z[i]);
     return y;
-}
-
-/* The operands are first moved away from the subnormals and from overflow. */
-INLINE V OP(atan2)(V x, V z) {
-    V scale = OP(rescaling)(OP(larger_size)(x, z), 1 / EPSILON);
-    return SLEEF(atan2)(x * scale, z * scale);
-}
-
-/* pow for an exponent other than 0, which each T has its own way to find. */
-INLINE V OP(general_pow)(V x, V z);
-
-/* The powers that programs mostly ask for are products, and cost far less. */
-INLINE V OP(pow)(V x, V z) {
-    V square = x * x;
-    MASK simple = (z == 0) | (z == 1) | (z == 2) | (z == 3);
-    V y = IF(z == 2, square, IF(z == 3, square * x, IF(z == 1, x, SPLAT(1))));
-    return ANY_LANE(~simple) ? IF(simple, y, OP(general_pow)(x, z)) : y;
 }
 
 /* What division toward zero leaves. SLEEF's is undefined where the quotient nears overflow. */
