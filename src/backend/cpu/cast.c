@@ -1,6 +1,8 @@
 /* Routes each cast through the kernels that exist, a cached chunk at a time. */
 #include "backend/cpu/cast.h"
 
+#include "backend/cpu/move.h"
+
 #include <string.h>
 
 enum { CHUNK = 256 };
@@ -16,7 +18,7 @@ static tn_dtype first_stop(tn_dtype from, tn_dtype to) {
     if (tn_isdtype(to, TN_KIND_COMPLEX))
         return tn_real_dtype(to);
     /* One side is a 16-bit float. */
-    return tn_isdtype(from, TN_KIND_INTEGER) && tn_itemsize(from) >= 4 ? TN_F64 : TN_F32;
+    return tn_isdtype(from, TN_KIND_INTEGER) && tn_itemsize(from) == 8 ? TN_F64 : TN_F32;
 }
 
 static void convert_in_steps(char *to, tn_dtype to_dtype, const char *from, tn_dtype from_dtype,
@@ -36,6 +38,10 @@ static void convert_in_steps(char *to, tn_dtype to_dtype, const char *from, tn_d
     }
 }
 
+static void take_real_parts(void *to, const void *from, int64_t size, int64_t count) {
+    tn_find_mover(size)(to, from, &(tn_span){1, 0, 0}, &(tn_span){count, size, 2 * size});
+}
+
 void tn_convert(void *to, tn_dtype to_dtype, const void *from, tn_dtype from_dtype, int64_t count) {
     tn_cast_kernel *direct = TN_SIMD_PICK(tn_cast_kernels)->direct[from_dtype][to_dtype];
     if (count == 0)
@@ -44,6 +50,8 @@ void tn_convert(void *to, tn_dtype to_dtype, const void *from, tn_dtype from_dty
         memcpy(to, from, (size_t)(count * tn_itemsize(to_dtype)));
     else if (direct)
         direct(count, to, from);
+    else if (to_dtype == tn_real_dtype(from_dtype))
+        take_real_parts(to, from, tn_itemsize(to_dtype), count);
     else
         convert_in_steps(to, to_dtype, from, from_dtype, count);
 }

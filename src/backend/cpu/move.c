@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-enum { MIN_STREAM_BYTES = 512 };
+enum { MIN_STREAM_BYTES = 512, SMALL_BLOCK = 64 /* elements, too few to be worth a call */ };
 
 static const tn_span single = {1, 0, 0};
 
@@ -30,7 +30,8 @@ static void swap_spans(tn_span *a, tn_span *b) {
     *b = first;
 }
 
-/* Puts the target's fastest axis first, and then the source's if that is another. */
+/* Puts the target's fastest axis first, and then the source's if that is another, unless
+ * the two make a small block. */
 static void order_spans(tn_span *spans, int rank) {
     for (int i = 1; i < rank; i++)
         if (llabs(spans[i].to) < llabs(spans[0].to))
@@ -38,6 +39,9 @@ static void order_spans(tn_span *spans, int rank) {
     for (int i = 2; i < rank; i++)
         if (spans[i].from && llabs(spans[i].from) < llabs(spans[0].from) &&
             (!spans[1].from || llabs(spans[i].from) < llabs(spans[1].from)))
+            swap_spans(&spans[1], &spans[i]);
+    for (int i = 2; i < rank; i++)
+        if (spans[0].size * spans[1].size < SMALL_BLOCK && spans[i].size > spans[1].size)
             swap_spans(&spans[1], &spans[i]);
 }
 

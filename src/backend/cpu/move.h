@@ -12,7 +12,8 @@ typedef struct {
 } tn_span;
 
 /* Moves a block of two axes. Any strides will do; it is vectorized where the target's columns are
- * adjacent and the source's are adjacent, reversed or broadcast, or its rows are adjacent. */
+ * adjacent and the source's are adjacent, reversed or broadcast, or its rows are adjacent, and
+ * where several rows or elements lie within a vector or two. */
 typedef void tn_block_mover(char *to, const char *from, const tn_span *rows,
                             const tn_span *columns);
 

@@ -10,23 +10,22 @@
 
 enum { BLOCK = 64 };
 
-/* Each element's statement sees `x` and `y`, pointing to its parts in the source and the target. */
-#define LOOP(name, From, from_parts, To, to_parts, statement)                       \
-    INLINE void name##_one(To *restrict y, const From *restrict x) {                \
-        statement;                                                                  \
-    }                                                                               \
-    static void name(int64_t count, void *restrict to, const void *restrict from) { \
-        To *y = to;                                                                 \
-        const From *x = from;                                                       \
-        for (; count >= BLOCK; count -= BLOCK) {                                    \
-            for (int i = 0; i < BLOCK; i++)                                         \
-                name##_one(y + i * to_parts, x + i * from_parts);                   \
-            y += BLOCK * to_parts;                                                  \
-            x += BLOCK * from_parts;                                                \
-        }                                                                           \
-        SCALAR_LOOP for (int64_t i = 0; i < count; i++) {                           \
-            name##_one(y + i * to_parts, x + i * from_parts);                       \
-        }                                                                           \
+/* Each element's statement sees `x` and `y`, pointing to its parts in the source and the target.
+ * The last block moves back to overlap the one before. */
+#define LOOP(name, From, from_parts, To, to_parts, statement)                                \
+    INLINE void name##_one(To *restrict y, const From *restrict x) {                         \
+        statement;                                                                           \
+    }                                                                                        \
+    static void name(int64_t count, void *restrict to, const void *restrict from) {          \
+        for (int64_t next = 0; count >= BLOCK && next < count; next += BLOCK) {              \
+            To *y = (To *)to + tn_least(next, count - BLOCK) * to_parts;                     \
+            const From *x = (const From *)from + tn_least(next, count - BLOCK) * from_parts; \
+            for (int i = 0; i < BLOCK; i++)                                                  \
+                name##_one(y + i * to_parts, x + i * from_parts);                            \
+        }                                                                                    \
+        SCALAR_LOOP for (int64_t i = 0; count < BLOCK && i < count; i++) {                   \
+            name##_one((To *)to + i * to_parts, (const From *)from + i * from_parts);        \
+        }                                                                                    \
     }
 #ifdef __clang__
 #define SCALAR_LOOP _Pragma("clang loop vectorize(disable) unroll(disable)")
@@ -89,13 +88,22 @@ FROM_INTEGER(u64, u64, *x)
     }                                                                                    \
     MAP(F##_to_##To, F, To, saturate_##F##_##To(*x))
 
+/* Where the float holds both bounds exactly, they are merged in before it is narrowed. */
+#define CLAMP(F, U, To, least, most)                                                       \
+    INLINE i32 clamp_##F##_##To(F x) {                                                     \
+        return (i32)F##_of_bits((bits_of_##F(x) & MASK(U, (x > (least)) & (x < (most)))) | \
+                                (bits_of_##F(least) & MASK(U, x <= (least))) |             \
+                                (bits_of_##F(most) & MASK(U, x >= (most))));               \
+    }                                                                                      \
+    MAP(F##_to_##To, F, To, clamp_##F##_##To(*x))
+
 #define FROM_FLOAT(F, U, C, Other, OtherC)                                                     \
-    SATURATE(F, U, i8, INT8_MIN, INT8_MAX)                                                     \
-    SATURATE(F, U, i16, INT16_MIN, INT16_MAX)                                                  \
+    CLAMP(F, U, i8, INT8_MIN, INT8_MAX)                                                        \
+    CLAMP(F, U, i16, INT16_MIN, INT16_MAX)                                                     \
     SATURATE(F, U, i32, INT32_MIN, INT32_MAX)                                                  \
     SATURATE(F, U, i64, INT64_MIN, INT64_MAX)                                                  \
-    SATURATE(F, U, u8, 0, UINT8_MAX)                                                           \
-    SATURATE(F, U, u16, 0, UINT16_MAX)                                                         \
+    CLAMP(F, U, u8, 0, UINT8_MAX)                                                              \
+    CLAMP(F, U, u16, 0, UINT16_MAX)                                                            \
     SATURATE(F, U, u32, 0, UINT32_MAX)                                                         \
     SATURATE(F, U, u64, 0, UINT64_MAX)                                                         \
     MAP(F##_to_bool, F, u8, *x != 0)                                                           \
@@ -108,11 +116,6 @@ FROM_INTEGER(u64, u64, *x)
     }
 FROM_FLOAT(f32, u32, c64, f64, c128)
 FROM_FLOAT(f64, u64, c128, f32, c64)
-
-/* Read as the low half of a word, since the compiler does not vectorize loads that leave gaps. */
-typedef u64 __attribute__((aligned(4), may_alias)) c64_bits;
-MAP(c64_to_f32, c64_bits, u32, *x)
-LOOP(c128_to_f64, f64, 2, f64, 1, *y = x[0])
 
 /* 16-bit floats. */
 
@@ -127,6 +130,10 @@ MAP(bf16_to_f32, u16, u32, (u32)*x << 16)
 
 #if defined(__F16C__)
 typedef long long halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef union {
+    vu16 whole;
+    halves low;
+} short_run;
 
 static void f32_to_f16(int64_t count, void *restrict to, const void *restrict from) {
     u16 *y = to;
@@ -135,8 +142,11 @@ static void f32_to_f16(int64_t count, void *restrict to, const void *restrict fr
         halves rounded = X86(cvtps_ph)(load_f32(x), _MM_FROUND_TO_NEAREST_INT);
         memcpy(y, &rounded, sizeof rounded);
     }
-    for (int64_t i = 0; i < count; i++)
-        y[i] = (u16)_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(x[i]), _MM_FROUND_TO_NEAREST_INT));
+    if (count) {
+        short_run rounded = {.low =
+                                 X86(cvtps_ph)(load_part_f32(x, count), _MM_FROUND_TO_NEAREST_INT)};
+        store_part_u16(y, rounded.whole, count);
+    }
 }
 
 static void f16_to_f32(int64_t count, void *restrict to, const void *restrict from) {
@@ -147,8 +157,8 @@ static void f16_to_f32(int64_t count, void *restrict to, const void *restrict fr
         memcpy(&narrow, x, sizeof narrow);
         store_f32(y, X86(cvtph_ps)(narrow));
     }
-    for (int64_t i = 0; i < count; i++)
-        y[i] = _cvtsh_ss(x[i]);
+    if (count)
+        store_part_f32(y, X86(cvtph_ps)((short_run){load_part_u16(x, count)}.low), count);
 }
 #elif defined(__aarch64__)
 MAP(f32_to_f16, f32, __fp16, *x)
@@ -187,6 +197,14 @@ INLINE u64 fit_f64(u64 x, int is_long) {
     return (x | ((x & low) + low)) & ~low;
 }
 
+/* Likewise the low 8, past 24 bits. */
+INLINE u32 fit_f32(u32 x, int is_long) {
+    u32 low = MASK(u32, is_long) & 255;
+    return (x | ((x & low) + low)) & ~low;
+}
+
+MAP(i32_to_odd, u32, f32, (i32)fit_f32(*x, (*x + (1U << 24)) >> 25 != 0))
+MAP(u32_to_odd, u32, f32, fit_f32(*x, *x >> 24 != 0))
 MAP(f64_to_odd, f64, u32, odd_f32(*x))
 MAP(i64_to_odd, u64, f64, (i64)fit_f64(*x, (*x + (1ULL << 53)) >> 54 != 0))
 MAP(u64_to_odd, u64, f64, fit_f64(*x, *x >> 53 != 0))
@@ -209,10 +227,11 @@ const tn_cast_kernels TN_SIMD(tn_cast_kernels) = {
         [TN_F32] = {TO_INTEGERS(f32), [TN_F16] = f32_to_f16, [TN_BF16] = f32_to_bf16,
                     [TN_F64] = f32_to_f64, [TN_C64] = f32_to_c64},
         [TN_F64] = {TO_INTEGERS(f64), [TN_F32] = f64_to_f32, [TN_C128] = f64_to_c128},
-        [TN_C64] = {[TN_BOOL] = c64_to_bool, [TN_F32] = c64_to_f32, [TN_C128] = c64_to_c128},
-        [TN_C128] = {[TN_BOOL] = c128_to_bool, [TN_F64] = c128_to_f64, [TN_C64] = c128_to_c64},
+        [TN_C64] = {[TN_BOOL] = c64_to_bool,  [TN_C128] = c64_to_c128},
+        [TN_C128] = {[TN_BOOL] = c128_to_bool,  [TN_C64] = c128_to_c64},
     },
-    .round_to_odd = {[TN_I64] = i64_to_odd, [TN_U64] = u64_to_odd, [TN_F64] = f64_to_odd},
+    .round_to_odd = {[TN_I32] = i32_to_odd, [TN_U32] = u32_to_odd, [TN_I64] = i64_to_odd,
+                     [TN_U64] = u64_to_odd, [TN_F64] = f64_to_odd},
     .conjugate = {[TN_C64] = conjugate_c64, [TN_C128] = conjugate_c128},
 };
 /* clang-format on */

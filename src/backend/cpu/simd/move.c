@@ -2,15 +2,34 @@
 #include "backend/cpu/move.h"
 
 #include "backend/cpu/simd/copy.h"
+#include "backend/cpu/simd/lanes.h"
+#include "backend/cpu/simd/pick.h"
 #include "backend/cpu/simd/zip.h"
 
 #include <stdlib.h>
 
 enum { LINE_BYTES = 64 };
 
-static void copy_rows(char *to, const char *from, tn_span rows, int64_t bytes) {
+INLINE void copy_short_rows(char *to, const char *from, tn_span rows, int64_t bytes, size_t piece) {
+#pragma GCC unroll 2
     for (int64_t r = 0; r < rows.size; r++)
-        copy_run(to + r * rows.to, from + r * rows.from, bytes);
+        copy_ends(to + r * rows.to, from + r * rows.from, bytes, piece);
+}
+
+static void copy_rows(char *to, const char *from, tn_span rows, int64_t bytes) {
+    if (bytes < 2 || bytes > 64)
+        for (int64_t r = 0; r < rows.size; r++)
+            copy_run(to + r * rows.to, from + r * rows.from, bytes);
+    else if (bytes > 32)
+        copy_short_rows(to, from, rows, bytes, 32);
+    else if (bytes > 16)
+        copy_short_rows(to, from, rows, bytes, 16);
+    else if (bytes > 8)
+        copy_short_rows(to, from, rows, bytes, 8);
+    else if (bytes > 4)
+        copy_short_rows(to, from, rows, bytes, 4);
+    else
+        copy_short_rows(to, from, rows, bytes, 2);
 }
 
 INLINE vu8 splat_element(const char *element, int size) {
@@ -54,35 +73,44 @@ INLINE void fill_rows(char *to, const char *from, tn_span rows, int64_t bytes, i
     }
 }
 
-/* The inner loop's fixed length has the compiler vectorize it. */
-INLINE void reverse_run(char *restrict to, const char *restrict from, int64_t count, int size) {
-    int64_t done = 0, block = LINE_BYTES / size;
-    for (; done + block <= count; done += block)
-        for (int64_t i = 0; i < block; i++)
-            memcpy(to + (done + i) * size, from - (done + i) * size, (size_t)size);
-    for (; done < count; done++)
-        memcpy(to + done * size, from - done * size, (size_t)size);
+INLINE vu8 reversed(vu8 v, int size) {
+    int words = size < 4 ? 1 : size / 4; /* that stay together */
+    vu32 turned = (vu32)shuffle_i32((vi32)v, (vi32)v, numbers_i32() ^ (LANES(i32) - words));
+    vu16 pairs = (vu16)(size < 4 ? turned << 16 | turned >> 16 : turned);
+    return (vu8)(size < 2 ? pairs << 8 | pairs >> 8 : pairs);
 }
 
-/* Takes every second element, such as the real parts of complex ones. The last is moved by itself,
- * as the gap after it may not be readable. */
-INLINE void alternate_run(char *to, const char *from, int64_t count, int size) {
-    int64_t done = 0, lanes = VECTOR_BYTES / size;
-    for (; done + lanes < count; done += lanes) {
-        const char *pair = from + 2 * done * size;
-        vbytes first = (vbytes)load_u8(pair), second = (vbytes)load_u8(pair + VECTOR_BYTES);
-        store_u8(to + done * size, (vu8)even_items(first, second, size));
-    }
-    for (; done < count; done++)
-        memcpy(to + done * size, from + 2 * done * size, (size_t)size);
+/* For a run of at least a vector. The last vector moves back to overlap the one before. */
+INLINE void reverse_run(char *to, const char *from, int64_t bytes, int size) {
+    const char *first = from + size - VECTOR_BYTES;
+    int64_t last = bytes - VECTOR_BYTES;
+    for (int64_t i = 0; i < last; i += VECTOR_BYTES)
+        store_u8(to + i, reversed(load_u8(first - i), size));
+    store_u8(to + last, reversed(load_u8(first - last), size));
 }
 
-INLINE void move_singly(char *to, const char *from, tn_span outer, tn_span inner, int size) {
+INLINE void take_alternate(char *to, const char *from, int size) {
+    vbytes first = (vbytes)load_u8(from), second = (vbytes)load_u8(from + VECTOR_BYTES);
+    store_u8(to, (vu8)even_items(first, second, size));
+}
+
+/* Takes every second element, such as the real parts of complex ones, of a run longer than a
+ * vector. The last is moved by itself, as the gap after it may not be readable. */
+INLINE void alternate_run(char *to, const char *from, int64_t bytes, int size) {
+    int64_t end = bytes - size, last = end - VECTOR_BYTES;
+    for (int64_t i = 0; i < last; i += VECTOR_BYTES)
+        take_alternate(to + i, from + 2 * i, size);
+    take_alternate(to + last, from + 2 * last, size);
+    memcpy(to + end, from + 2 * end, (size_t)size);
+}
+
+INLINE void move_spaced(char *to, const char *from, tn_span outer, tn_span inner, int size) {
+    int64_t picked = pick_runs(to, from, outer, inner, (tn_span){1, size, 0}, size);
     for (int64_t i = 0; i < outer.size; i++) {
         char *target = to + i * outer.to;
         const char *source = from + i * outer.from;
 #pragma GCC unroll 4
-        for (int64_t j = 0; j < inner.size; j++)
+        for (int64_t j = picked; j < inner.size; j++)
             memcpy(target + j * inner.to, source + j * inner.from, (size_t)size);
     }
 }
@@ -132,27 +160,43 @@ INLINE bool transpose(char *to, const char *from, tn_span rows, tn_span columns,
     return true;
 }
 
-INLINE void move_block(char *to, const char *from, tn_span rows, tn_span columns, int size) {
-    if (columns.to == -size) {
-        to += (columns.size - 1) * columns.to;
-        from += (columns.size - 1) * columns.from;
-        columns = (tn_span){columns.size, size, -columns.from};
-    }
+/* Has a span go up through the target. */
+INLINE void make_ascending(char **to, const char **from, tn_span *span) {
+    if (span->to >= 0)
+        return;
+    *to += (span->size - 1) * span->to;
+    *from += (span->size - 1) * span->from;
+    *span = (tn_span){span->size, -span->to, -span->from};
+}
+
+INLINE void move_rows(char *to, const char *from, tn_span rows, tn_span columns, int size) {
     bool adjacent = columns.to == size;
+    int64_t bytes = columns.size * size;
     if (adjacent && columns.from == size) {
-        copy_rows(to, from, rows, columns.size * size);
+        copy_rows(to, from, rows, bytes);
     } else if (adjacent && columns.from == 0) {
-        fill_rows(to, from, rows, columns.size * size, size);
-    } else if (adjacent && columns.from == -size) {
+        fill_rows(to, from, rows, bytes, size);
+    } else if (adjacent && columns.from == -size && bytes >= VECTOR_BYTES) {
         for (int64_t r = 0; r < rows.size; r++)
-            reverse_run(to + r * rows.to, from + r * rows.from, columns.size, size);
-    } else if (adjacent && columns.from == 2 * size && columns.size * size > VECTOR_BYTES) {
+            reverse_run(to + r * rows.to, from + r * rows.from, bytes, size);
+    } else if (adjacent && columns.from == 2 * size && bytes > VECTOR_BYTES) {
         for (int64_t r = 0; r < rows.size; r++)
-            alternate_run(to + r * rows.to, from + r * rows.from, columns.size, size);
+            alternate_run(to + r * rows.to, from + r * rows.from, bytes, size);
     } else if (!adjacent || rows.from != size || !transpose(to, from, rows, columns, size)) {
         bool short_rows = columns.size < 8 && rows.size > columns.size;
-        move_singly(to, from, short_rows ? columns : rows, short_rows ? rows : columns, size);
+        move_spaced(to, from, short_rows ? columns : rows, short_rows ? rows : columns, size);
     }
+}
+
+INLINE void move_block(char *to, const char *from, tn_span rows, tn_span columns, int size) {
+    make_ascending(&to, &from, &rows);
+    make_ascending(&to, &from, &columns);
+    int64_t picked = rows.size < LEAST_STEPS * LEAST_RUNS
+                         ? 0
+                         : pick_runs(to, from, (tn_span){1, 0, 0}, rows, columns, size);
+    rows.size -= picked;
+    if (rows.size)
+        move_rows(to + picked * rows.to, from + picked * rows.from, rows, columns, size);
 }
 
 #define MOVER(bytes)                                                          \
