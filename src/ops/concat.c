@@ -1,7 +1,7 @@
 /* Joining tensors, along an axis that they have or along a new one. */
 #include "ops/autocast.h"
-#include "ops/program.h"
 #include "ops/rules.h"
+#include "ops/runs.h"
 
 typedef struct {
     int axis;
@@ -52,10 +52,7 @@ static tn_status run_join(const tn_call *call, tn_tensor *const *outputs) {
         strides[axis] = whole->strides[axis + (attrs->stacks && axis >= attrs->axis)];
     for (int i = 0; i < call->inputs.count; i++) {
         tn_tensor *piece = call->inputs.values[i];
-        tn_tensor *place = tn_tensor_view(whole, tn_shape_of(piece), strides, offset);
-        tn_status status = place ? tn_run_copy(call->name, place, piece) : tn_last_error()->code;
-        tn_release(place);
-        TN_TRY(status);
+        TN_TRY(tn_copy_to_place(call->name, whole, tn_shape_of(piece), strides, offset, piece));
         offset += whole->strides[attrs->axis] * (attrs->stacks ? 1 : piece->shape[attrs->axis]);
     }
     return TN_OK;

@@ -1,4 +1,4 @@
-/* Repeating, tiling and rolling. */
+/* Repeating and tiling. */
 #include "ops/rules.h"
 #include "ops/view.h"
 
@@ -106,32 +106,4 @@ tn_tensor *tn_repeat_each(tn_tensor *x, tn_tensor *repeats, int axis) {
     tn_tensor *counts =
         tn_contiguous(tn_broadcast_to(tn_to(tn_astype(repeats, TN_I64), TN_CPU), entries));
     return tn_scope_end_with(tn_take(x, repeated_indices(counts), axis));
-}
-
-static tn_tensor *roll_axis(tn_tensor *x, int64_t shift, int axis) {
-    int64_t size = tn_size(x, axis), cut = size > 0 ? -(shift % size) : 0;
-    return tn_concat(TN_TENSORS(tn_slice(x, axis, cut, TN_NONE, 1), tn_slice(x, axis, 0, cut, 1)),
-                     axis);
-}
-
-tn_tensor *tn_roll(tn_tensor *x, tn_ints shifts, tn_ints axes) {
-    const char *op = "roll";
-    TN_REQUIRE(op, x);
-    bool flat = axes.count == -1;
-    uint64_t mask;
-    if (tn_check_ints(op, shifts) || (!flat && tn_check_ints(op, axes)))
-        return tn_failure();
-    for (int i = 0; i < axes.count; i++)
-        if (tn_check_axes(op, (tn_ints){axes.values + i, 1}, x->rank, &mask))
-            return tn_failure();
-    if (shifts.count != 1 && shifts.count != axes.count)
-        return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, op, "shifts %s need an axis each",
-                               tn_ints_text(shifts).text);
-    tn_scope_begin();
-    if (flat)
-        return tn_scope_end_with(tn_reshape(
-            roll_axis(tn_reshape(x, TN_SHAPE(x->count)), shifts.values[0], 0), tn_shape(x)));
-    for (int i = 0; i < axes.count; i++)
-        x = roll_axis(x, shifts.values[shifts.count == 1 ? 0 : i], (int)axes.values[i]);
-    return tn_scope_end_with(axes.count ? x : tn_copy(x));
 }

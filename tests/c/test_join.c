@@ -95,6 +95,25 @@ TEST_CASE(pads) {
                  TN_ERROR_EMPTY_INPUT, "axis 0");
 }
 
+/* Bit i of each value is its index along one axis. */
+TEST_CASE(more_axes_than_one_pass_takes) {
+    tn_tensor *x = variable(tn_reshape(tn_arange(0, 32, 1, TN_F32), TN_SHAPE(2, 2, 2, 2, 2)));
+    tn_tensor *rolled = tn_roll(x, TN_INTS(1), TN_AXES(0, 1, 2, 3, 4, -1, 4));
+    for (int i = 0; i < 32; i++)
+        assert_true(value_of(rolled, i) == 31 - i);
+    tn_tensor *padded = tn_pad(x, TN_INTS(1, 0), TN_PAD(.mode = TN_PAD_REFLECT));
+    assert_shape(padded, 3, 3, 3, 3, 3);
+    for (int i = 0; i < 243; i++) {
+        int expected = 0;
+        for (int bit = 0, rest = i; bit < 5; bit++, rest /= 3)
+            expected |= (rest % 3 != 1) << bit;
+        assert_true(value_of(padded, i) == expected);
+    }
+    assert_ok(tn_backward(tn_sum(padded, TN_ALL_AXES, false)));
+    for (int i = 0; i < 32; i++)
+        assert_true(value_of(tn_grad(x), i) == 1 << __builtin_popcount((unsigned)i));
+}
+
 TEST_CASE(broadcasts) {
     tn_tensor *views[2];
     assert_ok(tn_broadcast_arrays(TN_TENSORS(VECTOR(7, 8, 9), MATRIX()), views));
@@ -115,6 +134,7 @@ int main(void) {
         SCOPED_TEST(repeats_and_tiles),
         SCOPED_TEST(rolls),
         SCOPED_TEST(pads),
+        SCOPED_TEST(more_axes_than_one_pass_takes),
         SCOPED_TEST(broadcasts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
