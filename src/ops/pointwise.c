@@ -32,9 +32,21 @@ static tn_status infer(const tn_call *call, tn_tensor **outputs) {
     return TN_OK;
 }
 
+/* Whether the row asks of an integer or a bool what only a float can be. */
+static bool is_foregone(const tn_call *call) {
+    tn_opcode code = code_of(call);
+    return (code == TN_OP_isnan || code == TN_OP_isinf || code == TN_OP_isfinite) &&
+           !tn_isdtype(operand_dtype(call), TN_KIND_INEXACT);
+}
+
 static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
     tn_program program;
     tn_program_begin(&program, outputs[0]->dtype);
+    if (is_foregone(call)) {
+        tn_emit_store(&program,
+                      tn_emit_constant(&program, code_of(call) == TN_OP_isfinite, TN_BOOL));
+        return tn_run_program(call->name, &program, (tn_tensors){NULL, 0}, outputs);
+    }
     tn_instruction instruction = {code_of(call), outputs[0]->dtype, {0}, 0};
     for (int i = 0; i < call->inputs.count; i++)
         instruction.args[i] = (uint8_t)tn_emit_load(&program, i, call->inputs.values[i]->dtype);

@@ -6,6 +6,9 @@
 
 enum { NONE = 0 }; /* step 0 is an output, which is never a value's other form */
 
+/* Rows this long are worth a call each, to spare copying them together. */
+enum { LONG_ROW = 64, LONG_ROW_BYTES = 256 };
+
 /* What is known of a step's value while lowering. */
 typedef struct {
     uint16_t dense[3];  /* by variation: this value as dense vectors */
@@ -80,6 +83,18 @@ bool tn_is_like_register(const tn_plan *plan, int operand, tn_variation variatio
     return true;
 }
 
+static bool has_long_rows(const tn_plan *plan, tn_dtype dtype) {
+    return plan->tile_rank == 2 && plan->extents[0] >= LONG_ROW &&
+           plan->extents[0] * tn_itemsize(dtype) >= LONG_ROW_BYTES;
+}
+
+/* Whether a step that goes by rows can take an operand where it lies. */
+static bool lies_in_rows(const tn_plan *plan, int operand) {
+    tn_dtype dtype = plan->steps[operand].dtype;
+    return has_long_rows(plan, dtype) && plan->axes[0].strides[operand] == tn_itemsize(dtype) &&
+           plan->axes[1].strides[operand];
+}
+
 /* Whether tiles that follow each other may see the same elements of an operand. */
 static bool may_repeat(const tn_plan *plan, int operand) {
     for (int i = plan->tile_rank - 1; i <= plan->tile_rank && i < plan->rank; i++)
@@ -104,6 +119,12 @@ static int as_dense(lowering *l, int value, tn_variation variation) {
     return *dense;
 }
 
+/* The same, but its rows may lie apart. */
+static int as_rows(lowering *l, int value, tn_variation variation) {
+    return is_operand(l, value) && lies_in_rows(l->plan, value) ? value
+                                                                : as_dense(l, value, variation);
+}
+
 static int as_dtype(lowering *l, int value, tn_dtype dtype) {
     const tn_step *source = step_at(l, value);
     if (source->dtype == dtype)
@@ -111,7 +132,7 @@ static int as_dtype(lowering *l, int value, tn_dtype dtype) {
     bool widens = dtype == tn_compute_dtype(source->dtype);
     if (widens && l->forms[value].wide != NONE)
         return l->forms[value].wide;
-    int dense = as_dense(l, value, source->variation);
+    int dense = as_rows(l, value, source->variation);
     int converted = add_unary(l, TN_STEP_CONVERT, dtype, source->variation, dense);
     if (widens)
         l->forms[value].wide = (uint16_t)converted;
@@ -120,14 +141,14 @@ static int as_dtype(lowering *l, int value, tn_dtype dtype) {
 
 /* `value` as a kernel reads it. Until then a 16-bit float keeps its bits, so copies are exact. */
 static int as_argument(lowering *l, int value, tn_variation variation) {
-    return as_dense(l, as_dtype(l, value, tn_compute_dtype(step_at(l, value)->dtype)), variation);
+    return as_rows(l, as_dtype(l, value, tn_compute_dtype(step_at(l, value)->dtype)), variation);
 }
 
 static int conjugated(lowering *l, int value) {
     const tn_step *source = step_at(l, value);
     if (!tn_isdtype(source->dtype, TN_KIND_COMPLEX))
         return value;
-    int dense = as_dense(l, value, source->variation);
+    int dense = as_rows(l, value, source->variation);
     int result = add_unary(l, TN_STEP_CONJUGATE, source->dtype, source->variation, dense);
     step_at(l, result)->conjugate = TN_SIMD_PICK(tn_cast_kernels)->conjugate[source->dtype];
     return result;
@@ -143,10 +164,11 @@ static int lower_load(lowering *l, const tn_instruction *load) {
     return as_dtype(l, value, load->dtype);
 }
 
-/* Whether a value has one element for the whole of a tile, where a step of `variation` has many. */
+/* Whether a value has one element for the whole of a call, where a step of `variation` has many. */
 static bool is_scalar(const lowering *l, int value, tn_variation variation) {
     tn_variation own = step_at(l, value)->variation;
-    return own < variation && (own == TN_UNIFORM || l->plan->tile_rank == 1);
+    return own < variation && (own == TN_UNIFORM || l->plan->tile_rank == 1 ||
+                               has_long_rows(l->plan, tn_compute_dtype(step_at(l, value)->dtype)));
 }
 
 /* Whether the step that makes register `r` can become the first term of the step that reads it. */
@@ -193,21 +215,25 @@ static int lower_row(lowering *l, const tn_instruction *instruction, const int *
             variation = step_at(l, values[instruction->args[k]])->variation;
     if (tn_is_arithmetic(instruction->code, tn_compute_dtype(instruction->dtype)))
         return lower_arithmetic(l, instruction, values, variation);
-    tn_dtype dtype = TN_BOOL;
-    for (int k = 0; k < arity; k++) {
-        arguments[k] = as_argument(l, values[instruction->args[k]], variation);
-        dtype = step_at(l, arguments[k])->dtype;
-    }
-    int value = add_step(l, TN_STEP_KERNEL, tn_compute_dtype(instruction->dtype), variation);
+    tn_dtype dtypes[3];
+    for (int k = 0; k < 3; k++)
+        dtypes[k] = step_at(l, values[instruction->args[tn_least(k, arity - 1)]])->dtype;
+    tn_pointwise_kernel *narrow =
+        tn_find_narrow(instruction->code, dtypes[0], dtypes[1], dtypes[2]);
+    for (int k = 0; k < arity; k++)
+        arguments[k] = (narrow ? as_rows : as_argument)(l, values[instruction->args[k]], variation);
+    int value = add_step(l, TN_STEP_KERNEL,
+                         narrow ? dtypes[2] : tn_compute_dtype(instruction->dtype), variation);
     for (int k = 0; k < arity; k++)
         add_source(l, value, arguments[k]);
-    step_at(l, value)->kernel = tn_find_pointwise(instruction->code, dtype);
+    step_at(l, value)->kernel =
+        narrow ? narrow : tn_find_pointwise(instruction->code, tn_compute_dtype(dtypes[2]));
     return step_at(l, value)->kernel ? value : NONE;
 }
 
 static int lower_fold(lowering *l, tn_opcode code, int source) {
     const tn_row_folds *folds = TN_SIMD_PICK(tn_row_folds);
-    int argument = as_argument(l, source, TN_PER_ELEMENT);
+    int argument = as_dense(l, as_argument(l, source, TN_PER_ELEMENT), TN_PER_ELEMENT);
     tn_dtype dtype = step_at(l, argument)->dtype;
     tn_row_fold *fold = code == TN_ROW_SUM ? folds->sum[dtype] : folds->max[dtype];
     int value = add_unary(l, TN_STEP_FOLD, dtype, TN_PER_ROW, argument);
@@ -247,12 +273,21 @@ static bool writes_over(const lowering *l, int output, int input) {
     return tn_address(a) == tn_address(b);
 }
 
+static bool can_go_by_rows(const tn_step *step) {
+    return step->variation == TN_PER_ELEMENT &&
+           (step->action == TN_STEP_KERNEL || step->action == TN_STEP_CONVERT ||
+            step->action == TN_STEP_CONJUGATE);
+}
+
 /* Whether the step that makes `value` may write it straight into `output`. */
 static bool can_write_directly(const lowering *l, int value, int output) {
     const tn_step *step = step_at(l, value);
     if (is_operand(l, value) || step->to != value || step->variation != TN_PER_ELEMENT ||
-        step_at(l, output)->variation != TN_PER_ELEMENT ||
-        !tn_is_like_register(l->plan, output, TN_PER_ELEMENT))
+        step_at(l, output)->variation != TN_PER_ELEMENT)
+        return false;
+    bool by_rows =
+        can_go_by_rows(step) && l->forms[value].last_read == value && lies_in_rows(l->plan, output);
+    if (!by_rows && !tn_is_like_register(l->plan, output, TN_PER_ELEMENT))
         return false;
     /* Only a pointwise kernel may read what it is writing. */
     int last_safe = step->action == TN_STEP_KERNEL ? value : value - 1;
@@ -382,6 +417,14 @@ static void assign_registers(lowering *l) {
     }
 }
 
+/* Whether a value that a step reads or writes makes it go by rows. */
+static bool is_apart(const tn_plan *plan, int value) {
+    tn_variation variation = plan->steps[value].variation;
+    return plan->tile_rank > 1 &&
+           (variation == TN_PER_ROW ||
+            (value < plan->operands && !tn_is_like_register(plan, value, variation)));
+}
+
 /* Sets the stages, and has each step read a value from the output that it was written to. */
 static void finish_steps(lowering *l) {
     tn_plan *plan = l->plan;
@@ -390,9 +433,15 @@ static void finish_steps(lowering *l) {
     if (plan->in_passes)
         schedule_passes(plan);
     assign_registers(l);
-    for (int i = plan->operands; i < plan->step_count; i++)
-        for (int k = 0; k < plan->steps[i].arity; k++)
-            plan->steps[i].from[k] = plan->steps[plan->steps[i].from[k]].to;
+    for (tn_step *step = plan->steps + plan->operands; step < plan->steps + plan->step_count;
+         step++) {
+        bool apart = is_apart(plan, step->to);
+        for (int k = 0; k < step->arity; k++) {
+            step->from[k] = plan->steps[step->from[k]].to;
+            apart |= is_apart(plan, step->from[k]);
+        }
+        step->by_rows = apart && can_go_by_rows(step);
+    }
 }
 
 static void count_reads(lowering *l) {

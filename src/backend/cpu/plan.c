@@ -10,6 +10,7 @@
 enum {
     MIN_TILE = 512, /* below this, the cost of calling each step shows */
     MAX_TILE = 2048,
+    COPY_TILE = 8192,    /* for a move of many axes, which may pass over its tile several times */
     UNCACHED_TILE = 512, /* short steps keep the stream of prefetches even */
     TRANSPOSED_RUN = 64, /* along the memory of each operand */
     /* Rows up to this are kept in the second-level cache, to save computing them in every pass. */
@@ -109,9 +110,9 @@ static void shape_transposed_tile(tn_plan *plan, int operand, bool whole_rows) {
 }
 
 /* As many of the first axes as make a tile worth its overhead. */
-static void shape_plain_tile(tn_plan *plan) {
+static void shape_plain_tile(tn_plan *plan, int64_t least) {
     int64_t count = 1;
-    for (plan->tile_rank = 0; plan->tile_rank < plan->rank && count < MIN_TILE; plan->tile_rank++) {
+    for (plan->tile_rank = 0; plan->tile_rank < plan->rank && count < least; plan->tile_rank++) {
         int64_t size = plan->axes[plan->tile_rank].size;
         plan->extents[plan->tile_rank] = size;
         count *= size ? size : 1;
@@ -130,7 +131,7 @@ static void cut_long_rows(tn_plan *plan) {
 /* The elements that a tile may have if all that its steps touch is to stay in the first cache. */
 static int64_t tile_capacity(const tn_plan *plan, bool uncached) {
     if (plan->step_count == plan->operands + 1)
-        return INT64_MAX;
+        return plan->tile_rank > 2 ? COPY_TILE : INT64_MAX;
     int64_t bytes = plan->widths[TN_PER_ELEMENT], most = uncached ? UNCACHED_TILE : MAX_TILE;
     if (plan->axes[0].size < MIN_TILE)
         bytes += plan->widths[TN_PER_ROW] / (plan->axes[0].size ? plan->axes[0].size : 1);
@@ -156,23 +157,28 @@ static void cut_last_axis(tn_plan *plan, int64_t elements, bool uncached) {
 }
 
 /* Whether an instruction takes no longer than its loads and stores. */
-static bool is_light(tn_opcode code) {
+static bool is_light(tn_opcode code, tn_dtype dtype) {
+    /* clang-format off */
     static const bool light[TN_ROW_COUNT] = {
-        [TN_OP_positive] = true, [TN_OP_negative] = true,
-        [TN_OP_square] = true,   [TN_OP_add] = true,
-        [TN_OP_subtract] = true, [TN_OP_multiply] = true,
-        [TN_OP_chain] = true,    [TN_OP_maximum] = true,
-        [TN_OP_minimum] = true,  [TN_OP_clamp] = true,
-        [TN_OP_relu] = true,     [TN_OP_relu_slope] = true,
-        [TN_OP_leaky] = true,    [TN_OP_leaky_slope] = true,
-        [TN_OP_where] = true,    [TN_OP_one_minus_square] = true};
+        [TN_OP_positive] = true, [TN_OP_negative] = true, [TN_OP_square] = true,
+        [TN_OP_add] = true, [TN_OP_subtract] = true, [TN_OP_multiply] = true, [TN_OP_chain] = true,
+        [TN_OP_maximum] = true, [TN_OP_minimum] = true, [TN_OP_clamp] = true, [TN_OP_where] = true,
+        [TN_OP_floor] = true, [TN_OP_ceil] = true, [TN_OP_trunc] = true, [TN_OP_round] = true,
+        [TN_OP_relu] = true, [TN_OP_relu_slope] = true, [TN_OP_leaky] = true,
+        [TN_OP_leaky_slope] = true, [TN_OP_copysign] = true, [TN_OP_one_minus_square] = true};
+    /* clang-format on */
+    if (code == TN_OP_abs || code == TN_OP_sign)
+        return !tn_isdtype(dtype, TN_KIND_COMPLEX);
     return code >= TN_ROW_COUNT || light[code] || tn_rows[code].form == TN_FORM_TEST ||
            !(tn_rows[code].kinds & TN_KIND_INEXACT);
 }
 
 double tn_instruction_cost(tn_opcode code, tn_dtype operand_dtype) {
     int64_t bytes = tn_itemsize(tn_compute_dtype(operand_dtype));
-    double per_byte = code == TN_CONSTANT ? 0 : is_light(code) ? 0.005 : bytes <= 4 ? 0.04 : 0.1;
+    double per_byte = code == TN_CONSTANT             ? 0
+                      : is_light(code, operand_dtype) ? 0.005
+                      : bytes <= 4                    ? 0.04
+                                                      : 0.1;
     return per_byte * (double)bytes;
 }
 
@@ -186,6 +192,9 @@ static double element_cost(const tn_plan *plan, const tn_program *program) {
     for (int k = 0; k < plan->operands; k++) {
         int64_t stride = plan->axes[0].strides[k], size = tn_itemsize(plan->steps[k].dtype);
         cost += stride == 0 || stride == size ? 0.002 * (double)size : 0.15;
+        if (plan->axes[0].size && !tn_is_like_register(plan, k, TN_PER_ELEMENT) &&
+            plan->steps[k].variation != TN_UNIFORM)
+            cost += 0.3 / (double)plan->axes[0].size;
     }
     return cost;
 }
@@ -257,14 +266,14 @@ static void plan_prefetches(tn_plan *plan) {
 }
 
 /* Chooses the tile's axes. Returns whether its extents are final. */
-static bool shape_tile(tn_plan *plan, row_needs needs, int64_t elements) {
+static bool shape_tile(tn_plan *plan, row_needs needs, int64_t elements, bool copies) {
     for (int i = 0; i < plan->rank; i++)
         plan->extents[i] = 1;
     int transposed = elements > MIN_TILE && plan->axes[0].size ? find_transposed(plan) : -1;
     if (transposed >= 0)
         shape_transposed_tile(plan, transposed, needs.whole_rows);
     else
-        shape_plain_tile(plan);
+        shape_plain_tile(plan, copies ? MAX_TILE : MIN_TILE);
     bool final = transposed >= 0 || (needs.whole_rows && plan->tile_rank == 1);
     plan->in_passes = false;
     plan->tiles_in_row = 1;
@@ -291,7 +300,8 @@ tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch) {
     row_needs needs = find_row_needs(launch);
     plan->rank = tn_merge_axes((tn_tensors){operands, plan->operands}, needs.keep_last, plan->axes);
     int64_t elements = count_elements(plan);
-    bool final = shape_tile(plan, needs, elements), small = elements <= TN_SURELY_SMALL;
+    bool copies = ((const tn_program *)launch->params)->count == 1;
+    bool final = shape_tile(plan, needs, elements, copies), small = elements <= TN_SURELY_SMALL;
     plan->streams = !small && total_bytes(operands, plan->outputs) >= UNCACHED_BYTES;
     TN_TRY(tn_lower_program(plan, launch, operands));
 

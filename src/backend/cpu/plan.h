@@ -61,6 +61,7 @@ typedef struct {
     uint8_t action;    /* a tn_action */
     uint8_t variation; /* a tn_variation */
     uint8_t dtype;
+    bool by_rows; /* it is taken once for each row of the tile, since its values lie apart */
 } tn_step;
 
 /* The part of an operand that a later tile will need, in bytes. */

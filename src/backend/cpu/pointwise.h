@@ -15,12 +15,22 @@ typedef void tn_pointwise_kernel(int64_t count, void *y, const void *x, const vo
 typedef struct {
     /* By the compute dtype of the row's last operand; NULL where the row does not take it. */
     tn_pointwise_kernel *const *by_dtype[TN_DTYPE_COUNT];
+    /* For 16-bit floats as they are stored; NULL unless the row only picks and changes bits. */
+    tn_pointwise_kernel *const *narrow;
 } tn_pointwise_kernels;
 
 TN_SIMD_DECLARE(tn_pointwise_kernels, tn_pointwise_kernels);
 
 static inline tn_pointwise_kernel *tn_find_pointwise(tn_opcode row, tn_dtype compute_dtype) {
     return TN_SIMD_PICK(tn_pointwise_kernels)->by_dtype[compute_dtype][row];
+}
+
+/* The kernel that needs no operand widened, given their dtypes, of which the last is repeated past
+ * the row's arity. NULL unless they are 16-bit floats, and there is one. */
+static inline tn_pointwise_kernel *tn_find_narrow(tn_opcode row, tn_dtype x, tn_dtype z,
+                                                  tn_dtype w) {
+    bool narrow = tn_compute_dtype(w) != w && z == w && (x == w || x == TN_BOOL);
+    return narrow ? TN_SIMD_PICK(tn_pointwise_kernels)->narrow[row] : NULL;
 }
 
 #endif

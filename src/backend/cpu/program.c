@@ -1,10 +1,12 @@
-/* The loop engine's entry. An eager op on row-major tensors that fit the caches goes straight to
- * its kernel; any other launch is planned and run in tiles. */
+/* The loop engine's entry. An eager op on tensors of one dense layout that fit the caches goes
+ * straight to its kernel, and a small program is interpreted; any other launch is planned and run
+ * in tiles. */
 #include "backend/cpu/cpu.h"
 
 #include "backend/cpu/arithmetic.h"
 #include "backend/cpu/move.h"
 #include "backend/cpu/plan.h"
+#include "backend/cpu/small.h"
 #include "backend/cpu/threads.h"
 #include "backend/cpu/update.h"
 #include "core/memory.h"
@@ -13,7 +15,6 @@
 
 enum {
     MOST_ELEMENTS = 1 << 20, /* beyond this, tiles may gain from prefetching and streaming */
-    SPREAD_BYTES = 4096,     /* the room to repeat a one-element operand in */
     GRAIN = 64,              /* elements; threads get multiples, and so share no cache line */
     MAX_ARITY = 3
 };
@@ -35,45 +36,25 @@ typedef struct {
     uint8_t result_size, strides[MAX_ARITY];
 } call;
 
-static inline bool is_row_major(const tn_tensor *t) {
-    int64_t stride = 1;
-    for (int i = t->rank - 1; i >= 0; i--) {
-        if (t->strides[i] != stride && t->shape[i] != 1)
-            return false;
-        stride *= t->shape[i];
-    }
-    return !t->conj;
-}
-
-/* Returns false unless `r` is a constant, or a load of one element or `count` adjacent ones. */
+/* Returns false unless `r` is a constant, or a load of one element or of the output's layout. */
 static inline __attribute__((always_inline)) bool find_leaf(const tn_launch *launch, tn_register r,
-                                                            int64_t count, leaf *found) {
+                                                            leaf *found) {
+    const tn_tensor *output = launch->outputs.values[0];
+    int64_t count = output->count;
     const tn_instruction *source = &((const tn_program *)launch->params)->instructions[r];
     found->dtype = source->dtype;
     if (source->code == TN_LOAD) {
         const tn_tensor *input = launch->inputs.values[source->args[0]];
         found->elements = tn_address(input);
         found->single = input->count != count;
-        return input->dtype == source->dtype && is_row_major(input) &&
-               (input->count == count || input->count == 1);
+        return input->dtype == source->dtype && !input->conj &&
+               (input->count == 1 || (input->count == count && tn_steps_like(input, output)));
     }
     if (source->code != TN_CONSTANT || tn_compute_dtype(source->dtype) != source->dtype)
         return false;
     tn_convert(found->constant, source->dtype, &source->constant, TN_F64, 1);
     found->elements = found->constant;
     found->single = count != 1;
-    return true;
-}
-
-/* Repeats a single element `count` times in `room`, if it fits. */
-static inline bool spread(leaf *operand, int64_t count, char *room) {
-    if (!operand->single)
-        return true;
-    if (count * tn_itemsize(operand->dtype) > SPREAD_BYTES)
-        return false;
-    tn_fill_elements(room, operand->elements, tn_itemsize(operand->dtype), count);
-    operand->elements = room;
-    operand->single = false;
     return true;
 }
 
@@ -119,9 +100,8 @@ static inline void call_kernel(tn_pointwise_kernel *kernel, const tn_instruction
 static inline bool run_arithmetic(const tn_launch *launch, const tn_instruction *row,
                                   tn_tensor *output) {
     leaf x, z;
-    if (!find_leaf(launch, row->args[0], output->count, &x) ||
-        !find_leaf(launch, row->args[1], output->count, &z) || x.dtype != row->dtype ||
-        z.dtype != row->dtype || (x.single && z.single))
+    if (!find_leaf(launch, row->args[0], &x) || !find_leaf(launch, row->args[1], &z) ||
+        x.dtype != row->dtype || z.dtype != row->dtype || (x.single && z.single))
         return false;
     const leaf *vector = x.single ? &z : &x, *other = x.single ? &x : &z;
     tn_term term = tn_term_of(row->code, x.single, other->single);
@@ -131,19 +111,22 @@ static inline bool run_arithmetic(const tn_launch *launch, const tn_instruction 
 }
 
 static bool run_row(const tn_launch *launch, const tn_instruction *row, tn_tensor *output) {
-    _Alignas(TN_ALIGNMENT) char rooms[MAX_ARITY][SPREAD_BYTES];
     leaf leaves[MAX_ARITY];
     int last = tn_rows[row->code].arity - 1;
     for (int k = 0; k <= last; k++)
-        if (!find_leaf(launch, row->args[k], output->count, &leaves[k]) ||
-            tn_compute_dtype(leaves[k].dtype) != leaves[k].dtype ||
-            !spread(&leaves[k], output->count, rooms[k]))
+        if (!find_leaf(launch, row->args[k], &leaves[k]) || leaves[k].single)
             return false;
-    tn_pointwise_kernel *kernel = tn_find_pointwise(row->code, leaves[last].dtype);
-    if (!kernel || tn_compute_dtype(row->dtype) != output->dtype)
-        return false;
-    call_kernel(kernel, row, output, &leaves[0], &leaves[last > 0], &leaves[last]);
-    return true;
+    const leaf *x = &leaves[0], *z = &leaves[last > 0], *w = &leaves[last];
+    bool wide = tn_compute_dtype(x->dtype) == x->dtype && tn_compute_dtype(z->dtype) == z->dtype &&
+                tn_compute_dtype(w->dtype) == w->dtype &&
+                tn_compute_dtype(row->dtype) == row->dtype;
+    tn_pointwise_kernel *kernel = wide ? tn_find_pointwise(row->code, w->dtype)
+                                  : w->dtype == row->dtype
+                                      ? tn_find_narrow(row->code, x->dtype, z->dtype, w->dtype)
+                                      : NULL;
+    if (kernel)
+        call_kernel(kernel, row, output, x, z, w);
+    return kernel != NULL;
 }
 
 static bool run_copy(const tn_launch *launch, const tn_instruction *result, tn_tensor *output) {
@@ -151,9 +134,11 @@ static bool run_copy(const tn_launch *launch, const tn_instruction *result, tn_t
     tn_register source = result->code == TN_CAST ? result->args[0] : program->outputs[0];
     char *to = tn_address(output);
     leaf x;
-    if (!find_leaf(launch, source, output->count, &x) || x.elements == to ||
+    if (!find_leaf(launch, source, &x) || x.elements == to ||
         (x.single && x.dtype != output->dtype) ||
-        parts_for(result, output->dtype, output->count) > 1)
+        parts_for(result,
+                  tn_itemsize(x.dtype) > tn_itemsize(output->dtype) ? x.dtype : output->dtype,
+                  output->count) > 1)
         return false;
     if (x.single)
         tn_fill_elements(to, x.elements, tn_itemsize(x.dtype), output->count);
@@ -167,8 +152,8 @@ static inline bool run_directly(const tn_launch *launch) {
     const tn_program *program = launch->params;
     const tn_instruction *result = &program->instructions[program->outputs[0]];
     tn_tensor *output = launch->outputs.values[0];
-    if (program->output_count != 1 || result->dtype != output->dtype || !is_row_major(output) ||
-        output->count > MOST_ELEMENTS)
+    if (program->output_count != 1 || result->dtype != output->dtype || output->conj ||
+        !tn_is_one_run(output) || output->count > MOST_ELEMENTS)
         return false;
     if (tn_is_arithmetic(result->code, result->dtype))
         return run_arithmetic(launch, result, output);
@@ -191,7 +176,7 @@ static __attribute__((noinline)) tn_status run_in_tiles(const tn_launch *launch)
 tn_status tn_cpu_program(const tn_launch *launch) {
     if (((const tn_program *)launch->params)->update && tn_cpu_update(launch))
         return TN_OK;
-    return run_directly(launch) ? TN_OK : run_in_tiles(launch);
+    return run_directly(launch) || tn_run_small_program(launch) ? TN_OK : run_in_tiles(launch);
 }
 
 tn_status tn_cpu_prepare(const tn_launch *launch, void **prepared) {

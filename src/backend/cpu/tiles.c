@@ -8,8 +8,12 @@
 /* Registers that fit are on the stack, which stays in its thread's cache between launches. */
 enum { STACK_BYTES = 40 << 10 };
 
+/* Between the registers of two parts, so that neither core's prefetcher takes the other's. */
+enum { GAP_BYTES = 8 << 10 };
+
 typedef struct {
-    const tn_plan *plan;
+    _Alignas(TN_ALIGNMENT) const tn_plan *plan;
+    int rank, step_count; /* the plan's */
     char *const *addresses;
     char *uniforms;
     char *heap;          /* the registers of all parts; NULL if they are on the stack */
@@ -105,6 +109,35 @@ static void write_indices(const cursor *c, int64_t *indices) {
                      &(tn_span){c->counts[TN_PER_ROW] - 1, bytes, 0}, &(tn_span){length, 8, 8});
 }
 
+static inline void transform(const tn_plan *plan, const tn_step *step, int64_t count, char *to,
+                             const char *from) {
+    if (step->action == TN_STEP_CONJUGATE)
+        step->conjugate(count, to, from);
+    else
+        tn_convert(to, step->dtype, from, plan->steps[step->from[0]].dtype, count);
+}
+
+/* From one row of a tile of two axes to the next. */
+static int64_t row_stride(const cursor *c, int value) {
+    int64_t dense = tn_itemsize(c->plan->steps[value].dtype);
+    stride_of(c, value, 0, &dense);
+    return stride_of(c, value, 1, &dense);
+}
+
+static void take_step_by_rows(const cursor *c, const tn_step *step) {
+    char *y = c->at[step->to];
+    const char *x = c->at[step->from[0]], *z = c->at[step->from[1]], *w = c->at[step->from[2]];
+    int64_t length = c->extents[0], y_stride = row_stride(c, step->to), strides[3];
+    for (int k = 0; k < 3; k++)
+        strides[k] = k < step->arity ? row_stride(c, step->from[k]) : 0;
+    for (int64_t r = 0; r < c->extents[1]; r++)
+        if (step->action == TN_STEP_KERNEL)
+            step->kernel(length, y + r * y_stride, x + r * strides[0], z + r * strides[1],
+                         w + r * strides[2]);
+        else
+            transform(c->plan, step, length, y + r * y_stride, x + r * strides[0]);
+}
+
 static void take_step(cursor *c, const tn_step *step) {
     const tn_plan *plan = c->plan;
     char *to = c->at[step->to];
@@ -118,10 +151,8 @@ static void take_step(cursor *c, const tn_step *step) {
         write_indices(c, (int64_t *)to);
         break;
     case TN_STEP_CONVERT:
-        tn_convert(to, step->dtype, from, plan->steps[step->from[0]].dtype, count);
-        break;
     case TN_STEP_CONJUGATE:
-        step->conjugate(count, to, from);
+        transform(plan, step, count, to, from);
         break;
     case TN_STEP_RELOAD:
         if (c->loaded[step->to] != from)
@@ -142,7 +173,9 @@ static void take_step(cursor *c, const tn_step *step) {
 }
 
 static inline void run_step(cursor *c, const tn_step *step) {
-    if (step->action == TN_STEP_KERNEL)
+    if (step->by_rows)
+        take_step_by_rows(c, step);
+    else if (step->action == TN_STEP_KERNEL)
         step->kernel(c->counts[step->variation], c->at[step->to], c->at[step->from[0]],
                      c->at[step->from[1]], c->at[step->from[2]]);
     else
@@ -235,10 +268,30 @@ static void run_tiles(cursor *c, int64_t begin, int64_t end) {
         TN_SIMD_PICK(tn_move_kernels)->finish_streams();
 }
 
+/* Another core has just written the plan. Asking for all of it at once spares waiting for each
+ * cache line in turn. */
+static inline __attribute__((always_inline)) void fetch_plan(const job *work) {
+    const tn_plan *plan = work->plan;
+    __builtin_prefetch(&work->part_bytes);
+    __builtin_prefetch(work->addresses);
+    __builtin_prefetch(work->uniforms);
+    for (const char *at = (const char *)plan; at < (const char *)plan->extents + TN_ALIGNMENT;
+         at += TN_ALIGNMENT)
+        __builtin_prefetch(at);
+    for (int i = 0; i < work->rank; i++) {
+        __builtin_prefetch(&plan->axes[i]);
+        __builtin_prefetch(&plan->axes[i].strides[3]);
+    }
+    for (int i = 0; i < work->step_count; i++)
+        __builtin_prefetch(&plan->steps[i]);
+}
+
 static void run_part(void *context, int64_t begin, int64_t end, int part) {
     const job *work = context;
     _Alignas(TN_ALIGNMENT) char stack[STACK_BYTES];
     cursor c;
+    if (part)
+        fetch_plan(work);
     start_cursor(&c, work, work->heap ? work->heap + part * work->part_bytes : stack);
     if (work->plan->parts == 1 || begin == end)
         run_stage(&c, TN_STAGE_LAUNCH);
@@ -256,6 +309,8 @@ tn_status tn_run_plan(const tn_plan *plan, char *const *addresses) {
     for (int i = 1; i < plan->tile_rank; i++)
         rows *= plan->extents[i];
     job work = {plan,
+                plan->rank,
+                plan->step_count,
                 addresses,
                 uniforms,
                 NULL,
@@ -264,6 +319,7 @@ tn_status tn_run_plan(const tn_plan *plan, char *const *addresses) {
     work.part_bytes = whole_lines(plan->widths[TN_PER_ROW] * work.capacity[TN_PER_ROW] +
                                   plan->widths[TN_PER_ELEMENT] * work.capacity[TN_PER_ELEMENT]);
     if (work.part_bytes > STACK_BYTES) {
+        work.part_bytes += plan->parts > 1 ? GAP_BYTES : 0;
         work.heap = tn_block_alloc((size_t)work.part_bytes * (size_t)plan->parts);
         if (!work.heap)
             return TN_ERROR_OUT_OF_MEMORY;

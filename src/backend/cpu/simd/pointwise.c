@@ -16,7 +16,8 @@
 
 #define DECLARE(ID, name) extern tn_pointwise_kernel *const TN_SIMD(tn_kernels_##name)[];
 NUMERIC_DTYPES(DECLARE)
+DECLARE(F16, narrow)
 
 #define LIST(ID, name) [TN_##ID] = TN_SIMD(tn_kernels_##name),
 const tn_pointwise_kernels TN_SIMD(tn_pointwise_kernels) = {
-    {[TN_BOOL] = TN_SIMD(tn_kernels_truth), NUMERIC_DTYPES(LIST)}};
+    {[TN_BOOL] = TN_SIMD(tn_kernels_truth), NUMERIC_DTYPES(LIST)}, TN_SIMD(tn_kernels_narrow)};
