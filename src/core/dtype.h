@@ -2,6 +2,7 @@
 #ifndef TN_CORE_DTYPE_H
 #define TN_CORE_DTYPE_H
 
+#include <string.h>
 #include <tenon/device.h>
 #include <tenon/dtype.h>
 
@@ -31,6 +32,21 @@ tn_status tn_check_dtype(const char *op, tn_dtype dtype, unsigned kinds);
 
 /* Raises TN_ERROR_DTYPE_MISMATCH, naming tn_astype, unless the two are equal. */
 tn_status tn_check_same_dtype(const char *op, tn_dtype a, tn_dtype b);
+
+/* memcpy for one element, without a call. */
+static inline void tn_copy_element(void *to, const void *from, tn_dtype dtype) {
+    int64_t size = tn_itemsize(dtype);
+    if (size == 4)
+        memcpy(to, from, 4);
+    else if (size == 8)
+        memcpy(to, from, 8);
+    else if (size == 2)
+        memcpy(to, from, 2);
+    else if (size == 1)
+        memcpy(to, from, 1);
+    else
+        memcpy(to, from, 16);
+}
 
 /* One element as a number. */
 tn_number tn_load_number(const void *element, tn_dtype dtype);
