@@ -15,10 +15,12 @@
 #ifdef __GNUC__
 #define TN_API TN_LINKAGE __attribute__((visibility("default")))
 #define TN_MUST_USE __attribute__((warn_unused_result))
+#define TN_RARE __attribute__((cold))
 #define TN_PRINTF(string, first) __attribute__((format(printf, string, first)))
 #else
 #define TN_API TN_LINKAGE
 #define TN_MUST_USE
+#define TN_RARE
 #define TN_PRINTF(string, first)
 #endif
 

@@ -69,16 +69,17 @@ TN_API void tn_clear_error(void);
 TN_API const char *tn_status_name(tn_status code);
 
 /** Raises an error whose message is `op`, a colon and the formatted text. Returns `code`. */
-TN_API tn_status tn_fail(tn_status code, const char *op, const char *format, ...) TN_PRINTF(3, 4);
+TN_API TN_RARE tn_status tn_fail(tn_status code, const char *op, const char *format, ...)
+    TN_PRINTF(3, 4);
 /** Raises an error that wraps another library's. `release`, if given, frees `foreign` with it. */
 TN_API tn_status tn_fail_foreign(const char *op, const char *message, void *foreign,
                                  void (*release)(void *));
 /** Puts the formatted text, such as a path, after the op in tn_last_error. Returns its code. */
 TN_API tn_status tn_add_context(const char *format, ...) TN_PRINTF(1, 2);
 /** tn_last_error as an op's result: `if (check(x)) return tn_failure();`. */
-TN_API tn_tensor *tn_failure(void);
+TN_API TN_RARE tn_tensor *tn_failure(void);
 /** tn_fail and then tn_failure. */
-TN_API tn_tensor *tn_error_tensor(tn_status code, const char *op, const char *format, ...)
+TN_API TN_RARE tn_tensor *tn_error_tensor(tn_status code, const char *op, const char *format, ...)
     TN_PRINTF(3, 4);
 
 #endif

@@ -17,7 +17,7 @@ typedef struct packed_weight {
     int64_t shape[TN_MAX_SPATIAL + 2], strides[TN_MAX_SPATIAL + 2];
     tn_packing packing;
     char *data;
-    atomic_ulong version; /* 1 + that of the source when it was packed; or 0 */
+    atomic_long version; /* 1 + that of the source when it was packed; or 0 */
 } packed_weight;
 
 typedef struct tn_weight_use {
@@ -155,7 +155,7 @@ tn_status tn_pack_weights(tn_schedule *schedule) {
 
 static tn_status refresh(const weight_use *use) {
     packed_weight *w = use->weight;
-    unsigned long version = w->source->version + 1;
+    long version = w->source->version + 1;
     if (w->version == version)
         return TN_OK;
     tn_tensor source = tensor_of(&w->layout, w->source);

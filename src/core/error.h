@@ -32,7 +32,7 @@ tn_status tn_fail_system(const char *op, const char *path, int errno_value);
 tn_status tn_check_no_pending_error(const char *op);
 
 /* Raises the one error that needs no memory. */
-tn_status tn_fail_no_memory(void);
+TN_RARE tn_status tn_fail_no_memory(void);
 
 /* Short text by value, for use within one expression: `tn_ints_text(shape).text`. */
 typedef struct {

@@ -2,6 +2,7 @@
 #include "core/memory.h"
 
 #include "core/blocks.h"
+#include "core/counter.h"
 #include "core/error.h"
 #include "core/spare.h"
 
@@ -90,7 +91,7 @@ typedef struct {
 } block_header;
 
 /* Signed, since one thread may report freeing what another has not yet counted. */
-static _Atomic ptrdiff_t live_bytes, peak_bytes;
+static atomic_long live_bytes, peak_bytes;
 
 static struct {
     pthread_mutex_t lock;
@@ -295,7 +296,7 @@ void tn_count_bytes(ptrdiff_t change) {
         change += atomic_load_explicit(&spares->uncounted, memory_order_relaxed);
         atomic_store_explicit(&spares->uncounted, 0, memory_order_relaxed);
     }
-    note_peak(atomic_fetch_add_explicit(&live_bytes, change, memory_order_relaxed) + change);
+    note_peak(tn_counter_add(&live_bytes, change) + change);
 }
 
 tn_memory_info tn_memory_stats(void) {

@@ -1,4 +1,5 @@
 /* Reference counts. */
+#include "core/counter.h"
 #include "core/error.h"
 #include "core/spare.h"
 
@@ -17,23 +18,25 @@ void *tn_object_new(size_t bytes, void (*finalize)(void *object)) {
 
 void *tn_retain(void *handle) {
     if (handle)
-        atomic_fetch_add_explicit(&((tn_object *)handle)->references, 1, memory_order_relaxed);
+        tn_counter_add(&((tn_object *)handle)->references, 1);
     return handle;
 }
 
 /* Finalizers run from a queue, so a chain of any length is freed on a flat stack. */
-static void destroy(tn_object *object) {
+static __attribute__((noinline)) void destroy(tn_object *object) {
     tn_thread *thread = &tn_this_thread;
-    object->next_dead = thread->dead;
-    thread->dead = object;
-    if (thread->finalizing)
+    if (thread->finalizing) {
+        object->next_dead = thread->dead;
+        thread->dead = object;
         return;
+    }
     thread->finalizing = true;
-    while ((object = thread->dead)) {
-        thread->dead = object->next_dead;
+    for (;; thread->dead = object->next_dead) {
         if (object->finalize)
             object->finalize(object);
         tn_spare_free(object, object->bytes);
+        if (!(object = thread->dead))
+            break;
     }
     thread->finalizing = false;
 }

@@ -14,12 +14,6 @@ typedef struct tn_object {
     size_t bytes; /* of its allocation */
 } tn_object;
 
-/* Whether the caller held the last reference. A sole owner needs no atomic write. */
-static inline bool tn_drop_reference(atomic_long *references) {
-    return atomic_load_explicit(references, memory_order_acquire) == 1 ||
-           atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
-}
-
 /* Whether nothing but the caller's reference keeps the object alive. */
 static inline bool tn_is_sole_owner(const void *object) {
     return atomic_load(&((const tn_object *)object)->references) == 1;

@@ -33,8 +33,8 @@ void tn_clean_up_at_exit(tn_thread *thread) {
         thread->cleans_up = pthread_setspecific(exit_key, thread) == 0;
 }
 
-static tn_status grow(tn_thread *thread, void *array, size_t *capacity, size_t needed,
-                      size_t size) {
+static TN_RARE tn_status grow(tn_thread *thread, void *array, size_t *capacity, size_t needed,
+                              size_t size) {
     tn_clean_up_at_exit(thread);
     return tn_reserve(array, capacity, needed, size);
 }
@@ -80,6 +80,21 @@ tn_status tn_scope_end(void) {
     return status;
 }
 
+/* A reference to a result that is to outlive the innermost scope. */
+static void hold(tn_thread *thread, void *handle) {
+    if (thread->depth && !thread->lost_scopes)
+        tn_claim(handle);
+    else
+        tn_retain(handle);
+}
+
+/* Consumes the reference. */
+static tn_status pass_outward(tn_tensor *error) {
+    tn_status status = tn_raise(error);
+    tn_release(error);
+    return status;
+}
+
 tn_status tn_scope_end_with_all(void *const *handles, int count) {
     tn_thread *thread = &tn_this_thread;
     if (count > 0 && tn_check_pointer("scope_end_with_all", "handles", handles))
@@ -89,21 +104,14 @@ tn_status tn_scope_end_with_all(void *const *handles, int count) {
     if (count > 0 && needed > thread->owned_capacity)
         grow(thread, &thread->owned, &thread->owned_capacity, needed, sizeof(void *));
     for (int i = count - 1; i >= 0; i--)
-        if (thread->depth && !thread->lost_scopes)
-            tn_claim(handles[i]);
-        else
-            tn_retain(handles[i]);
+        hold(thread, handles[i]);
     tn_tensor *error = close_scope(thread);
     for (int i = 0; i < count; i++)
         if (error)
             tn_release(handles[i]);
         else
             tn_give(handles[i]);
-    if (!error)
-        return TN_OK;
-    tn_status status = tn_raise(error);
-    tn_release(error);
-    return status;
+    return error ? pass_outward(error) : TN_OK;
 }
 
 tn_status tn_scope_end_with_tensors(tn_tensor **tensors, int count) {
@@ -116,7 +124,13 @@ tn_status tn_scope_end_with_tensors(tn_tensor **tensors, int count) {
 tn_tensor *tn_scope_end_with(tn_tensor *t) {
     if (!t || t->error)
         tn_check_tensors("scope_end_with", TN_TENSORS(t));
-    return tn_scope_end_with_object(t) ? t : tn_failure();
+    hold(&tn_this_thread, t);
+    tn_tensor *error = close_scope(&tn_this_thread);
+    if (!error)
+        return tn_result(t);
+    tn_release(t);
+    pass_outward(error);
+    return tn_failure();
 }
 
 void *tn_give(void *object) {

@@ -5,8 +5,8 @@
 enum { IDS_IN_RUN = 256 };
 
 uint64_t tn_new_id(void) {
-    static atomic_ullong runs;
-    uint64_t run = atomic_fetch_add_explicit(&runs, 1, memory_order_relaxed);
+    static atomic_long runs;
+    uint64_t run = (uint64_t)tn_counter_add(&runs, 1);
     return tn_this_thread.last_id = run * IDS_IN_RUN + 1;
 }
 
@@ -20,41 +20,46 @@ static void finalize_tensor(void *object) {
         tn_storage_release(t->storage);
     if (t->base)
         tn_release(t->base);
-    if (!t->anchor && !t->node && !t->tangent && !t->level)
-        return;
-    void *held[] = {t->anchor, t->node, t->tangent, t->level, t->inner};
-    for (size_t i = 0; i < sizeof held / sizeof *held; i++)
-        if (held[i])
-            tn_release(held[i]);
+    if (t->node)
+        tn_release(t->node);
+    if (t->anchor || t->tangent || t->level) {
+        tn_release(t->anchor);
+        tn_release(t->tangent);
+        tn_release(t->level);
+        tn_release(t->inner);
+    }
 }
 
-/* Everything but the strides. */
-static inline tn_tensor *make(tn_ints shape, tn_dtype dtype) {
+/* Everything but the shape, the strides and the count. */
+static inline __attribute__((always_inline)) tn_tensor *make(int rank, tn_dtype dtype) {
     /* Not const, or GCC would clear the tensor with a string instruction, which starts slowly. */
     static __attribute__((used))
     tn_tensor blank = {.object = {.references = 1, .finalize = finalize_tensor}};
-    size_t bytes = sizeof blank + 2 * (size_t)shape.count * sizeof(int64_t);
+    size_t bytes = sizeof blank + 2 * (size_t)rank * sizeof(int64_t);
     tn_tensor *t = tn_spare_alloc(bytes);
     if (!t)
         return NULL;
     *t = blank;
     t->object.bytes = bytes;
     t->shape = (int64_t *)(t + 1);
-    t->strides = t->shape + shape.count;
-    t->rank = shape.count;
+    t->strides = t->shape + rank;
+    t->rank = rank;
     t->dtype = dtype;
     t->id = next_id();
-    t->count = 1;
-    for (int i = 0; i < shape.count; i++)
-        t->count *= t->shape[i] = shape.values[i];
     return t;
 }
 
 tn_tensor *tn_tensor_new(const char *op, tn_ints shape, tn_dtype dtype, const int64_t *order) {
-    int64_t count;
-    tn_tensor *t = tn_check_shape(op, shape, dtype, &count) ? NULL : make(shape, dtype);
-    if (t)
-        tn_dense_strides(shape, order, t->strides);
+    int64_t count, stride = 1;
+    tn_tensor *t = tn_check_shape(op, shape, dtype, &count) ? NULL : make(shape.count, dtype);
+    if (!t)
+        return NULL;
+    t->count = count;
+    for (int i = shape.count - 1; i >= 0; i--) {
+        int64_t axis = order ? order[i] : i, size = t->shape[axis] = shape.values[axis];
+        t->strides[axis] = stride;
+        stride *= size ? size : 1;
+    }
     return t;
 }
 
@@ -74,25 +79,39 @@ tn_tensor *tn_tensor_alloc(const char *op, tn_ints shape, tn_dtype dtype, const 
     return t;
 }
 
-static tn_tensor *make_strided(const tn_tensor *like, tn_ints shape, const int64_t *strides,
-                               int64_t offset) {
-    tn_tensor *t = make(shape, like->dtype);
+static inline __attribute__((always_inline)) tn_tensor *make_like(const tn_tensor *like, int rank,
+                                                                  tn_storage *storage) {
+    tn_tensor *t = make(rank, like->dtype);
     if (t) {
-        for (int i = 0; i < shape.count; i++)
-            t->strides[i] = strides[i];
-        t->offset = offset;
+        t->storage = tn_storage_retain(storage);
+        t->offset = like->offset;
         t->conj = like->conj;
         t->preference = like->preference;
     }
     return t;
 }
 
+static inline tn_tensor *lay_out(tn_tensor *t, tn_ints shape, const int64_t *strides,
+                                 int64_t offset) {
+    if (!t)
+        return NULL;
+    int64_t count = 1;
+    for (int i = 0; i < shape.count; i++) {
+        count *= t->shape[i] = shape.values[i];
+        t->strides[i] = strides[i];
+    }
+    t->count = count;
+    t->offset = offset;
+    return t;
+}
+
+tn_tensor *tn_tensor_begin_view(const tn_tensor *t, int rank) {
+    return make_like(t, rank, t->storage);
+}
+
 tn_tensor *tn_tensor_view(const tn_tensor *t, tn_ints shape, const int64_t *strides,
                           int64_t offset) {
-    tn_tensor *view = make_strided(t, shape, strides, offset);
-    if (view)
-        view->storage = tn_storage_retain(t->storage);
-    return view;
+    return lay_out(make_like(t, shape.count, t->storage), shape, strides, offset);
 }
 
 tn_tensor *tn_tensor_alias(const tn_tensor *t) {
@@ -100,10 +119,12 @@ tn_tensor *tn_tensor_alias(const tn_tensor *t) {
 }
 
 tn_tensor *tn_tensor_meta(const tn_tensor *t) {
-    return make_strided(t, tn_shape_of(t), t->strides, t->offset);
+    return lay_out(make_like(t, t->rank, NULL), tn_shape_of(t), t->strides, t->offset);
 }
 
 tn_tensor *tn_result(tn_tensor *owned) {
+    if (owned && tn_this_thread.depth == 0)
+        return owned;
     return tn_give(owned) ? owned : tn_failure();
 }
 

@@ -12,11 +12,11 @@
 #include <pthread.h>
 
 typedef struct tn_storage {
-    atomic_long references;
-    atomic_ulong version; /* moves with every write */
-    atomic_int savers;    /* nodes' saved values, and */
-    atomic_int borrowers; /* writable loans, which exclude each other: see io/loan.h */
-    char *data;           /* NULL in a result that has only been recorded: see graph/trace.h */
+    atomic_long references; /* these four change through tn_counter_add */
+    atomic_long version;    /* moves with every write */
+    atomic_long savers;     /* nodes' saved values, and */
+    atomic_long borrowers;  /* writable loans, which exclude each other: see io/loan.h */
+    char *data;             /* NULL in a result that has only been recorded: see graph/trace.h */
     size_t bytes;
     uint64_t id; /* of the tensor that it was made for */
     tn_device device;
@@ -81,6 +81,10 @@ tn_tensor *tn_tensor_alloc(const char *op, tn_ints shape, tn_dtype dtype, const 
  * history. The caller vouches for the layout. */
 tn_tensor *tn_tensor_view(const tn_tensor *t, tn_ints shape, const int64_t *strides,
                           int64_t offset);
+
+/* The start of such a view: the caller sets its shape, strides and count, and may move its offset.
+ */
+tn_tensor *tn_tensor_begin_view(const tn_tensor *t, int rank);
 
 /* tn_tensor_view with the same layout. */
 tn_tensor *tn_tensor_alias(const tn_tensor *t);

@@ -21,6 +21,9 @@ typedef struct {
     tn_modes outer_modes;
 } tn_scope;
 
+/* How a thread changes counters: see counter.h. */
+typedef enum { TN_HAS_NOT_COUNTED, TN_COUNTS_ALONE, TN_COUNTS_SHARED } tn_counting;
+
 #define TN_INLINE_SCOPES 2
 
 typedef struct {
@@ -40,6 +43,8 @@ typedef struct {
 
     struct tn_spares *spares;
     uint64_t last_id; /* in the run of ids that tn_new_id last set aside for it */
+
+    tn_counting counting;
 
     tn_object *dead; /* objects waiting for their finalizer */
     bool finalizing;
@@ -70,6 +75,6 @@ static inline tn_scope *tn_innermost_scope(tn_thread *thread) {
 void tn_clean_up_at_exit(tn_thread *thread);
 
 /* Makes an error tensor this thread's last error, and pending unless another is. */
-tn_status tn_raise(tn_tensor *error);
+TN_RARE tn_status tn_raise(tn_tensor *error);
 
 #endif

@@ -3,6 +3,7 @@
 #include "graph/node.h"
 #include "graph/place.h"
 #include "graph/run.h"
+#include "graph/write.h"
 
 #include <tenon/tenon.h>
 
@@ -74,6 +75,13 @@ static tn_status push_forward(const tn_call *call, const tn_level *level,
     return TN_OK;
 }
 
+static bool any_is_differentiable(tn_tensor *const *outputs, int count) {
+    for (int i = 0; i < count; i++)
+        if (tn_is_differentiable(outputs[i]))
+            return true;
+    return false;
+}
+
 static tn_status apply_differentiated(const tn_call *call, tn_level *level, tn_tensor **outputs) {
     bool history = false, tangent = false;
     for (int i = 0; i < call->inputs.count; i++) {
@@ -96,9 +104,7 @@ static tn_status apply_differentiated(const tn_call *call, tn_level *level, tn_t
         TN_TRY(tn_compute(call, outputs));
         TN_TRY(tn_give_all(outputs, call->output_count));
     }
-    bool differentiable = false;
-    for (int i = 0; i < call->output_count; i++)
-        differentiable |= tn_is_differentiable(outputs[i]);
+    bool differentiable = any_is_differentiable(outputs, call->output_count);
     history &= differentiable;
     tangent &= differentiable;
     /* A view stays at its base's level, where a later write may give it a history. */
@@ -110,7 +116,7 @@ static tn_status apply_differentiated(const tn_call *call, tn_level *level, tn_t
 }
 
 static void link_to_base(tn_tensor *view, tn_tensor *source) {
-    view->base = tn_retain(source->base ? source->base : source);
+    view->base = tn_retain(tn_base_of(source));
     atomic_init(&view->epoch, view->base->epoch);
 }
 
@@ -126,27 +132,48 @@ static tn_status apply_tracked(const tn_call *original, tn_tensor **outputs) {
     return TN_OK;
 }
 
+static __attribute__((noinline)) tn_status apply_in_scope(const tn_call *call,
+                                                          tn_tensor **outputs) {
+    tn_scope_begin();
+    tn_this_thread.modes.autocast = 0; /* rules keep the dtypes that they are given */
+    int count = apply_tracked(call, outputs) ? 0 : call->output_count;
+    return tn_scope_end_with_tensors(outputs, count);
+}
+
+/* Whether a tensor asks for no rule of an op's, though it may have a history to add to. */
+static inline bool is_ordinary(const tn_tensor *t) {
+    return t && !t->error && !t->tangent && !t->level && !tn_is_stale(t);
+}
+
 static tn_status apply(const tn_call *call, tn_tensor **outputs) {
-    bool plain = !tn_this_thread.trace;
+    bool history = false;
     for (int i = 0; i < call->inputs.count; i++) {
-        const tn_tensor *input = call->inputs.values[i];
-        plain &= input && !input->error && tn_is_plain(input);
+        if (!is_ordinary(call->inputs.values[i]))
+            return apply_in_scope(call, outputs);
+        history |= call->inputs.values[i]->node != NULL;
     }
-    if (!plain) {
-        tn_scope_begin();
-        tn_this_thread.modes.autocast = 0; /* rules keep the dtypes that they are given */
-        int count = apply_tracked(call, outputs) ? 0 : call->output_count;
-        return tn_scope_end_with_tensors(outputs, count);
-    }
+    history = history && tn_records(NULL);
+    if (tn_this_thread.trace || (history && (call->op->expand || tn_this_thread.checkpoint)))
+        return apply_in_scope(call, outputs);
     TN_TRY(tn_compute(call, outputs));
+    if (history && any_is_differentiable(outputs, call->output_count))
+        TN_TRY(tn_release_on_failure(tn_record(call, NULL, outputs), outputs, call->output_count));
     if (call->op->is_view)
         link_to_base(outputs[0], call->inputs.values[0]);
-    return tn_give_all(outputs, call->output_count);
+    return tn_this_thread.depth ? tn_give_all(outputs, call->output_count) : TN_OK;
 }
 
 tn_tensor *tn_apply(const tn_call *call) {
-    tn_tensor *output;
-    return apply(call, &output) ? tn_failure() : output;
+    tn_tensor *output = NULL, *source = call->op->is_view ? call->inputs.values[0] : NULL;
+    if (!is_ordinary(source) || source->node || tn_this_thread.trace)
+        return apply(call, &output) ? tn_failure() : output;
+    /* A view with no history is only a layout. */
+    if (call->op->infer(call, &output) || !output) {
+        tn_release(output);
+        return tn_failure();
+    }
+    link_to_base(output, source);
+    return tn_result(output);
 }
 
 tn_status tn_apply_all(const tn_call *call, tn_tensor **outputs) {

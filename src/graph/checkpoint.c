@@ -13,7 +13,7 @@ typedef struct {
 /* A storage that is older than the call, and that the first run used. */
 typedef struct {
     tn_storage *storage; /* a reference */
-    unsigned long version;
+    long version;
     bool written; /* state that the function itself changes, such as running statistics */
 } source;
 
@@ -22,7 +22,7 @@ typedef struct tn_checkpoint {
     uint64_t id;
     tn_function *f;
     tn_list *inputs;
-    unsigned long version_sum; /* of the inputs */
+    long version_sum; /* of the inputs */
     tn_level *level;
     tn_modes modes;
     handles draws, twins;
@@ -61,8 +61,8 @@ static void finalize_checkpoint(void *object) {
     tn_release(c->level);
 }
 
-static unsigned long version_sum(const tn_list *list) {
-    unsigned long sum = 0;
+static long version_sum(const tn_list *list) {
+    long sum = 0;
     for (int i = 0; i < list->count; i++)
         sum += list->values[i]->storage ? list->values[i]->storage->version : 0;
     return sum;

@@ -84,6 +84,8 @@ tn_tensor *tn_snapshot(const tn_tensor *t, bool with_tangent) {
     if (copy) {
         copy->node = tn_retain(t->node);
         copy->output = t->output;
+    }
+    if (copy && (t->tangent || t->level)) {
         copy->tangent = with_tangent ? tn_retain(t->tangent) : NULL;
         copy->level = tn_retain(t->level);
         copy->inner = tn_retain(t->inner);

@@ -1,6 +1,7 @@
 /* Recording nodes, and giving back what they saved. */
 #include "graph/node.h"
 
+#include "core/memory.h"
 #include "core/storage.h"
 #include "graph/checkpoint.h"
 
@@ -14,7 +15,7 @@ static int value_count(const tn_node *node) {
 static void release_values(tn_node *node) {
     for (int i = 0; i < value_count(node); i++) {
         if (node->values[i] && node->values[i]->storage)
-            atomic_fetch_sub(&node->values[i]->storage->savers, 1);
+            tn_counter_add(&node->values[i]->storage->savers, -1);
         tn_release(node->values[i]);
         node->values[i] = NULL;
     }
@@ -41,27 +42,25 @@ tn_node *tn_leaf_node_new(size_t bytes) {
 
 tn_node *tn_spent_node_new(const char *name) {
     static const tn_op no_op;
-
     tn_node *node = tn_leaf_node_new(sizeof *node);
     if (node) {
         node->call = (tn_call){.op = &no_op, .name = name, .output_count = 1};
-
         node->freed = true;
     }
     return node;
 }
 
-/* A node of the innermost scope, with its arrays and attrs behind it in one allocation. */
+/* A node with its arrays and attrs behind it in one allocation. */
 static tn_node *node_new(const tn_call *call) {
     size_t inputs = (size_t)call->inputs.count, values = inputs + (size_t)call->output_count;
     tn_node *node =
-        tn_give(tn_leaf_node_new(sizeof *node + inputs * sizeof(tn_edge) +
-                                 values * (sizeof(tn_tensor *) + sizeof(long)) + call->attrs_size));
+        tn_leaf_node_new(sizeof *node + inputs * sizeof(tn_edge) +
+                         values * (sizeof(tn_tensor *) + sizeof(long)) + call->attrs_size);
     if (!node)
         return NULL;
     node->edges = (tn_edge *)(node + 1);
     node->values = (tn_tensor **)(node->edges + inputs);
-    node->versions = (unsigned long *)(node->values + values);
+    node->versions = (long *)(node->values + values);
     node->call = tn_call_on(call, node->values);
     if (call->attrs_size)
         node->call.attrs = memcpy(node->versions + values, call->attrs, call->attrs_size);
@@ -79,9 +78,8 @@ static bool is_saved(const tn_node *node, int value) {
 static tn_status choose_saved(tn_node *node, const tn_call *call) {
     if (!call->op->saves)
         return TN_OK;
-    bool few[8], *wanted = call->inputs.count <= 8
-                               ? few
-                               : tn_scope_alloc((size_t)call->inputs.count, sizeof(bool));
+    bool few[16];
+    bool *wanted = call->inputs.count <= 16 ? few : tn_malloc((size_t)call->inputs.count);
     if (!wanted)
         return TN_ERROR_OUT_OF_MEMORY;
     bool tangents = false;
@@ -90,6 +88,8 @@ static tn_status choose_saved(tn_node *node, const tn_call *call) {
         tangents |= call->inputs.values[i]->tangent && !call->inputs.values[i]->level;
     }
     node->saved = call->op->saves(call, wanted);
+    if (wanted != few)
+        tn_free(wanted);
     /* An output's own tangent has this node in its history, so keeping it would close a cycle. */
     node->recompute = tangents && (node->saved & TN_SAVE_OUTPUTS);
     if (node->recompute)
@@ -101,19 +101,18 @@ static tn_status choose_saved(tn_node *node, const tn_call *call) {
 static tn_tensor *save(tn_tensor *value) {
     tn_storage *storage = value->storage;
     if (storage && !tn_storage_claim(&storage->savers, &storage->borrowers)) {
-        tn_tensor *copy = tn_copy(value);
-        return copy->error ? NULL : save(copy);
+        tn_tensor *copy = tn_claim(tn_copy(value)), *saved = copy->error ? NULL : save(copy);
+        tn_release(copy);
+        return saved;
     }
     tn_tensor *snapshot = tn_snapshot(value, true);
     if (storage && !snapshot)
-        atomic_fetch_sub(&storage->savers, 1);
+        tn_counter_add(&storage->savers, -1);
     return snapshot;
 }
 
-tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs) {
-    tn_node *node = node_new(call);
-    if (!node)
-        return TN_ERROR_OUT_OF_MEMORY;
+static tn_status fill_node(tn_node *node, const tn_call *call, const tn_level *level,
+                           tn_tensor *const *outputs) {
     int input_count = call->inputs.count;
     for (int i = 0; i < input_count; i++) {
         const tn_tensor *input = call->inputs.values[i];
@@ -131,12 +130,19 @@ tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const
         value = keep ? node->values[i] : value;
         node->versions[i] = value->storage ? value->storage->version : 0;
     }
-    for (int i = 0; i < call->output_count; i++)
+    return TN_OK;
+}
+
+tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs) {
+    tn_node *node = node_new(call);
+    tn_status status = node ? fill_node(node, call, level, outputs) : TN_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; !status && i < call->output_count; i++)
         if (tn_is_differentiable(outputs[i])) {
             outputs[i]->node = tn_retain(node);
             outputs[i]->output = i;
         }
-    return TN_OK;
+    tn_release(node);
+    return status;
 }
 
 static tn_status fail_changed(const tn_node *node, int value) {

@@ -19,10 +19,10 @@ struct tn_node {
     uint64_t id;  /* above that of every node it leads to */
     tn_call call; /* with no op in a leaf. Its inputs are `values` */
     tn_edge *edges;
-    tn_tensor **values;      /* the inputs and then the outputs; meta tensors where not saved */
-    unsigned long *versions; /* of their storages when they were saved */
-    unsigned saved;          /* the op's `saves` mask */
-    bool recompute;          /* its outputs are made again from its inputs */
+    tn_tensor **values; /* the inputs and then the outputs; meta tensors where not saved */
+    long *versions;     /* of their storages when they were saved */
+    unsigned saved;     /* the op's `saves` mask */
+    bool recompute;     /* its outputs are made again from its inputs */
     bool freed;
     void *hooks;                      /* a counted object of autograd's */
     struct tn_checkpoint *checkpoint; /* which makes again the values that it did not keep */
@@ -45,7 +45,8 @@ tn_node *tn_leaf_node_new(size_t bytes);
 /* A node that stands for a graph which backward has freed. NULL after raising. */
 tn_node *tn_spent_node_new(const char *name);
 
-/* Gives new `outputs` of `level` a history: the call on its current inputs. Needs a scope. */
+/* Gives new `outputs` of `level` a history: the call on its current inputs. Inside a checkpoint it
+ * needs a scope. */
 tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs);
 
 /* The node's inputs and then outputs, for its `vjp`, lent until the innermost scope ends. NULL

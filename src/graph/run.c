@@ -21,6 +21,21 @@ static tn_status fail_without_data(const char *op, const tn_tensor *t) {
                    TN_SHAPE_TEXT(t));
 }
 
+static tn_status check_data(const char *op, tn_tensors tensors) {
+    for (int i = 0; i < tensors.count; i++)
+        if (!tensors.values[i]->storage->data)
+            return fail_without_data(op, tensors.values[i]);
+    return TN_OK;
+}
+
+/* Whether each has data, in main memory. */
+static inline bool are_at_home(tn_tensors tensors) {
+    for (int i = 0; i < tensors.count; i++)
+        if (!tn_is_at_home(tensors.values[i]) || !tensors.values[i]->storage->data)
+            return false;
+    return true;
+}
+
 tn_status tn_run(const tn_launch *launch) {
     if (all_empty(launch->outputs))
         return TN_OK;
@@ -28,17 +43,10 @@ tn_status tn_run(const tn_launch *launch) {
         TN_TRY(tn_checkpoint_note(launch));
     if (tn_this_thread.trace)
         return tn_trace_launch(tn_this_thread.trace, launch);
-    bool at_home = true;
-    for (int i = 0; i < launch->inputs.count + launch->outputs.count; i++) {
-        const tn_tensor *t = i < launch->inputs.count
-                                 ? launch->inputs.values[i]
-                                 : launch->outputs.values[i - launch->inputs.count];
-        if (!t->storage->data)
-            return fail_without_data(launch->op, t);
-        at_home &= tn_is_at_home(t);
-    }
-    if (at_home)
+    if (are_at_home(launch->inputs) && are_at_home(launch->outputs))
         return tn_run_at_home(launch);
+    TN_TRY(check_data(launch->op, launch->inputs));
+    TN_TRY(check_data(launch->op, launch->outputs));
     tn_device device;
     TN_TRY(tn_launch_device(launch, &device));
     return tn_run_on(device, launch);
@@ -53,14 +61,14 @@ static bool has_nan(tn_tensors tensors) {
     return found;
 }
 
-static tn_status fill(const tn_call *call, tn_tensors outputs) {
+static inline tn_status fill(const tn_call *call, tn_tensors outputs) {
     if (call->op->run)
         return call->op->run(call, outputs.values);
     return tn_run(&(tn_launch){call->op->primitive, call->name, call->attrs, call->attrs_size,
                                call->inputs, outputs});
 }
 
-static tn_status fill_and_detect_nan(const tn_call *call, tn_tensors outputs) {
+static TN_RARE tn_status fill_and_detect_nan(const tn_call *call, tn_tensors outputs) {
     tn_scope_begin();
     tn_this_thread.modes.detect_nan = false;
     bool inherited = has_nan(call->inputs);
@@ -83,16 +91,10 @@ tn_status tn_fill_outputs(const tn_call *call, tn_tensor *const *outputs) {
     return status;
 }
 
-static tn_status release_on_failure(tn_status status, tn_tensor *const *owned, int count) {
-    for (int i = 0; status && i < count; i++)
-        tn_release(owned[i]);
-    return status;
-}
-
 tn_status tn_give_all(tn_tensor *const *owned, int count) {
     for (int i = 0; i < count; i++)
         if (!tn_give(owned[i]))
-            return release_on_failure(TN_ERROR_OUT_OF_MEMORY, owned + i + 1, count - i - 1);
+            return tn_release_on_failure(TN_ERROR_OUT_OF_MEMORY, owned + i + 1, count - i - 1);
     return TN_OK;
 }
 
@@ -107,7 +109,7 @@ static inline tn_status infer(const tn_call *call, tn_tensor **outputs) {
 }
 
 tn_status tn_infer_owned(const tn_call *call, tn_tensor **outputs) {
-    return release_on_failure(infer(call, outputs), outputs, call->output_count);
+    return tn_release_on_failure(infer(call, outputs), outputs, call->output_count);
 }
 
 tn_status tn_infer(const tn_call *call, tn_tensor **outputs) {
@@ -115,7 +117,7 @@ tn_status tn_infer(const tn_call *call, tn_tensor **outputs) {
     return tn_give_all(outputs, call->output_count);
 }
 
-static tn_status allocate_result(tn_tensor *t, tn_device space) {
+static inline tn_status allocate_result(tn_tensor *t, tn_device space) {
     if (!tn_this_thread.trace || t->count == 0 || space == TN_META)
         return space == TN_CPU ? tn_tensor_allocate(t, space) : tn_allocate_on(t, space);
     if (!(t->storage = tn_storage_bare((size_t)(t->count * tn_itemsize(t->dtype)), t->id)))
@@ -130,7 +132,7 @@ tn_status tn_allocate_result(tn_tensor *t) {
 
 tn_tensor *tn_temporary(const char *op, tn_ints shape, tn_dtype dtype) {
     tn_tensor *t = tn_tensor_new(op, shape, dtype, NULL);
-    return t && release_on_failure(tn_allocate_result(t), &t, 1) ? NULL : t;
+    return t && tn_release_on_failure(tn_allocate_result(t), &t, 1) ? NULL : t;
 }
 
 static tn_status compute(const tn_call *call, tn_tensor **outputs) {
@@ -154,7 +156,7 @@ static tn_status compute(const tn_call *call, tn_tensor **outputs) {
 }
 
 tn_status tn_compute(const tn_call *call, tn_tensor **outputs) {
-    return release_on_failure(compute(call, outputs), outputs, call->output_count);
+    return tn_release_on_failure(compute(call, outputs), outputs, call->output_count);
 }
 
 tn_status tn_check_readable(const char *op, tn_tensor *t) {

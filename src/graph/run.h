@@ -16,6 +16,14 @@ tn_status tn_compute(const tn_call *call, tn_tensor **outputs);
 /* Fills outputs that have storage from inputs that have. */
 tn_status tn_fill_outputs(const tn_call *call, tn_tensor *const *outputs);
 
+/* Returns `status`, having released `count` references if it is a failure. */
+static inline tn_status tn_release_on_failure(tn_status status, tn_tensor *const *owned,
+                                              int count) {
+    for (int i = 0; status && i < count; i++)
+        tn_release(owned[i]);
+    return status;
+}
+
 /* Makes `count` references results; on failure it releases those not yet given. */
 tn_status tn_give_all(tn_tensor *const *owned, int count);
 

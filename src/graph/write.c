@@ -3,6 +3,7 @@
 #include "core/storage.h"
 #include "graph/node.h"
 #include "graph/place.h"
+#include "graph/profile.h"
 #include "graph/run.h"
 
 #include <pthread.h>
@@ -301,6 +302,16 @@ static tn_status apply_into(const tn_call *original, tn_tensor *const *given) {
 
 static bool is_untracked_data(const tn_tensor *t) {
     return t && t->storage && !tn_is_stale(t) && !is_tracked(t);
+}
+
+bool tn_may_load_directly(tn_tensor *t) {
+    return is_untracked_data(t) && tn_is_at_home(t) && t->storage->data && !t->conj &&
+           !tn_this_thread.trace && !tn_this_thread.checkpoint && !tn_running_profile;
+}
+
+bool tn_may_store_directly(tn_tensor *t) {
+    return tn_may_load_directly(t) && !is_tracked(tn_base_of(t)) && !t->storage->read_only &&
+           !tn_overlaps_itself(t);
 }
 
 /* Whether the op can run on its operands as they are. */

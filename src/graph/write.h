@@ -22,6 +22,14 @@ tn_status tn_check_writable(const char *op, const tn_tensor *t);
 /* Whether a write into a current tensor concerns any derivative or transform. */
 bool tn_write_is_tracked(tn_tensor *t);
 
+/* Whether plain loads may stand in for an op that reads `t`, which may be NULL or an error: its
+ * data is in main memory as it is meant, and no derivative, trace, checkpoint or profile would miss
+ * the op. */
+bool tn_may_load_directly(tn_tensor *t);
+
+/* The same for stores, which tn_storage_touch must follow. */
+bool tn_may_store_directly(tn_tensor *t);
+
 /* Replaces the tangent under a current view in its base's tangent; NULL is zero. Needs a scope. */
 tn_status tn_write_tangent(tn_tensor *view, tn_tensor *tangent);
 

@@ -19,7 +19,7 @@ tn_status tn_loan_begin(tn_loan *loan, tn_tensor *t) {
 void tn_loan_end(tn_loan *loan) {
     if (loan->writable) {
         tn_storage_touch(loan->view->storage);
-        atomic_fetch_sub(&loan->view->storage->borrowers, 1);
+        tn_counter_add(&loan->view->storage->borrowers, -1);
     }
     tn_release(loan->view);
 }

@@ -1,6 +1,10 @@
 /* Copies and casts, into a new tensor or an old one. */
+#include "core/storage.h"
+#include "graph/write.h"
 #include "ops/program.h"
 #include "ops/rules.h"
+
+enum { FEW_ELEMENTS = 64 };
 
 typedef struct {
     tn_dtype dtype;
@@ -57,7 +61,31 @@ tn_tensor *tn_astype(tn_tensor *x, tn_dtype dtype) {
                              : copy("astype", x, (copy_attrs){dtype, SAME_ORDER});
 }
 
+/* Writes a few adjacent elements in less time than a launch takes to check. False if it cannot. */
+static bool copy_directly(tn_tensor *target, tn_tensor *source) {
+    if (!tn_may_load_directly(source) || !target || target->count > FEW_ELEMENTS ||
+        target->count == 0 || target->dtype != source->dtype ||
+        !tn_is_contiguous(target, TN_ROW_MAJOR) || !tn_may_store_directly(target))
+        return false;
+    int64_t size = tn_itemsize(target->dtype);
+    char *to = tn_address(target), element[sizeof(double[2])];
+    if (source->rank == 0) {
+        tn_copy_element(element, tn_address(source), source->dtype);
+        for (const char *end = to + target->count * size; to < end; to += size)
+            tn_copy_element(to, element, source->dtype);
+    } else if (tn_ints_equal(tn_shape_of(source), tn_shape_of(target)) &&
+               tn_is_contiguous(source, TN_ROW_MAJOR)) {
+        memmove(to, tn_address(source), (size_t)(target->count * size));
+    } else {
+        return false;
+    }
+    tn_storage_touch(target->storage);
+    return true;
+}
+
 tn_status tn_copy_from(tn_tensor *target, tn_tensor *source) {
+    if (copy_directly(target, source))
+        return TN_OK;
     copy_attrs attrs = {tn_dtype_of(source), ROW_MAJOR};
     if (tn_device_of(source) == tn_device_of(target))
         return tn_apply_into(TN_CALL(&copy_op, "copy_from", &attrs, source), &target);

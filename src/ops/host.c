@@ -6,9 +6,11 @@
 #include "graph/op.h"
 #include "graph/place.h"
 #include "graph/write.h"
+#include "ops/view.h"
 
 #include <math.h>
 #include <string.h>
+#include <tenon/tenon.h>
 
 tn_status tn_item_number(tn_tensor *t, tn_number *value) {
     TN_TRY(tn_check_readable("item", t));
@@ -28,6 +30,60 @@ double tn_item(tn_tensor *t) {
     tn_fail(TN_ERROR_UNEXPECTED_DTYPE, "item", "a double cannot hold %s; use tn_item_number",
             tn_dtype_name(t->dtype));
     return NAN;
+}
+
+/* A 0-d view. */
+static tn_tensor *element(const char *op, tn_tensor *x, tn_ints position) {
+    TN_REQUIRE(op, x);
+    if (tn_check_ints(op, position))
+        return tn_failure();
+    if (position.count != x->rank)
+        return tn_error_tensor(TN_ERROR_WRONG_RANK, op,
+                               "position %s needs an index for each axis of shape %s",
+                               tn_ints_text(position).text, TN_SHAPE_TEXT(x));
+    tn_map map;
+    tn_map_begin(&map, tn_shape_of(x));
+    for (int axis = 0; axis < x->rank; axis++)
+        if (tn_map_select(op, &map, axis, position.values[axis]))
+            return tn_failure();
+    return tn_apply_map(op, x, &map);
+}
+
+/* NULL if `x`, which has data, has no such element. */
+static char *address_of(const tn_tensor *x, tn_ints position) {
+    if (position.count != x->rank || (position.count && !position.values))
+        return NULL;
+    int64_t offset = x->offset;
+    for (int axis = 0; axis < x->rank; axis++) {
+        int64_t index = position.values[axis], size = x->shape[axis];
+        if (index < -size || index >= size)
+            return NULL;
+        offset += (index < 0 ? index + size : index) * x->strides[axis];
+    }
+    return x->storage->data + offset * tn_itemsize(x->dtype);
+}
+
+tn_status tn_get_element(tn_tensor *x, tn_ints position, tn_number *value) {
+    const char *address = value && tn_may_load_directly(x) ? address_of(x, position) : NULL;
+    if (address) {
+        *value = tn_load_number(address, x->dtype);
+        return TN_OK;
+    }
+    tn_scope_begin();
+    tn_item_number(element("get_element", x, position), value);
+    return tn_scope_end_status();
+}
+
+tn_status tn_set_element_number(tn_tensor *x, tn_ints position, tn_number value) {
+    char *address = tn_may_store_directly(x) ? address_of(x, position) : NULL;
+    if (address) {
+        TN_TRY(tn_store_number("set_element", address, x->dtype, value));
+        tn_storage_touch(x->storage);
+        return TN_OK;
+    }
+    tn_scope_begin();
+    tn_fill_number_(element("set_element", x, position), value);
+    return tn_scope_end_status();
 }
 
 /* A row-major tensor like `t` for tn_to_data to fill: the caller's buffer itself, if that is

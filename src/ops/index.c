@@ -253,32 +253,3 @@ tn_status tn_index_fill_number_(tn_tensor *x, tn_index_items at, tn_number value
     tn_index_put_(x, at, tn_number_for("index_fill_", value, x->dtype));
     return tn_scope_end_status();
 }
-
-/* A 0-d view. */
-static tn_tensor *element(const char *op, tn_tensor *x, tn_ints position) {
-    TN_REQUIRE(op, x);
-    if (tn_check_ints(op, position))
-        return tn_failure();
-    if (position.count != x->rank)
-        return tn_error_tensor(TN_ERROR_WRONG_RANK, op,
-                               "position %s needs an index for each axis of shape %s",
-                               tn_ints_text(position).text, TN_SHAPE_TEXT(x));
-    tn_map map;
-    tn_map_begin(&map, tn_shape_of(x));
-    for (int axis = 0; axis < x->rank; axis++)
-        if (tn_map_select(op, &map, axis, position.values[axis]))
-            return tn_failure();
-    return tn_apply_map(op, x, &map);
-}
-
-tn_status tn_get_element(tn_tensor *x, tn_ints position, tn_number *value) {
-    tn_scope_begin();
-    tn_item_number(element("get_element", x, position), value);
-    return tn_scope_end_status();
-}
-
-tn_status tn_set_element_number(tn_tensor *x, tn_ints position, tn_number value) {
-    tn_scope_begin();
-    tn_fill_number_(element("set_element", x, position), value);
-    return tn_scope_end_status();
-}

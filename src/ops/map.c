@@ -7,30 +7,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-void tn_map_begin(tn_map *map, tn_ints source) {
-    map->rank = 0;
-    map->source_rank = source.count;
-    for (int i = 0; i < source.count; i++)
-        map->entries[i] = (tn_map_entry){.source_size = source.values[i]};
-}
-
-void tn_map_add(tn_map *map, int axis, int64_t size, int64_t step) {
-    int place = map->rank++;
-    if (place >= TN_MAX_RANK)
-        return;
-    tn_map_entry *entry = &map->entries[place];
-    if (place >= map->source_rank)
-        *entry = (tn_map_entry){0};
-    entry->size = size;
-    entry->step = size > 1 ? step : 1;
-    entry->axis = axis;
-    entry->twin = -1;
-}
-
-void tn_map_keep(tn_map *map, int axis) {
-    tn_map_add(map, axis, map->entries[axis].source_size, 1);
-}
-
 static int64_t slice_bound(int64_t bound, int64_t size, bool backward) {
     if (bound < 0)
         return bound + size < 0 ? -(int64_t)backward : bound + size;
@@ -47,7 +23,7 @@ tn_status tn_map_slice(const char *op, tn_map *map, int axis, int64_t start, int
     start = start == TN_NONE ? (backward ? size - 1 : 0) : slice_bound(start, size, backward);
     stop = stop == TN_NONE ? (backward ? -1 : size) : slice_bound(stop, size, backward);
     int64_t span = backward ? start - stop : stop - start;
-    int64_t length = span > 0 ? (span - 1) / (backward ? -step : step) + 1 : 0;
+    int64_t length = span <= 0 ? 0 : step == 1 ? span : (span - 1) / (backward ? -step : step) + 1;
     map->entries[axis].start = length ? start : 0;
     tn_map_add(map, axis, length, step);
     return TN_OK;
@@ -77,20 +53,30 @@ static void source_shape(const tn_map *map, tn_dims *shape) {
 /* The layout of `x` seen through the map, as a new reference. A diagonal that takes no step gets
  * no stride, since the sum of two might overflow. */
 static tn_tensor *look_through(const char *op, const tn_tensor *x, const tn_map *map) {
-    int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK], offset = x->offset, count;
-    for (int i = 0; i < map->source_rank; i++)
-        offset += map->entries[i].start * x->strides[i];
+    tn_tensor *view = tn_tensor_begin_view(x, map->rank);
+    if (!view)
+        return NULL;
+    int64_t count = 1;
+    bool is_modest = true;
     for (int i = 0; i < map->rank; i++) {
         const tn_map_entry *entry = &map->entries[i];
-        shape[i] = entry->size;
-        strides[i] = entry->axis < 0 || (entry->twin >= 0 && entry->size <= 1)
-                         ? 0
-                         : entry->step * (x->strides[entry->axis] +
-                                          (entry->twin < 0 ? 0 : x->strides[entry->twin]));
+        view->shape[i] = entry->size;
+        view->strides[i] = entry->axis < 0 || (entry->twin >= 0 && entry->size <= 1)
+                               ? 0
+                               : entry->step * (x->strides[entry->axis] +
+                                                (entry->twin < 0 ? 0 : x->strides[entry->twin]));
+        is_modest &= entry->size > 0 && !__builtin_mul_overflow(count, entry->size, &count);
     }
-    if (tn_check_shape(op, (tn_ints){shape, map->rank}, x->dtype, &count))
+    /* A broadcast may ask for any shape, but few need the full check. */
+    if ((!is_modest || count > INT32_MAX) &&
+        tn_check_shape(op, tn_shape_of(view), x->dtype, &count)) {
+        tn_release(view);
         return NULL;
-    return tn_tensor_view(x, (tn_ints){shape, map->rank}, strides, count ? offset : x->offset);
+    }
+    view->count = count;
+    for (int i = 0; count && i < map->source_rank; i++)
+        view->offset += map->entries[i].start * x->strides[i];
+    return view;
 }
 
 static const tn_op view_op, embed_op, update_op;

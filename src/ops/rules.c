@@ -105,7 +105,7 @@ tn_tensor *tn_with_batch(tn_tensor *x, bool batched, int64_t size) {
 tn_tensor *tn_pad_behind_batch(tn_tensor *x, int rank) {
     tn_map map;
     tn_map_begin(&map, tn_shape_of(x));
-    tn_map_keep(&map, 0);
+    tn_map_add(&map, 0, x->shape[0], 1);
     for (int i = x->rank; i < rank; i++)
         tn_map_add(&map, -1, 1, 0);
     for (int axis = 1; axis < x->rank; axis++)

@@ -22,13 +22,31 @@ typedef struct {
 } tn_map;
 
 /* Starts a map from `source` with no axes, and every start at 0. */
-void tn_map_begin(tn_map *map, tn_ints source);
+static inline void tn_map_begin(tn_map *map, tn_ints source) {
+    map->rank = 0;
+    map->source_rank = source.count;
+    for (int i = 0; i < source.count; i++)
+        map->entries[i] = (tn_map_entry){.source_size = source.values[i]};
+}
 
 /* Appends an axis to the view. Axes past TN_MAX_RANK are counted, and make tn_apply_map fail. */
-void tn_map_add(tn_map *map, int axis, int64_t size, int64_t step);
+static inline void tn_map_add(tn_map *map, int axis, int64_t size, int64_t step) {
+    int place = map->rank++;
+    if (place >= TN_MAX_RANK)
+        return;
+    tn_map_entry *entry = &map->entries[place];
+    if (place >= map->source_rank)
+        *entry = (tn_map_entry){0};
+    entry->size = size;
+    entry->step = size > 1 ? step : 1;
+    entry->axis = axis;
+    entry->twin = -1;
+}
 
 /* Appends an axis of the source, whole. */
-void tn_map_keep(tn_map *map, int axis);
+static inline void tn_map_keep(tn_map *map, int axis) {
+    tn_map_add(map, axis, map->entries[axis].source_size, 1);
+}
 
 /* Appends `start:stop:step` of an axis, with Python's rules; raises if `step` is 0. */
 tn_status tn_map_slice(const char *op, tn_map *map, int axis, int64_t start, int64_t stop,

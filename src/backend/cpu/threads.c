@@ -5,6 +5,7 @@
 
 #include "backend/cpu/cores.h"
 #include "core/clock.h"
+#include "core/counter.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -164,6 +165,7 @@ static void run_part(const region *work, int part) {
 
 static void *serve(void *argument) {
     mailbox *box = argument;
+    tn_this_thread.counting = TN_COUNTS_SHARED;
     for (;;) {
         await(box, OFFERED);
         if (!take_offer(box, RUNNING))
@@ -222,6 +224,7 @@ void tn_parallel(int parts, int64_t items, tn_part_fn *run, void *context) {
     }
     region work = {run, context, items, parts, get_float_mode()};
     int threads = tn_get_num_threads();
+    tn_counting counting = tn_share_counters();
     int hired = hire((parts < threads ? parts : threads) - 1);
     for (int part = 1; part <= hired; part++) {
         mailboxes[part].work = work;
@@ -232,6 +235,7 @@ void tn_parallel(int parts, int64_t items, tn_part_fn *run, void *context) {
             run_part(&work, part);
     for (int part = 1; part <= hired; part++)
         await(&mailboxes[part], IDLE);
+    tn_this_thread.counting = counting;
     if (hired)
         atomic_store_explicit(&pool_taken, false, memory_order_release);
 }
