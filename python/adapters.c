@@ -6,12 +6,10 @@
 #include "ops/reduce.h"
 
 tn_tensor *tn_py_created(tn_tensor *t, bool requires_grad) {
-
     return requires_grad && tn_set_requires_grad(t, true) ? tn_failure() : t;
 }
 
 tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_order order) {
-
     tn_tensor *t = tn_full_number(shape, value, dtype);
     return order == TN_ROW_MAJOR ? t : tn_copy_in_order(t, order);
 }
@@ -86,9 +84,9 @@ tn_tensor *tn_py_convert(tn_tensor *x, tn_dtype dtype, tn_device device, bool co
     return copy && result == x ? tn_copy(x) : result;
 }
 
-tn_tensor *tn_py_reshape(tn_tensor *x, tn_ints shape, tn_copy_policy copy) {
+static tn_tensor *reshape_by_policy(tn_tensor *x, tn_ints shape, tn_copy_policy copy) {
     tn_tensor *result = tn_reshape(x, shape);
-    if (copy == TN_COPY_IF_NEEDED || result->error)
+    if (result->error)
         return result;
     if (tn_is_meta(x) ? tn_base_of(result) == tn_base_of(x) : tn_shares_storage(result, x))
         return copy == TN_COPY_ALWAYS ? tn_copy(result) : result;
@@ -98,6 +96,13 @@ tn_tensor *tn_py_reshape(tn_tensor *x, tn_ints shape, tn_copy_policy copy) {
                            "shape %s with strides %s has no view of shape %s; reshape can copy",
                            TN_SHAPE_TEXT(x), tn_ints_text(tn_strides(x)).text,
                            tn_ints_text(shape).text);
+}
+
+tn_tensor *tn_py_reshape(tn_tensor *x, tn_ints shape, tn_copy_policy copy) {
+    if (copy == TN_COPY_IF_NEEDED)
+        return tn_reshape(x, shape);
+    tn_scope_begin();
+    return tn_scope_end_with(reshape_by_policy(x, shape, copy));
 }
 
 tn_tensor *tn_py_expand(tn_tensor *x, tn_ints shape) {

@@ -87,6 +87,9 @@ PyObject *tn_py_tensor_infos(const tn_reader *reader);
 
 PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, tn_copy_policy copy,
                            bool requires_grad);
+/* The same as a new leaf with a copy of the values. */
+PyObject *tn_py_make_leaf(PyObject *object, tn_dtype dtype, tn_device device, bool requires_grad);
+PyObject *tn_py_size(const tn_tensor *x);
 /* Consumes the reference to `tensor`, which may be NULL. */
 PyObject *tn_py_moved(PyObject *tensor, tn_device device);
 PyObject *tn_py_device_names(tn_devices devices);

@@ -52,16 +52,25 @@ CONVERTER(tn_py_to_source) {
     return hold_tensor(call, value, value->owner);
 }
 
-/* Makes `value` the list of the Tensors in `tuple`, whose reference it consumes. */
-static int hold_tensors(tn_py_call *call, tn_py_value *value, PyObject *tuple, bool allow_none) {
-    if (!tuple)
-        return -1;
+/* Room for the tensors in `tuple`, whose reference it consumes. */
+static tn_tensor **room_for_tensors(tn_py_value *value, PyObject *tuple) {
     Py_ssize_t count = PyTuple_GET_SIZE(tuple);
+    if (count <= (Py_ssize_t)Py_ARRAY_LENGTH(value->few_tensors)) {
+        value->owner = tuple;
+        return value->few_tensors;
+    }
     PyObject *room = count > INT_MAX ? PyErr_NoMemory()
                                      : PyBytes_FromStringAndSize(NULL, count * sizeof(void *));
-    if (!(value->owner = Py_BuildValue("NN", tuple, room)))
+    value->owner = Py_BuildValue("NN", tuple, room);
+    return value->owner ? (tn_tensor **)PyBytes_AS_STRING(room) : NULL;
+}
+
+/* Makes `value` the list of the Tensors in `tuple`, whose reference it consumes. */
+static int hold_tensors(tn_py_call *call, tn_py_value *value, PyObject *tuple, bool allow_none) {
+    tn_tensor **tensors = tuple ? room_for_tensors(value, tuple) : NULL;
+    if (!tensors)
         return -1;
-    tn_tensor **tensors = (tn_tensor **)PyBytes_AS_STRING(room);
+    Py_ssize_t count = PyTuple_GET_SIZE(tuple);
     int64_t work = 0;
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *item = PyTuple_GET_ITEM(tuple, i);
@@ -106,7 +115,9 @@ CONVERTER(tn_py_to_operands) {
 
 /* Numbers. */
 
-static int read_integer(PyObject *object, int64_t *integer) {
+static inline int read_integer(PyObject *object, int64_t *integer) {
+    if (tn_py_read_small_int(object, integer))
+        return 0;
     if (!PyLong_CheckExact(object) && !PyIndex_Check(object))
         return TN_PY_WRONG_TYPE;
     *integer = PyLong_AsLongLong(object);
@@ -161,6 +172,10 @@ static int check_constant(tn_py_call *call, const tn_py_parameter *parameter, Py
 }
 
 CONVERTER(tn_py_to_float) {
+    if (PyFloat_CheckExact(value->object)) {
+        value->real = PyFloat_AS_DOUBLE(value->object);
+        return 0;
+    }
     if (!PyNumber_Check(value->object))
         return TN_PY_WRONG_TYPE;
     if (check_constant(call, parameter, value->object))
@@ -202,7 +217,7 @@ CONVERTER(tn_py_to_copy) {
 
 /* Lists of integers. */
 
-static int64_t *make_room(tn_py_value *value, Py_ssize_t count) {
+static inline int64_t *make_room(tn_py_value *value, Py_ssize_t count) {
     int64_t *room = value->buffer;
     if (count > (Py_ssize_t)Py_ARRAY_LENGTH(value->buffer)) {
         value->owner = count > INT_MAX ? PyErr_NoMemory()
@@ -214,7 +229,7 @@ static int64_t *make_room(tn_py_value *value, Py_ssize_t count) {
 }
 
 /* Arrays have __index__ whatever their rank, so their length tells a list from an integer. */
-static bool is_list(PyObject *object) {
+static inline bool is_list(PyObject *object) {
     if (PyTuple_Check(object) || PyList_Check(object))
         return true;
     if (PyLong_Check(object) || PyUnicode_Check(object) || !PySequence_Check(object))
@@ -229,7 +244,7 @@ static int read_ints(PyObject *object, tn_py_value *value) {
     value->single = !is_list(object);
     if (value->single)
         return read_integer(object, make_room(value, 1));
-    PyObject *items = PySequence_Tuple(object);
+    PyObject *items = PyTuple_CheckExact(object) ? Py_NewRef(object) : PySequence_Tuple(object);
     int64_t *room = items ? make_room(value, PyTuple_GET_SIZE(items)) : NULL;
     int status = room ? 0 : -1;
     for (int i = 0; status == 0 && i < value->ints.count; i++)
@@ -409,7 +424,8 @@ CONVERTER(tn_py_to_dtype) {
 CONVERTER(tn_py_to_text) {
     if (!PyUnicode_Check(value->object))
         return TN_PY_WRONG_TYPE;
-    return PyArg_Parse(value->object, "s", &value->text) ? 0 : -1;
+    value->text = tn_py_text(value->object);
+    return value->text ? 0 : -1;
 }
 
 CONVERTER(tn_py_to_device) {

@@ -11,6 +11,7 @@
 #include <Python.h>
 
 #include "core/tensor.h"
+#include "core/thread.h"
 
 #include <tenon/tenon.h>
 
@@ -44,10 +45,12 @@ PyObject *tn_py_wrap(tn_tensor *owned);
 
 /* tn_py_wrap for the result of the latest call. */
 static inline PyObject *tn_py_result(tn_tensor *result) {
-    return tn_py_wrap(tn_claim(result));
+    return tn_py_wrap(tn_this_thread.depth ? tn_claim(result) : result);
 }
 
 int tn_py_init_tensor(PyObject *module);
+/* Once the methods are in place, has bool(), float() and their like skip looking them up. */
+void tn_py_shorten_conversions(void);
 
 /* errors.c */
 
@@ -74,6 +77,8 @@ const char *tn_py_dtype_name(tn_dtype dtype);
 bool tn_py_is_dtype(PyObject *object);
 /* Reads a dtype object, a Python type, a name or a NumPy dtype; TN_PY_NO_DTYPE if it is none. */
 tn_dtype tn_py_as_dtype(PyObject *object);
+/* A string's UTF-8, lent. NULL after raising, as it does if the string holds a 0. */
+const char *tn_py_text(PyObject *string);
 /* Reads a device, which in Python is its name. */
 int tn_py_as_device(const char *op, PyObject *name, tn_device *device);
 
@@ -86,6 +91,22 @@ extern PyTypeObject *tn_py_float_input_type;
 
 static inline bool tn_py_is_float_input(PyObject *object) {
     return Py_IS_TYPE(object, tn_py_float_input_type);
+}
+
+/* Reads an exact int of up to 30 bits, which most are, or returns false. It never raises. */
+static inline bool tn_py_read_small_int(PyObject *object, int64_t *value) {
+    if (!PyLong_CheckExact(object))
+        return false;
+#if PY_VERSION_HEX >= 0x030c0000
+    if (!PyUnstable_Long_IsCompact((PyLongObject *)object))
+        return false;
+    *value = PyUnstable_Long_CompactValue((PyLongObject *)object);
+    return true;
+#else
+    int overflow;
+    *value = PyLong_AsLongAndOverflow(object, &overflow);
+    return !overflow && *value > -(1 << 30) && *value < 1 << 30;
+#endif
 }
 
 /* The dtype that a Python bool, int, float or complex has by default; else TN_PY_NO_DTYPE. */

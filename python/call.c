@@ -4,7 +4,7 @@
 /* Two operands of this size broadcast to less than TN_PY_LONG_WORK. */
 #define SMALL_OPERAND 180
 
-static int refuse(const tn_py_binding *binding, const char *format, PyObject *subject) {
+static TN_RARE int refuse(const tn_py_binding *binding, const char *format, PyObject *subject) {
     PyObject *problem = PyUnicode_FromFormat(format, subject);
     if (problem)
         PyErr_Format(PyExc_TypeError, "%s: %U%s%s", binding->name, problem,
@@ -30,8 +30,8 @@ static bool is_empty_dim(PyObject *keyword, PyObject *argument) {
            !PyUnicode_CompareWithASCIIString(keyword, "dim");
 }
 
-static int match_keywords(tn_py_call *call, PyObject *keywords, PyObject *const *arguments) {
-    const tn_py_binding *binding = call->binding;
+static int match_keywords(const tn_py_binding *binding, PyObject *keywords,
+                          PyObject *const *arguments, PyObject **objects) {
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(keywords); k++) {
         PyObject *keyword = PyTuple_GET_ITEM(keywords, k);
         int i = find_parameter(binding, keyword);
@@ -43,15 +43,15 @@ static int match_keywords(tn_py_call *call, PyObject *keywords, PyObject *const 
             return refuse(binding,
                           "an empty dim= is ambiguous; axis=None is every axis, and axis=() none",
                           NULL);
-        if (call->values[i].object)
+        if (objects[i])
             return refuse(binding, "got two values for '%U'", binding->parameters[i].key);
-        call->values[i].object = arguments[k];
+        objects[i] = arguments[k];
     }
     return 0;
 }
 
 static int convert(tn_py_call *call, const tn_py_parameter *parameter, tn_py_value *value) {
-    if (!value->object && !(value->object = parameter->fallback))
+    if (!value->object)
         return refuse(call->binding, "the argument '%U' is missing", parameter->key);
     if (value->object == Py_None && parameter->optional)
         return 0;
@@ -60,6 +60,35 @@ static int convert(tn_py_call *call, const tn_py_parameter *parameter, tn_py_val
         PyErr_Format(PyExc_TypeError, "%s: %s must be %s, not %.100s", call->binding->name,
                      parameter->name, parameter->expected, Py_TYPE(value->object)->tp_name);
     return status;
+}
+
+int tn_py_prepare_default(const tn_py_binding *binding, tn_py_parameter *parameter) {
+    bool is_none = parameter->optional && parameter->fallback == Py_None;
+    if (!is_none && !(parameter->is_word && parameter->fallback))
+        return 0;
+    tn_py_call call = {.binding = binding, .values = {{.object = parameter->fallback}}};
+    if (convert(&call, parameter, call.values))
+        return -1;
+    parameter->known = parameter->fallback;
+    parameter->known_word = call.values[0].integer;
+    return 0;
+}
+
+/* Starts a value, and returns whether it then needs no converter. */
+static inline bool read_at_once(tn_py_call *call, const tn_py_parameter *parameter,
+                                PyObject *object, tn_py_value *value) {
+    value->object = object;
+    value->owner = NULL;
+    value->integer = parameter->known_word;
+    if (!object)
+        return false;
+    if (parameter->is_tensor && Py_IS_TYPE(object, tn_py_tensor_type)) {
+        value->tensor = tn_py_unwrap(object);
+        tn_py_expect_work(call, value->tensor->count);
+        return true;
+    }
+    return object == parameter->known ||
+           (parameter->is_integer && tn_py_read_small_int(object, &value->integer));
 }
 
 static bool is_operand(const tn_py_call *call, int i) {
@@ -103,7 +132,7 @@ static int64_t joint_work(const tn_tensor *a, const tn_tensor *b) {
     return work;
 }
 
-static int promote(tn_py_call *call) {
+static __attribute__((noinline)) int promote(tn_py_call *call) {
     const tn_py_binding *binding = call->binding;
     tn_py_promotion promotion = TN_PY_NO_OPERANDS;
     const tn_tensor *first = NULL;
@@ -136,7 +165,7 @@ static int promote(tn_py_call *call) {
 }
 
 /* A list has no device of its own, so its tensor goes where the call's others are. */
-static int move_lists(tn_py_call *call) {
+static __attribute__((noinline)) int move_lists(tn_py_call *call) {
     tn_device device = TN_CPU;
     for (int i = 0; device == TN_CPU && i < call->binding->count; i++)
         if (tn_py_is_tensor(call->values[i].object))
@@ -155,48 +184,61 @@ static int move_lists(tn_py_call *call) {
     return 0;
 }
 
-static PyObject *convert_and_run(tn_py_call *call) {
-    const tn_py_binding *binding = call->binding;
-    for (int i = 0; i < binding->count; i++)
-        if (convert(call, &binding->parameters[i], &call->values[i]))
-            return NULL;
-    if (binding->flags & TN_PY_PROMOTES && promote(call))
-        return NULL;
-    return move_lists(call) ? NULL : binding->invoke(call);
-}
-
-/* Packs the surplus arguments with the last positional one. */
-static int spread(tn_py_call *call, PyObject *const *arguments, Py_ssize_t count,
-                  PyObject **packed) {
-    int last = call->binding->positional - 1;
-    if (!(call->binding->flags & TN_PY_SPREAD))
-        return refuse(call->binding, "there are too many positional arguments", NULL);
-    if (!(call->values[last].object = *packed = PyTuple_New(count - last)))
-        return -1;
-    for (Py_ssize_t i = last; i < count; i++)
-        PyTuple_SET_ITEM(*packed, i - last, Py_NewRef(arguments[i]));
-    return 0;
-}
-
-static __attribute__((noinline)) PyObject *invoke_in_full(const tn_py_binding *binding,
-                                                          PyObject *const *arguments,
-                                                          Py_ssize_t count, PyObject *keywords) {
-    if (!binding->invoke)
-        return PyErr_Format(PyExc_TypeError, "%s: %s", binding->name, binding->hint);
+/* Calls the binding on the first `count` of its parameters, of which any may be NULL. */
+static PyObject *convert_and_run(const tn_py_binding *binding, PyObject *const *objects,
+                                 Py_ssize_t count) {
     tn_py_call call;
     call.binding = binding;
     call.work = 0;
-    for (int i = 0; i < binding->count; i++) {
-        call.values[i].object = i < count && i < binding->positional ? arguments[i] : NULL;
-        call.values[i].owner = NULL;
-        call.values[i].tensor = NULL;
+    bool owns = false, failed = false;
+    int started = 0;
+    for (; started < binding->count && !failed; started++) {
+        const tn_py_parameter *parameter = &binding->parameters[started];
+        tn_py_value *value = &call.values[started];
+        PyObject *object =
+            started < count && objects[started] ? objects[started] : parameter->fallback;
+        if (read_at_once(&call, parameter, object, value))
+            continue;
+        failed = convert(&call, parameter, value);
+        owns |= value->owner != NULL;
     }
-    PyObject *packed = NULL, *result = NULL;
-    if ((count <= binding->positional || spread(&call, arguments, count, &packed) == 0) &&
-        (!keywords || match_keywords(&call, keywords, arguments + count) == 0))
-        result = convert_and_run(&call);
-    for (int i = 0; i < binding->count; i++)
+    failed = failed || (binding->flags & TN_PY_PROMOTES && promote(&call)) ||
+             (owns && move_lists(&call));
+    PyObject *result = failed ? NULL : binding->invoke(&call);
+    for (int i = 0; (owns || binding->flags & TN_PY_PROMOTES) && i < started; i++)
         Py_XDECREF(call.values[i].owner);
+    return result;
+}
+
+/* Packs the surplus arguments with the last positional one. */
+static PyObject *spread(const tn_py_binding *binding, PyObject *const *arguments,
+                        Py_ssize_t count) {
+    int last = binding->positional - 1;
+    if (!(binding->flags & TN_PY_SPREAD))
+        return refuse(binding, "there are too many positional arguments", NULL), NULL;
+    PyObject *packed = PyTuple_New(count - last);
+    for (Py_ssize_t i = last; packed && i < count; i++)
+        PyTuple_SET_ITEM(packed, i - last, Py_NewRef(arguments[i]));
+    return packed;
+}
+
+/* For a call whose arguments are not simply the first parameters. */
+static __attribute__((noinline)) PyObject *arrange_and_run(const tn_py_binding *binding,
+                                                           PyObject *const *arguments,
+                                                           Py_ssize_t count, PyObject *keywords) {
+    if (!binding->invoke)
+        return PyErr_Format(PyExc_TypeError, "%s: %s", binding->name, binding->hint);
+    PyObject *objects[TN_PY_MAX_PARAMETERS], *packed = NULL;
+    for (int i = 0; i < binding->count; i++)
+        objects[i] = i < count && i < binding->positional ? arguments[i] : NULL;
+    if (count > binding->positional) {
+        if (!(packed = spread(binding, arguments, count)))
+            return NULL;
+        objects[binding->positional - 1] = packed;
+    }
+    PyObject *result = keywords && match_keywords(binding, keywords, arguments + count, objects)
+                           ? NULL
+                           : convert_and_run(binding, objects, binding->count);
     Py_XDECREF(packed);
     return result;
 }
@@ -219,14 +261,20 @@ static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
     return true;
 }
 
+static __attribute__((noinline)) PyObject *run_on_operands(const tn_py_binding *binding,
+                                                           PyObject *const *arguments) {
+    tn_py_call call;
+    call.binding = binding;
+    call.work = 0;
+    return are_ready(&call, arguments) ? binding->invoke(&call)
+                                       : convert_and_run(binding, arguments, binding->positional);
+}
+
 PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *keywords) {
-    if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->positional && !keywords) {
-        tn_py_call call;
-        call.binding = binding;
-        call.work = 0;
-        if (are_ready(&call, arguments))
-            return binding->invoke(&call);
-    }
-    return invoke_in_full(binding, arguments, count, keywords);
+    if (keywords || count > binding->positional || !binding->invoke)
+        return arrange_and_run(binding, arguments, count, keywords);
+    if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->positional)
+        return run_on_operands(binding, arguments);
+    return convert_and_run(binding, arguments, count);
 }

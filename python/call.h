@@ -36,8 +36,11 @@ typedef struct {
         const char *text;
         void *handle;
     };
-    bool single;       /* an integer stood where a list could, and is `buffer[0]` */
-    int64_t buffer[8]; /* room for a short list */
+    bool single; /* an integer stood where a list could, and is `buffer[0]` */
+    union {      /* room for a short list */
+        int64_t buffer[8];
+        tn_tensor *few_tensors[8];
+    };
 } tn_py_value;
 
 /* Fills in `value` from its object. Returns 0, -1 after raising, or TN_PY_WRONG_TYPE. */
@@ -75,8 +78,16 @@ struct tn_py_parameter {
     const char *expected; /* for errors: "an integer" */
     const void *detail;   /* the NULL-terminated choices, or the tn_py_class */
     tn_py_role role;
-    bool optional;                        /* None is not converted */
-    PyObject *key, *alias_key, *fallback; /* set at import: interned names, and the default */
+    bool optional;   /* None is not converted */
+    bool is_tensor;  /* a Tensor needs no conversion */
+    bool is_integer; /* nor does a small int, which is no measure of work */
+    bool is_word;    /* the C value is `integer` or `real`, and depends on the object alone */
+
+    /* Set at import. */
+    PyObject *key, *alias_key; /* interned names */
+    PyObject *fallback;        /* the default */
+    PyObject *known;           /* that again, if it needs no conversion */
+    int64_t known_word;        /* and its C value */
 };
 
 enum {
@@ -105,7 +116,7 @@ struct tn_py_call {
     const tn_py_binding *binding;
     int64_t work;          /* about how many elements the call will touch */
     PyThreadState *paused; /* while the GIL is given up */
-    tn_tensor **outputs;
+    tn_tensor **outputs, *few_outputs[8];
     int output_count;
     tn_py_value values[TN_PY_MAX_PARAMETERS];
 };
@@ -118,6 +129,9 @@ static inline void tn_py_expect_work(tn_py_call *call, int64_t work) {
 /* Calls a binding as vectorcall does. */
 PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *keywords);
+
+/* Converts the default of a parameter once for all calls, where that is possible. */
+int tn_py_prepare_default(const tn_py_binding *binding, tn_py_parameter *parameter);
 
 /* A named tuple of results. */
 typedef struct {

@@ -7,7 +7,13 @@ static bool is_sequence(PyObject *object) {
 
 /* NumPy's float64 is a Python float too, but has a dtype of its own, which its buffer tells. */
 static tn_dtype plain_scalar_dtype(PyObject *object) {
+    if (PyFloat_CheckExact(object))
+        return tn_get_default_dtype();
     return PyObject_CheckBuffer(object) ? TN_PY_NO_DTYPE : tn_py_scalar_dtype(object);
+}
+
+static bool is_python_value(PyObject *object) {
+    return is_sequence(object) || plain_scalar_dtype(object) != TN_PY_NO_DTYPE;
 }
 
 bool tn_py_is_array_like(PyObject *object) {
@@ -197,12 +203,12 @@ static PyObject *copy_of(tn_tensor *t) {
 }
 
 PyObject *tn_py_asarray(PyObject *object, tn_dtype dtype, tn_copy_policy copy) {
-    bool is_new = is_sequence(object) || plain_scalar_dtype(object) != TN_PY_NO_DTYPE;
+    bool is_new = !Py_IS_TYPE(object, tn_py_tensor_type) && is_python_value(object);
     if (is_new && copy == TN_COPY_NEVER)
         return refuse_copy();
-    PyObject *tensor = tn_py_is_tensor(object) ? Py_NewRef(object)
-                       : is_new                ? from_python_values(object, dtype, 0)
-                                               : from_foreign(object, copy != TN_COPY_NEVER);
+    PyObject *tensor = is_new                    ? from_python_values(object, dtype, 0)
+                       : tn_py_is_tensor(object) ? Py_NewRef(object)
+                                                 : from_foreign(object, copy != TN_COPY_NEVER);
     if (tensor && dtype != TN_PY_NO_DTYPE && dtype != tn_py_unwrap(tensor)->dtype)
         Py_SETREF(tensor,
                   copy == TN_COPY_NEVER ? refuse_copy() : tn_py_cast("asarray", tensor, dtype));
@@ -219,7 +225,7 @@ PyObject *tn_py_as_indices(PyObject *object) {
 }
 
 PyObject *tn_py_as_source(const char *op, PyObject *object, tn_dtype dtype) {
-    if (is_sequence(object) || plain_scalar_dtype(object) != TN_PY_NO_DTYPE)
+    if (is_python_value(object))
         return tn_py_asarray(object, dtype, TN_COPY_IF_NEEDED);
     PyObject *source = tn_py_asarray(object, TN_PY_NO_DTYPE, TN_COPY_IF_NEEDED);
     if (!source)

@@ -97,9 +97,18 @@ tn_dtype tn_py_as_dtype(PyObject *object) {
     return dtype;
 }
 
+const char *tn_py_text(PyObject *string) {
+    Py_ssize_t size;
+    const char *text = PyUnicode_AsUTF8AndSize(string, &size);
+    if (!text || strlen(text) == (size_t)size)
+        return text;
+    PyErr_SetString(PyExc_ValueError, "embedded null character");
+    return NULL;
+}
+
 int tn_py_as_device(const char *op, PyObject *name, tn_device *device) {
-    const char *text;
-    if (!PyArg_Parse(name, "s", &text))
+    const char *text = tn_py_text(name);
+    if (!text)
         return -1;
     return tn_find_device(op, text, device) ? (tn_py_raise(), -1) : 0;
 }

@@ -93,7 +93,8 @@ static int prepare(tn_py_binding *binding) {
         tn_py_parameter *p = &binding->parameters[i];
         p->fallback = Py_XNewRef(PyDict_GetItemString(defaults, p->name));
         if (!(p->key = PyUnicode_InternFromString(p->name)) ||
-            (p->alias && !(p->alias_key = PyUnicode_InternFromString(p->alias))))
+            (p->alias && !(p->alias_key = PyUnicode_InternFromString(p->alias))) ||
+            tn_py_prepare_default(binding, p))
             status = -1;
     }
     Py_XDECREF(defaults);
@@ -124,16 +125,53 @@ static PyObject *find_home(PyObject *module, const char *home) {
     return (PyObject *)tn_py_tensor_type;
 }
 
+/* A property of Tensor. It lasts as long as the process. */
+typedef struct {
+    PyGetSetDef definition;
+    const tn_py_binding *getter, *setter;
+} property;
+
+static PyObject *get_property(PyObject *self, void *closure) {
+    tn_py_call call;
+    call.binding = ((const property *)closure)->getter;
+    call.values[0].object = self;
+    call.values[0].tensor = tn_py_unwrap(self);
+    return call.binding->invoke(&call);
+}
+
+static int set_property(PyObject *self, PyObject *value, void *closure) {
+    const tn_py_binding *setter = ((const property *)closure)->setter;
+    PyObject *none = value
+                         ? tn_py_invoke(setter, (PyObject *[]){self, value}, 2, NULL)
+                         : PyErr_Format(PyExc_AttributeError, "%s cannot be deleted", setter->name);
+    Py_XDECREF(none);
+    return none ? 0 : -1;
+}
+
+static PyObject *make_property(const tn_py_place *place) {
+    tn_py_binding *setter = NULL;
+    for (const tn_py_place *other = tn_py_places; other->name; other++)
+        if (other->form == TN_PY_SETTER && strcmp(other->name, place->name) == 0)
+            setter = other->binding;
+    if (setter && prepare(setter))
+        return NULL;
+    property *made = PyMem_RawMalloc(sizeof *made);
+    if (!made)
+        return PyErr_NoMemory();
+    *made = (property){
+        {place->name, get_property, setter ? set_property : NULL, place->binding->doc, made},
+        place->binding,
+        setter};
+    return PyDescr_NewGetSet(tn_py_tensor_type, &made->definition);
+}
+
 static int install(PyObject *module, const tn_py_place *place) {
+    if (place->form == TN_PY_SETTER)
+        return 0;
     PyObject *home = find_home(module, place->home);
-    PyObject *item = home ? make_function(place) : NULL;
-    if (item && place->form == TN_PY_GETTER)
-        Py_SETREF(item, PyObject_CallOneArg((PyObject *)&PyProperty_Type, item));
-    if (item && place->form == TN_PY_SETTER) {
-        PyObject *property = PyObject_GetAttrString(home, place->name);
-        Py_SETREF(item, property ? PyObject_CallMethod(property, "setter", "O", item) : NULL);
-        Py_XDECREF(property);
-    }
+    PyObject *item = !home                         ? NULL
+                     : place->form == TN_PY_GETTER ? make_property(place)
+                                                   : make_function(place);
     int status = item ? PyObject_SetAttrString(home, place->name, item) : -1;
     Py_XDECREF(item);
     return status;

@@ -32,6 +32,35 @@ PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, t
     return array;
 }
 
+PyObject *tn_py_make_leaf(PyObject *object, tn_dtype dtype, tn_device device, bool requires_grad) {
+    bool was_enabled = tn_is_grad_enabled();
+    tn_set_grad_enabled(false);
+    PyObject *copy = tn_py_make_array(object, dtype, device, TN_COPY_ALWAYS, false);
+    tn_set_grad_enabled(was_enabled);
+    if (!copy)
+        return NULL;
+    tn_scope_begin();
+    tn_tensor *leaf =
+        tn_scope_end_with(tn_py_created(tn_detach(tn_py_unwrap(copy)), requires_grad));
+    Py_SETREF(copy, tn_py_result(leaf));
+    return copy;
+}
+
+/* An instance of a subclass of int is slow to make, so recent ones are kept. */
+PyObject *tn_py_size(const tn_tensor *x) {
+    static struct {
+        int64_t count;
+        PyObject *size;
+    } recent[61];
+    size_t place = (size_t)x->count % Py_ARRAY_LENGTH(recent);
+    if (recent[place].size && recent[place].count == x->count)
+        return Py_NewRef(recent[place].size);
+    PyObject *size = tn_py_habit("Size", "(L)", (long long)x->count);
+    recent[place].count = x->count;
+    Py_XSETREF(recent[place].size, Py_XNewRef(size));
+    return size;
+}
+
 /* Reading from a GPU waits for all its work, so that other threads must be let run. */
 static int64_t reading_work(const tn_tensor *x, int64_t count) {
     return tn_device_of(x) == TN_CPU ? count : TN_PY_LONG_WORK;

@@ -12,18 +12,16 @@ typedef struct {
 } parsed_key;
 
 /* A bound beyond 64 bits is clamped, as it would be to the axis anyway. */
-static int read_bound(PyObject *object, int64_t missing, int64_t *bound) {
+static inline int read_bound(PyObject *object, int64_t missing, int64_t *bound) {
     if (object == Py_None) {
         *bound = missing;
         return 0;
     }
-    *bound = PyLong_CheckExact(object) ? PyLong_AsSsize_t(object) : -1;
-    if (*bound == -1) {
-        PyErr_Clear();
-        *bound = PyNumber_AsSsize_t(object, NULL);
-        if (*bound == -1 && PyErr_Occurred())
-            return -1;
-    }
+    if (tn_py_read_small_int(object, bound))
+        return 0;
+    *bound = PyNumber_AsSsize_t(object, NULL);
+    if (*bound == -1 && PyErr_Occurred())
+        return -1;
     *bound = Py_MAX(*bound, -INT64_MAX);
     return 0;
 }
@@ -39,10 +37,8 @@ static int read_slice(PyObject *object, tn_index_item *item) {
 }
 
 static int read_integer(PyObject *object, int64_t *index) {
-    *index = PyLong_CheckExact(object) ? PyLong_AsSsize_t(object) : -1;
-    if (*index != -1)
+    if (tn_py_read_small_int(object, index))
         return 0;
-    PyErr_Clear();
     *index = PyNumber_AsSsize_t(object, PyExc_IndexError);
     return *index == -1 && PyErr_Occurred() ? -1 : 0;
 }
@@ -144,6 +140,27 @@ PyObject *tn_py_get_item(PyObject *self, PyObject *object) {
     return result;
 }
 
+/* Whether the key is a small int for each axis. */
+static bool read_position(const tn_tensor *t, PyObject *key, int64_t *position) {
+    if (!PyTuple_CheckExact(key))
+        return t->rank == 1 && tn_py_read_small_int(key, position);
+    bool valid = PyTuple_GET_SIZE(key) == t->rank;
+    for (int axis = 0; valid && axis < t->rank; axis++)
+        valid = tn_py_read_small_int(PyTuple_GET_ITEM(key, axis), &position[axis]);
+    return valid;
+}
+
+/* Whether `value` is a number that goes into `dtype` without a cast. */
+static bool read_plain_number(PyObject *value, tn_dtype dtype, tn_number *number) {
+    *number = (tn_number){.kind = TN_NUMBER_INT};
+    if (tn_py_read_small_int(value, &number->i))
+        return dtype != TN_BOOL;
+    if (!PyFloat_CheckExact(value))
+        return false;
+    *number = (tn_number){.kind = TN_NUMBER_FLOAT, .real = PyFloat_AS_DOUBLE(value)};
+    return tn_isdtype(dtype, TN_KIND_INEXACT);
+}
+
 static int write_elements(tn_tensor *t, const parsed_key *key, PyObject *value) {
     PyObject *source = tn_py_as_source("index_put_", value, t->dtype);
     if (!source)
@@ -163,8 +180,14 @@ int tn_py_set_item(PyObject *self, PyObject *object, PyObject *value) {
         PyErr_SetString(PyExc_TypeError, "the elements of a tensor cannot be deleted");
         return -1;
     }
+    tn_tensor *t = tn_py_unwrap(self);
+    int64_t position[TN_MAX_RANK];
+    tn_number number;
+    if (read_position(t, object, position) && read_plain_number(value, t->dtype, &number))
+        return tn_set_element_number(t, (tn_ints){position, t->rank}, number) ? (tn_py_raise(), -1)
+                                                                              : 0;
     parsed_key key;
-    int status = read_key(object, &key) ? -1 : write_elements(tn_py_unwrap(self), &key, value);
+    int status = read_key(object, &key) ? -1 : write_elements(t, &key, value);
     Py_XDECREF(key.tensors);
     return status;
 }

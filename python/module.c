@@ -10,5 +10,7 @@ PyMODINIT_FUNC PyInit__tenon(void) {
     if (module && (tn_py_init_errors(module) || tn_py_init_dtypes(module) ||
                    tn_py_init_tensor(module) || tn_py_install(module)))
         Py_CLEAR(module);
+    if (module)
+        tn_py_shorten_conversions();
     return module;
 }

@@ -70,8 +70,21 @@ static int replace(PyObject *list, Py_ssize_t i, PyObject *item) {
     return item ? PyList_SetItem(list, i, item) : -1;
 }
 
+static bool are_tensors_of_one_dtype(PyObject *tuple) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++)
+        if (!tn_py_is_tensor(PyTuple_GET_ITEM(tuple, i)) ||
+            tn_py_unwrap(PyTuple_GET_ITEM(tuple, i))->dtype !=
+                tn_py_unwrap(PyTuple_GET_ITEM(tuple, 0))->dtype)
+            return false;
+    return true;
+}
+
 PyObject *tn_py_promote_all(const char *op, PyObject *iterable) {
-    PyObject *list = PySequence_List(iterable);
+    PyObject *given = PySequence_Tuple(iterable);
+    if (!given || are_tensors_of_one_dtype(given))
+        return given;
+    PyObject *list = PySequence_List(given);
+    Py_DECREF(given);
     tn_py_promotion promotion = TN_PY_NO_OPERANDS;
     int status = list ? 0 : -1;
     for (Py_ssize_t i = 0; status == 0 && i < PyList_GET_SIZE(list); i++) {

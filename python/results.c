@@ -40,8 +40,10 @@ PyObject *tn_py_return_self(tn_py_call *call) {
 
 tn_tensor **tn_py_outputs(tn_py_call *call, int64_t count) {
     count = Py_MAX(count, 0);
-    call->outputs = count > INT_MAX ? NULL : PyMem_Calloc((size_t)count + 1, sizeof(void *));
     call->output_count = (int)count;
+    if (count <= (int64_t)Py_ARRAY_LENGTH(call->few_outputs))
+        return call->outputs = memset(call->few_outputs, 0, sizeof call->few_outputs);
+    call->outputs = count > INT_MAX ? NULL : PyMem_Calloc((size_t)count, sizeof(void *));
     if (!call->outputs)
         PyErr_NoMemory();
     return call->outputs;
@@ -60,6 +62,14 @@ static PyObject *wrap_all(tn_tensor **tensors, int count) {
     return tuple;
 }
 
+/* tuple.__new__(type, items), since a named tuple's own constructor is written in Python. */
+static PyObject *as_record(const tn_py_record *record, PyObject *items) {
+    PyObject *arguments = PyTuple_Pack(1, items);
+    if (arguments)
+        Py_SETREF(arguments, PyTuple_Type.tp_new((PyTypeObject *)record->type, arguments, NULL));
+    return arguments;
+}
+
 PyObject *tn_py_return_outputs(tn_py_call *call, tn_status status, const tn_py_record *record) {
     if (status)
         call->output_count = 0;
@@ -68,9 +78,10 @@ PyObject *tn_py_return_outputs(tn_py_call *call, tn_status status, const tn_py_r
         tn_claim(call->outputs[i]);
     tn_py_resume(call->paused);
     PyObject *tuple = status ? tn_py_raise() : wrap_all(call->outputs, call->output_count);
-    PyMem_Free(call->outputs);
+    if (call->outputs != call->few_outputs)
+        PyMem_Free(call->outputs);
     if (tuple && record)
-        Py_SETREF(tuple, PyObject_CallObject(record->type, tuple));
+        Py_SETREF(tuple, as_record(record, tuple));
     return tuple;
 }
 
@@ -95,7 +106,9 @@ PyObject *tn_py_return_dtype(tn_py_call *call, tn_dtype result) {
 }
 
 PyObject *tn_py_return_text(tn_py_call *call, const char *result) {
-    return failed(call) ? NULL : Py_BuildValue("z", result);
+    if (failed(call))
+        return NULL;
+    return result ? PyUnicode_FromString(result) : Py_NewRef(Py_None);
 }
 
 PyObject *tn_py_return_new_text(tn_py_call *call, char *result) {

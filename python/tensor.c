@@ -1,5 +1,5 @@
 /* The Tensor type: its life, identity and length. Its methods are rows of bindings.def. */
-#include "transforms.h"
+#include "adapters.h"
 
 #include <structmember.h>
 
@@ -85,8 +85,13 @@ static Py_ssize_t length(PyObject *self) {
     return -1;
 }
 
+/* Every iteration ends by asking for one too many, so that error is a cheap one. */
 static PyObject *row(PyObject *self, Py_ssize_t index) {
-    return tn_py_result(tn_select(tn_py_unwrap(self), 0, index));
+    tn_tensor *t = tn_py_unwrap(self);
+    if (t->rank == 0 || index != t->shape[0])
+        return tn_py_result(tn_select(t, 0, index));
+    PyErr_SetString(PyExc_IndexError, "index: the first axis has no more entries");
+    return NULL;
 }
 
 static PyObject *iterate(PyObject *self) {
@@ -136,4 +141,31 @@ int tn_py_init_tensor(PyObject *module) {
     int status = priority ? PyObject_SetAttrString(type, "__array_priority__", priority) : -1;
     Py_XDECREF(priority);
     return status ? status : PyModule_AddType(module, tn_py_tensor_type);
+}
+
+static int truth(PyObject *self) {
+    PyObject *result = tn_py_truth(tn_py_unwrap(self));
+    int answer = result ? result == Py_True : -1;
+    Py_XDECREF(result);
+    return answer;
+}
+
+static PyObject *as_float(PyObject *self) {
+    return tn_py_item_as(tn_py_unwrap(self), &PyFloat_Type);
+}
+
+static PyObject *as_int(PyObject *self) {
+    return tn_py_item_as(tn_py_unwrap(self), &PyLong_Type);
+}
+
+static PyObject *as_index(PyObject *self) {
+    return tn_py_as_index(tn_py_unwrap(self));
+}
+
+void tn_py_shorten_conversions(void) {
+    PyNumberMethods *methods = tn_py_tensor_type->tp_as_number;
+    methods->nb_bool = truth;
+    methods->nb_float = as_float;
+    methods->nb_int = as_int;
+    methods->nb_index = as_index;
 }

@@ -90,9 +90,17 @@ def parameter_entry(parameter: Parameter) -> str:
     kind = parameter.kind
     listed = "".join(f"{quoted(choice)}, " for choice in kind.choices)
     detail = f"(const char *const[]){{{listed}NULL}}" if listed else kind.detail
+    traits = {
+        "optional": kind.optional,
+        "is_tensor": kind.converter in ("array", "indices", "tensor", "operand"),
+        "is_integer": kind.converter in ("int", "int64", "diagonal", "seed"),
+        "is_word": kind.member in ("integer", "real") and kind.converter != "count",
+    }
+    marked = "".join(f", .{trait} = true" for trait, holds in traits.items() if holds)
     return (
-        f"    {{{quoted(parameter.name)}, {quoted(parameter.alias)}, tn_py_to_{kind.converter}, "
-        f"{quoted(kind.expected)}, {detail}, {kind.role}, {int(kind.optional)}, 0, 0, 0}},\n"
+        f"    {{.name = {quoted(parameter.name)}, .alias = {quoted(parameter.alias)}, "
+        f".convert = tn_py_to_{kind.converter}, .expected = {quoted(kind.expected)}, "
+        f".detail = {detail}, .role = {kind.role}{marked}}},\n"
     )
 
 

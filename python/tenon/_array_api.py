@@ -28,6 +28,7 @@ KINDS: dict[str, tuple[tn.dtype, ...]] = {
     "complex floating": (*PARTS,),
     "numeric": (*SIGNED, *UNSIGNED, *FLOATS, *PARTS),
 }
+_NO_AXES: tuple[int, ...] = ()
 
 
 def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> tn.dtype:
@@ -37,7 +38,11 @@ def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> tn.dtype:
 
 def can_cast(from_: Tensor | DTypeLike, to: DTypeLike, /) -> bool:
     """Whether `from_` promotes to `to` within its kind: bool, integer or floating-point."""
-    source, target = result_type(from_), result_type(to)
+    return _can_cast(_private.result_type((from_,)), _private.result_type((to,)))
+
+
+@functools.cache
+def _can_cast(source: tn.dtype, target: tn.dtype) -> bool:
     for kind in ("bool", "integral", ("real floating", "complex floating")):
         if isdtype(source, kind) != isdtype(target, kind):
             return False
@@ -84,7 +89,11 @@ class IntegerInfo:
 
 def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
     """The limits of a floating-point dtype, or of each part of a complex one."""
-    dtype = result_type(type)
+    return _float_info(_private.result_type((type,)))
+
+
+@functools.cache
+def _float_info(dtype: tn.dtype) -> FloatInfo:
     dtype = PARTS.get(dtype, dtype)
     if dtype not in FLOATS:
         raise ValueError(f"finfo: {dtype.name} is not a floating-point dtype; use iinfo")
@@ -97,7 +106,11 @@ def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
 
 def iinfo(type: Tensor | DTypeLike, /) -> IntegerInfo:
     """The limits of an integer dtype."""
-    dtype = result_type(type)
+    return _integer_info(_private.result_type((type,)))
+
+
+@functools.cache
+def _integer_info(dtype: tn.dtype) -> IntegerInfo:
     if dtype not in KINDS["integral"]:
         raise ValueError(f"iinfo: {dtype.name} is not an integer dtype; use finfo")
     bits = 8 * dtype.itemsize
@@ -107,7 +120,7 @@ def iinfo(type: Tensor | DTypeLike, /) -> IntegerInfo:
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
     """The shape that all of these broadcast to."""
-    return functools.reduce(_private.broadcast_shapes, shapes, tuple[int, ...]())
+    return functools.reduce(_private.broadcast_shapes, shapes, _NO_AXES)
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:

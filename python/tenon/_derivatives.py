@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -62,17 +63,29 @@ def grad(
     An input that no output depends on is an error, or gets None with `allow_unused`, or zeros with
     `materialize_grads`. With `is_grads_batched`, the first axis of `grad_outputs` is mapped over.
     """
-    targets, may_skip = _listed(inputs), bool(allow_unused or materialize_grads)
-
-    def pull(seeds: Seeds) -> tuple[Tensor, ...]:
-        grads = _private.grad(
-            outputs, targets, seeds, retain_graph, create_graph, allow_unused=may_skip
+    if is_grads_batched:
+        pull = functools.partial(
+            grad,
+            outputs,
+            _listed(inputs),
+            retain_graph=retain_graph,
+            create_graph=create_graph,
+            allow_unused=allow_unused,
+            materialize_grads=materialize_grads,
         )
-        if materialize_grads:
-            return tuple(zeros_like(x) if g is None else g for x, g in zip(targets, grads))
-        return grads
-
-    return (vmap(pull) if is_grads_batched else pull)(grad_outputs)
+        return vmap(pull)(grad_outputs)
+    if not materialize_grads:
+        return _private.grad(
+            outputs,
+            inputs,
+            grad_outputs,
+            retain_graph,
+            create_graph,
+            allow_unused=bool(allow_unused),
+        )
+    targets = _listed(inputs)
+    grads = grad(outputs, targets, grad_outputs, retain_graph, create_graph, allow_unused=True)
+    return tuple(zeros_like(x) if g is None else g for x, g in zip(targets, grads))
 
 
 # Hooks

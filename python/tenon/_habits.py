@@ -17,8 +17,7 @@ from . import _tenon as tn
 from ._array_api import __array_api_version__, result_type
 from ._derivatives import register_hook as register_hook
 from ._tenon import Generator, Tensor
-from ._typing import ArrayLike, DTypeLike
-from .autograd import no_grad
+from ._typing import ArrayLike
 
 
 class Size(int):
@@ -31,14 +30,6 @@ class Size(int):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
-
-
-def tensor(
-    data: ArrayLike, dtype: DTypeLike | None, device: str | None, requires_grad: bool
-) -> Tensor:
-    with no_grad():
-        values = tn.asarray(data, dtype, device=device, copy=True)
-    return values.detach().requires_grad_(requires_grad)
 
 
 class Element(NamedTuple):

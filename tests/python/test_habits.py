@@ -339,10 +339,12 @@ def test_gradient_modes():
 def test_every_function_has_a_docstring_and_a_signature():
     for home in (tn, tn.Tensor, tn.nn.functional, tn.Generator):
         for name, item in vars(home).items():
-            if not name.startswith("_") and (inspect.isroutine(item) or isinstance(item, property)):
+            if not name.startswith("_") and (
+                inspect.isroutine(item) or inspect.isdatadescriptor(item)
+            ):
                 assert item.__doc__, name
                 assert not re.search(r"\btn_", item.__doc__), name
-                inspect.signature(getattr(item, "fget", item))
+                assert inspect.isdatadescriptor(item) or inspect.signature(item)
     assert str(inspect.signature(tn.ones(1).max)) == "(*, axis=None, keepdims=False)"
 
 
