@@ -6,6 +6,7 @@
 #include "backend/gpu/primitives.h"
 #include "backend/mpi/world.h"
 #include "compile/gpu/slices.h"
+#include "core/blocks.h"
 #include "core/memory.h"
 #include "graph/place.h"
 #include "graph/profile.h"
@@ -158,12 +159,14 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int part) {
     const tn_row_group *group = run->group;
     const tn_command *commands = run->schedule->trace.commands + group->first;
     tn_keep_to_one_thread(true);
+    tn_hold_blocks(true);
     for (int64_t block = begin; block < end && !run->failed; block++) {
         site s = site_of_block(run, block, part);
         for (int i = 0; i < group->count; i++)
             if (run_at(&commands[i], &s, group))
                 run->failed = true;
     }
+    tn_hold_blocks(false);
     tn_keep_to_one_thread(false);
 }
 

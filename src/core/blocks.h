@@ -3,6 +3,7 @@
 #ifndef TN_CORE_BLOCKS_H
 #define TN_CORE_BLOCKS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define TN_SIZE_CLASSES (8 * 64)
@@ -30,5 +31,9 @@ static inline void tn_ring_remove(tn_link *item) {
     item->newer->older = item->older;
     item->older->newer = item->newer;
 }
+
+/* While this is on, the thread keeps a few of the blocks that it frees, for its own next requests.
+ * Threads that each run many small kernels then share neither a lock nor their work space. */
+void tn_hold_blocks(bool on);
 
 #endif

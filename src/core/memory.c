@@ -80,6 +80,7 @@ tn_status tn_reserve(void *array, size_t *capacity, size_t needed, size_t item_s
 #define SPARE_BLOCK 512 /* up to this, a block comes from its thread's spares */
 #define MAPPED_FROM ((size_t)256 << 10)
 #define HUGE_PAGE ((size_t)2 << 20)
+#define MOST_HELD 8
 
 /* It lies in the TN_ALIGNMENT bytes before the data. */
 typedef struct {
@@ -209,10 +210,45 @@ static bool is_small_block(size_t bytes) {
     return TN_SPARE_LISTS && bytes <= SPARE_BLOCK;
 }
 
+/* The blocks that this thread has freed but holds on to. They still count as in use. */
+static _Thread_local struct {
+    bool on;
+    int count;
+    block_header *blocks[MOST_HELD];
+} held;
+
+static void *open_block(block_header *block, size_t bytes) {
+    (void)bytes;
+    char *data = (char *)block + TN_ALIGNMENT;
+    ASAN_POISON_MEMORY_REGION(data, block->capacity);
+    ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+    return data;
+}
+
+static block_header *take_held_block(size_t bytes) {
+    for (int i = held.count - 1; i >= 0; i--) {
+        block_header *block = held.blocks[i];
+        if (block->bytes >= bytes) {
+            held.blocks[i] = held.blocks[--held.count];
+            return block;
+        }
+    }
+    return NULL;
+}
+
+void tn_hold_blocks(bool on) {
+    held.on = on;
+    while (!on && held.count)
+        tn_block_free((char *)held.blocks[--held.count] + TN_ALIGNMENT);
+}
+
 void *tn_block_alloc(size_t bytes) {
     if (is_small_block(bytes))
         return alloc_small_block(bytes);
-    block_header *block = bytes > PTRDIFF_MAX / 2 || must_fail() ? NULL : find_block(bytes);
+    block_header *block = take_held_block(bytes);
+    if (block)
+        return open_block(block, bytes);
+    block = bytes > PTRDIFF_MAX / 2 || must_fail() ? NULL : find_block(bytes);
     if (!block) {
         tn_fail(TN_ERROR_OUT_OF_MEMORY, "allocate",
                 "out of memory: %zu bytes asked for, with %zu in use", bytes,
@@ -221,10 +257,7 @@ void *tn_block_alloc(size_t bytes) {
     }
     block->bytes = bytes;
     tn_count_bytes((ptrdiff_t)bytes);
-    char *data = (char *)block + TN_ALIGNMENT;
-    ASAN_POISON_MEMORY_REGION(data, block->capacity);
-    ASAN_UNPOISON_MEMORY_REGION(data, bytes);
-    return data;
+    return open_block(block, bytes);
 }
 
 void tn_block_free(void *data) {
@@ -236,8 +269,12 @@ void tn_block_free(void *data) {
         tn_spare_free(block->spare, block->bytes + 2 * TN_ALIGNMENT);
         return;
     }
-    tn_count_bytes(-(ptrdiff_t)block->bytes);
     ASAN_POISON_MEMORY_REGION(data, block->capacity);
+    if (held.on && held.count < MOST_HELD) {
+        held.blocks[held.count++] = block;
+        return;
+    }
+    tn_count_bytes(-(ptrdiff_t)block->bytes);
     size_t capacity;
     tn_link *ring = &cache.classes[tn_size_class(block->capacity, &capacity)];
     lock_cache();
