@@ -109,13 +109,17 @@ static tn_status run_slopes(const tn_call *call, tn_tensor *const *outputs) {
     return status;
 }
 
-/* The slopes from the logits and the seed alone, for higher derivatives. */
+/* The slopes for higher derivatives. A softmax is the same after any shift, so that is a constant.
+ */
 static void expand_slopes(const tn_call *call, tn_tensor **outputs) {
     tn_program room, *program = &room;
     begin(program, call);
-    tn_register x = load(program, call, LOGITS), power = EXP(SUB(x, ROW_MAX(x)));
+    tn_register x = load(program, call, LOGITS), power = EXP(SUB(x, load(program, call, LARGEST)));
     store_slopes(program, call, power, ROW_SUM(power));
-    outputs[0] = tn_apply_program(call->name, program, (tn_tensors){call->inputs.values, SEED + 1});
+    tn_tensor *const *in = call->inputs.values;
+    outputs[0] = tn_apply_program(call->name, program,
+                                  TN_TENSORS(in[LOGITS], in[LABELS], in[COUNTS], in[PICKED],
+                                             in[SEED], tn_detach(in[LARGEST])));
 }
 
 static const tn_op slopes_op = {
