@@ -242,8 +242,9 @@ static role choose_role(grouper *g, candidate *c) {
     if ((related || depends) && !must_wait &&
         (g->load.gpu ? try_to_join_on_gpu(g, c, depends || !g->member_count) : try_to_join(g, c)))
         return MEMBER;
-    /* A check that moved up could pass a write that relies on being undone, or on coming first. */
-    return depends || tn_checks_indices(command) ? AFTER : BEFORE;
+    /* A check that moved up could pass a write that relies on being undone, or on coming first.
+     * One that repeats another could pass that. */
+    return depends || tn_checks_indices(command) || command->checked ? AFTER : BEFORE;
 }
 
 static tn_status note_role(grouper *g, int index) {

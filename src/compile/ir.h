@@ -30,7 +30,8 @@ static inline bool tn_is_lookup(const tn_command *command) {
 
 /* Whether a command can fail on an index, or on a matrix. */
 static inline bool tn_checks_indices(const tn_command *command) {
-    return tn_is_lookup(command) || command->primitive == TN_PRIMITIVE_LINALG;
+    return (tn_is_lookup(command) && !command->checked) ||
+           command->primitive == TN_PRIMITIVE_LINALG;
 }
 
 /* Whether a buffer is state from outside the run. */

@@ -6,7 +6,8 @@
 static tn_status (*const rewritings[])(tn_trace *) = {
     /* clang-format off */
     tn_rename_overwritten, tn_remove_dead,
-    tn_lay_out_factors, tn_expand_outer_products, tn_simplify, tn_read_through_casts, tn_remove_dead,
+    tn_lay_out_factors, tn_expand_outer_products, tn_simplify, tn_read_through_casts,
+    tn_find_repeated_checks, tn_remove_dead,
     tn_attend_in_place, tn_pool_before_relu, tn_merge_sums, tn_remove_dead,
     tn_slice_products, tn_recompute, tn_remove_dead,
     tn_fuse, tn_remove_dead,

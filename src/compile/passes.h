@@ -69,6 +69,9 @@ tn_status tn_expand_outer_products(tn_trace *trace);
 /* Puts known values into programs, computes what is constant, and removes repeated commands. */
 tn_status tn_simplify(tn_trace *trace);
 
+/* Marks the CPU's lookups whose indices an earlier one checks, as a gradient's are. */
+tn_status tn_find_repeated_checks(tn_trace *trace);
+
 /* Removes what no result, lasting state or index check needs. */
 tn_status tn_remove_dead(tn_trace *trace);
 
@@ -78,7 +81,7 @@ tn_status tn_read_through_casts(tn_trace *trace);
 /* On a GPU, has attention write a result where it would be copied to. */
 tn_status tn_attend_in_place(tn_trace *trace);
 
-/* On a GPU, exchanges a ReLU and the max pool that follows it, and their gradients. */
+/* Exchanges a ReLU and the max pool that follows it, and their gradients. */
 tn_status tn_pool_before_relu(tn_trace *trace);
 
 /* On a GPU, pads the rows of products' 16-bit temporaries. They then cover their buffers no more.
@@ -91,7 +94,7 @@ tn_status tn_merge_sums(tn_trace *trace);
 /* Cuts the summed axis of the products that would leave most of a GPU idle. */
 tn_status tn_slice_products(tn_trace *trace);
 
-/* Has the programs of a GPU work out cheap values again, in place of loading them. */
+/* Has programs work out cheap values again, in place of loading them. */
 tn_status tn_recompute(tn_trace *trace);
 
 /* Joins programs, and reductions along rows, that run over the same elements. */

@@ -1,4 +1,4 @@
-/* Removing work: what is dead, repeated, constant, or a read of a known value. */
+/* Removing work that is repeated, constant, or a read of a known value. */
 #include "compile/execute.h"
 #include "compile/form.h"
 #include "compile/passes.h"
@@ -63,8 +63,8 @@ typedef struct {
     tn_trace *trace;
     const tn_uses *uses;
     buffer_state *buffers;
-    char **addresses;  /* of the constants */
-    tn_table commands; /* by hash */
+    char **addresses;             /* of the constants */
+    tn_table commands, constants; /* by hash */
 } simplifier;
 
 static bool misses_patches(const fill *f, const tn_operand *operand) {
@@ -197,6 +197,32 @@ static bool move_to_host(const simplifier *s, tn_command *command) {
     return can;
 }
 
+static uint64_t mix(uint64_t hash, uint64_t value) {
+    return (hash ^ value) * 0x100000001b3U + (hash >> 29);
+}
+
+static uint64_t mix_bytes(uint64_t hash, const void *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        hash = mix(hash, ((const uint8_t *)bytes)[i]);
+    return hash;
+}
+
+/* Has the first constant with the same bytes stand for this one, so that work on them repeats. */
+static tn_status note_constant(simplifier *s, int index) {
+    const tn_buffer *buffers = s->trace->buffers;
+    size_t bytes = buffers[index].bytes;
+    s->addresses[index] = buffers[index].storage->data;
+    if (buffers[index].space != TN_CPU || bytes == 0 || bytes > FOLDED_BYTES)
+        return TN_OK;
+    uint64_t hash = mix_bytes(bytes, s->addresses[index], bytes) | 1;
+    int twin = tn_table_find(&s->constants, hash);
+    if (twin < 0 || buffers[twin].bytes != bytes ||
+        memcmp(s->addresses[twin], s->addresses[index], bytes) != 0)
+        return tn_table_set(&s->constants, hash, index);
+    s->buffers[index].name = twin;
+    return TN_OK;
+}
+
 static tn_status fold(simplifier *s, tn_command *command) {
     for (int k = 0; k < command->output_count; k++) {
         int index = tn_outputs_of(command)[k].buffer;
@@ -207,18 +233,16 @@ static tn_status fold(simplifier *s, tn_command *command) {
         s->addresses[index] = buffer->storage->data;
     }
     TN_TRY(tn_run_command(s->trace, command, s->addresses));
+    for (int k = 0; k < command->output_count; k++)
+        TN_TRY(note_constant(s, tn_outputs_of(command)[k].buffer));
     tn_remove(command);
     return TN_OK;
 }
 
-static uint64_t mix(uint64_t hash, uint64_t value) {
-    return (hash ^ value) * 0x100000001b3U + (hash >> 29);
-}
-
 static uint64_t hash_of(const tn_command *command) {
     uint64_t hash = command->primitive;
-    for (size_t i = 0; command->primitive == TN_PRIMITIVE_PROGRAM && i < command->params_size; i++)
-        hash = mix(hash, ((const uint8_t *)command->params)[i]);
+    if (command->primitive == TN_PRIMITIVE_PROGRAM)
+        hash = mix_bytes(hash, command->params, command->params_size);
     for (int k = 0; k < tn_operand_count(command); k++) {
         const tn_operand *operand = &command->operands[k];
         hash = mix(mix(hash, k < command->input_count ? (uint64_t)operand->buffer : 0),
@@ -274,52 +298,16 @@ tn_status tn_simplify(tn_trace *trace) {
     s.addresses = tn_scope_alloc(count, sizeof *s.addresses);
     if (!s.uses || !s.buffers || !s.addresses)
         return TN_ERROR_OUT_OF_MEMORY;
-    for (int i = 0; i < trace->buffer_count; i++) {
+    tn_status status = TN_OK;
+    for (int i = 0; !status && i < trace->buffer_count; i++) {
         s.buffers[i].name = i;
         if (trace->buffers[i].kind == TN_BUFFER_CONSTANT)
-            s.addresses[i] = trace->buffers[i].storage->data;
+            status = note_constant(&s, i);
     }
-    tn_status status = TN_OK;
     for (int i = 0; !status && i < trace->command_count; i++)
         status = simplify_command(&s, i);
     tn_table_free(&s.commands);
+    tn_table_free(&s.constants);
     tn_compact(trace);
     return status;
-}
-
-static tn_status drop_dead_outputs(tn_trace *trace, tn_command *command, const bool *live) {
-    tn_form form;
-    if (!tn_form_of(command, &form))
-        return TN_OK;
-    for (int k = form.output_count - 1; k >= 0; k--)
-        if (!live[form.outputs[k].buffer])
-            tn_form_drop_output(&form, k);
-    return tn_form_finish(&form) ? tn_form_store(trace, &form, command) : TN_OK;
-}
-
-tn_status tn_remove_dead(tn_trace *trace) {
-    bool *live = tn_scope_alloc((size_t)trace->buffer_count, sizeof(bool));
-    if (!live)
-        return TN_ERROR_OUT_OF_MEMORY;
-    for (int i = 0; i < trace->buffer_count; i++)
-        live[i] = trace->buffers[i].kind >= TN_BUFFER_OUTPUT;
-    for (int i = trace->command_count - 1; i >= 0; i--) {
-        tn_command *command = &trace->commands[i];
-        int needed = 0;
-        for (int k = 0; k < command->output_count; k++)
-            needed += live[tn_outputs_of(command)[k].buffer];
-        if (needed == 0 && !tn_checks_indices(command))
-            tn_remove(command);
-        else if (needed < command->output_count)
-            TN_TRY(drop_dead_outputs(trace, command, live));
-        for (int k = 0; k < command->input_count; k++)
-            live[command->operands[k].buffer] = true;
-    }
-    tn_compact(trace);
-    for (int i = 0; i < trace->buffer_count; i++)
-        if (!live[i] && trace->buffers[i].kind == TN_BUFFER_CONSTANT) {
-            tn_storage_release(trace->buffers[i].storage);
-            trace->buffers[i] = (tn_buffer){.kind = TN_BUFFER_TEMPORARY};
-        }
-    return TN_OK;
 }

@@ -61,7 +61,8 @@ typedef struct {
     int kernel; /* from 1: the joint kernel that it is part of */
     pthread_mutex_t *lock; /* of a storage that it uses */
     bool away;             /* it needs more than the CPU and main memory */
-    bool sliced;           /* a product that leaves partial sums: see compile/slices.h */
+    bool sliced;           /* a product that leaves partial sums: see compile/gpu/slices.h */
+    bool checked;          /* a lookup whose indices an earlier one has checked */
     bool unguarded;        /* it writes lasting state even after a GPU has met a bad index */
     bool undoable;         /* it writes lasting state before an index check, which may yet fail */
     void *prepared[2]; /* by the back end: for the short blocks of its group, and the long ones */

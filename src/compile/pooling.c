@@ -1,6 +1,6 @@
 /* The maximum of rectified values is the rectified maximum, and the two differ in their tap only
- * where the gradient is zero. So on a GPU a ReLU, and its gradient, go to the small side of a max
- * pool. The CPU has no need: there they are fused into the convolution. */
+ * where the gradient is zero. So a ReLU, and its gradient, go to the small side of a max pool.
+ */
 #include "compile/passes.h"
 #include "kernel/conv.h"
 #include "kernel/program.h"
@@ -89,8 +89,8 @@ static void exchange(tn_command *a, tn_command *b) {
 static tn_status reorder(tn_trace *trace, const chain *c) {
     tn_operand pooled = *tn_outputs_of(c->pool), between;
     tn_device space = tn_space_of(trace, &pooled);
-    int64_t order[4];
-    tn_channels_last(4, order);
+    int64_t order[TN_MAX_RANK];
+    tn_stride_order(tn_operand_shape(&pooled), pooled.strides, order);
     TN_TRY(
         tn_new_temporary(trace, &between, space, tn_operand_shape(&pooled), pooled.dtype, order));
     c->pool->operands[0].buffer = c->relu->operands[0].buffer;
@@ -110,16 +110,21 @@ static tn_status reorder(tn_trace *trace, const chain *c) {
     return TN_OK;
 }
 
+/* All the chains are found first, since reordering one outdates the counts. They share no command.
+ */
 tn_status tn_pool_before_relu(tn_trace *trace) {
+    const tn_uses *uses = tn_count_uses(trace);
+    chain *chains = tn_scope_alloc((size_t)trace->command_count, sizeof *chains);
+    if (!uses || !chains)
+        return TN_ERROR_OUT_OF_MEMORY;
+    int count = 0;
     for (int i = 0; i < trace->command_count; i++) {
-        chain c = {.pool = &trace->commands[i]};
-        if (!is_pool(c.pool, TN_POOL_MAX) || !tn_is_gpu(c.pool->device) || !is_undilated(c.pool))
-            continue;
-        const tn_uses *uses = tn_count_uses(trace);
-        if (!uses)
-            return TN_ERROR_OUT_OF_MEMORY;
-        if (find_chain(trace, uses, &c))
-            TN_TRY(reorder(trace, &c));
+        chain *c = &chains[count];
+        *c = (chain){.pool = &trace->commands[i]};
+        count +=
+            is_pool(c->pool, TN_POOL_MAX) && is_undilated(c->pool) && find_chain(trace, uses, c);
     }
+    for (int i = 0; i < count; i++)
+        TN_TRY(reorder(trace, &chains[i]));
     return TN_OK;
 }

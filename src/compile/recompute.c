@@ -1,4 +1,4 @@
-/* On a GPU arithmetic is cheaper than memory, and shared memory is scarce. So a value that a few
+/* Arithmetic is cheaper than memory, and a GPU's shared memory is scarce. So a value that a few
  * cheap instructions give is worked out again by each program that reads it, if that takes no more
  * loads and keeps nothing alive for longer. */
 #include "compile/form.h"
@@ -75,8 +75,8 @@ static bool find_recipe(const tn_trace *trace, const tn_uses *uses, int index, i
     const tn_command *command = &trace->commands[index];
     const tn_operand *value = &tn_outputs_of(command)[output];
     const tn_uses *use = &uses[value->buffer];
-    if (command->device == TN_CPU || trace->buffers[value->buffer].kind != TN_BUFFER_TEMPORARY ||
-        use->writes != 1 || use->reads > MOST_READERS || use->last - index > LOOK_AHEAD ||
+    if (trace->buffers[value->buffer].kind != TN_BUFFER_TEMPORARY || use->writes != 1 ||
+        use->reads > MOST_READERS || use->last - index > LOOK_AHEAD ||
         !tn_form_of(command, recipe) || recipe->rows)
         return false;
     for (int k = recipe->output_count - 1; k >= 0; k--)
