@@ -86,6 +86,8 @@ static const tn_op pool_op = {.infer = infer_pool,
 
 /* Pooling over 1 to 3 spatial axes */
 
+enum { LONG_WINDOW = 32 };
+
 typedef struct {
     tn_pool_mode mode;
     bool count_padding, ceil_mode;
@@ -153,6 +155,42 @@ static tn_tensor *pool_volume(const char *op, const pooling *p, tn_tensor *x) {
                      x->dtype);
 }
 
+/* On the CPU, the kernels take a window's taps one by one, where a reduction takes vectors of them.
+ */
+static bool suits_reduction(const pooling *p, const tn_tensor *x) {
+    const tn_window *w = &p->windows[p->spatial - 1];
+    bool channels_last = x->shape[1] >= 8 && x->strides[1] == 1;
+    return tn_device_of(x) == TN_CPU && !channels_last && w->taps >= LONG_WINDOW &&
+           w->stride == w->taps && w->padding == 0 && w->dilation == 1 &&
+           p->counts[p->spatial - 1] * w->taps <= x->shape[x->rank - 1];
+}
+
+/* Pools the last axis, whose windows lie end to end, and leaves `p` the rest to do. */
+static tn_tensor *reduce_rows(pooling *p, tn_tensor *x) {
+    tn_window *w = &p->windows[p->spatial - 1];
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape_of(x));
+    shape.sizes[shape.rank - 1] = p->counts[p->spatial - 1];
+    shape.sizes[shape.rank++] = w->taps;
+    int64_t length = p->counts[p->spatial - 1] * w->taps;
+    x = tn_reshape(length < tn_size(x, -1) ? tn_narrow(x, -1, 0, length) : x, tn_dims_ints(&shape));
+    w->taps = w->stride = 1;
+    if (p->mode == TN_POOL_MEAN)
+        return tn_mean(tn_astype(x, tn_compute_dtype(x->dtype)), TN_AXES(-1), false);
+    /* Unlike tn_max, this gives the whole gradient to the first of equal values. */
+    return tn_squeeze(tn_take_along_axis(x, tn_argmax(x, TN_AXES(-1), true), -1), TN_AXES(-1));
+}
+
+static tn_tensor *pool_batch_of(const char *op, pooling *p, tn_tensor *x) {
+    if (!x->error && suits_reduction(p, x)) {
+        tn_tensor *rows = reduce_rows(p, x);
+        return tn_astype(p->spatial == 1 ? rows : pool_batch_of(op, p, rows), x->dtype);
+    }
+    return p->spatial == 1   ? tn_squeeze(pool_plane(op, p, tn_unsqueeze(x, 2), -1, 0), TN_AXES(2))
+           : p->spatial == 2 ? pool_plane(op, p, x, 0, 1)
+                             : pool_volume(op, p, x);
+}
+
 static tn_tensor *pool(const char *op, tn_tensor *x, unsigned kinds, tn_ints kernel_size,
                        pooling *p) {
     TN_REQUIRE(op, x);
@@ -160,11 +198,7 @@ static tn_tensor *pool(const char *op, tn_tensor *x, unsigned kinds, tn_ints ker
         return tn_failure();
     tn_scope_begin();
     bool single = x->rank == p->spatial + 1;
-    x = single ? tn_unsqueeze(x, 0) : x;
-    tn_tensor *y = p->spatial == 1
-                       ? tn_squeeze(pool_plane(op, p, tn_unsqueeze(x, 2), -1, 0), TN_AXES(2))
-                   : p->spatial == 2 ? pool_plane(op, p, x, 0, 1)
-                                     : pool_volume(op, p, x);
+    tn_tensor *y = pool_batch_of(op, p, single ? tn_unsqueeze(x, 0) : x);
     return tn_scope_end_with(single ? tn_squeeze(y, TN_AXES(0)) : y);
 }
 

@@ -90,10 +90,16 @@ TEST_CASE(takes_any_windows) {
         {{1, 9, 8, 11}, {{2, 3, 0, 1}, {1, 4, 0, 1}}, true, false},
         {{1, 5, 9, 9}, {{2, 1, 1, 2}, {3, 2, 0, 3}}, false, true},
         {{1, 18, 13, 14}, {{12, 1, 0, 1}, {13, 2, 1, 1}}, false, false}, /* too many taps for u8 */
-        {{1, 33, 41, 30}, {{3, 2, 1, 1}, {3, 1, 1, 1}}, false, true}, /* threads share an image */
+        {{1, 33, 41, 30}, {{3, 2, 1, 1}, {3, 1, 1, 1}}, false, true},  /* threads share an image */
+        {{1, 1, 3, 2300}, {{2, 1, 0, 1}, {3, 2, 1, 1}}, false, false}, /* windows share vectors */
+        {{1, 3, 4, 70}, {{2, 2, 0, 1}, {2, 2, 0, 1}}, false, true},
+        {{2, 2, 3, 90}, {{2, 2, 1, 1}, {3, 1, 1, 1}}, false, false},
+        {{1, 2, 3, 99}, {{1, 1, 0, 2}, {3, 2, 1, 2}}, false, true},
+        {{301, 3, 2, 5}, {{2, 1, 1, 1}, {3, 2, 1, 1}}, true, false},   /* images share vectors */
+        {{2, 3, 5, 69}, {{3, 2, 1, 1}, {33, 33, 0, 1}}, false, false}, /* rows are reduced */
     };
     const tn_dtype dtypes[] = {TN_F32, TN_F64, TN_F16};
-    for (int i = 0; i < 8 * 3; i++) {
+    for (int i = 0; i < 14 * 3; i++) {
         const problem *p = &problems[i / 3];
         check_problem(p, true, dtypes[i % 3], i % LAYOUTS);
         if (p->windows[0].dilation == 1)
