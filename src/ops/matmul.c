@@ -282,11 +282,15 @@ tn_tensor *tn_tensordot(tn_tensor *a, tn_tensor *b, tn_ints a_axes, tn_ints b_ax
     return tn_scope_end_with(tn_reshape(result, tn_dims_ints(&shape)));
 }
 
-/* Short or strided vectors go faster as a pointwise product and a sum, many at a time. */
+/* On a GPU, short or strided vectors go faster as a pointwise product and a sum, many at a time. */
 static tn_tensor *sum_of_products(tn_tensor *a, tn_tensor *b, tn_dtype dtype) {
     tn_dtype wide = tn_compute_dtype(dtype);
     tn_tensor *products = tn_multiply(tn_astype(a, wide), tn_astype(b, wide));
     return tn_astype(tn_sum(products, TN_AXES(-1), false), dtype);
+}
+
+static tn_tensor *with_axis_last(tn_tensor *x, int axis) {
+    return axis == x->rank - 1 ? x : tn_moveaxis(x, TN_AXES(axis), TN_AXES(-1));
 }
 
 tn_tensor *tn_vecdot(tn_tensor *a, tn_tensor *b, int axis) {
@@ -301,17 +305,20 @@ tn_tensor *tn_vecdot(tn_tensor *a, tn_tensor *b, int axis) {
                                "shapes %s and %s differ along axis %d", TN_SHAPE_TEXT(a),
                                TN_SHAPE_TEXT(b), axis);
     bool long_runs = a->shape[a_axis] >= 64 && a->strides[a_axis] == 1 && b->strides[b_axis] == 1 &&
-                     a->rank < TN_MAX_RANK && b->rank < TN_MAX_RANK &&
                      tn_isdtype(dtype, TN_KIND_REAL);
+    bool as_matrices =
+        (long_runs || tn_device_of(a) == TN_CPU) && a->rank < TN_MAX_RANK && b->rank < TN_MAX_RANK;
     tn_scope_begin();
-    a = tn_moveaxis(tn_conj(a), TN_AXES(a_axis), TN_AXES(-1));
-    b = tn_moveaxis(b, TN_AXES(b_axis), TN_AXES(-1));
+    a = with_axis_last(tn_isdtype(a->dtype, TN_KIND_COMPLEX) ? tn_conj(a) : a, a_axis);
+    b = with_axis_last(b, b_axis);
     tn_dims shape;
     tn_dims_set(&shape, tn_shape(a));
     if (tn_broadcast_into("vecdot", &shape, tn_shape(b)))
         return tn_scope_end_with(tn_failure());
-    if (!long_runs)
+    if (!as_matrices)
         return tn_scope_end_with(sum_of_products(a, b, dtype));
+    if (a->dtype != b->dtype)
+        a = tn_astype(a, dtype), b = tn_astype(b, dtype);
     tn_tensor *dots = multiply("vecdot", plain(tn_unsqueeze(a, -2)),
                                transpose(plain(tn_unsqueeze(b, -2))), NULL, false);
     return tn_scope_end_with(tn_squeeze(dots, TN_AXES(-2, -1)));

@@ -56,8 +56,8 @@ TEST_CASE(takes_any_layout) {
 }
 
 TEST_CASE(cuts_large_products) {
-    const int64_t sizes[][3] = {{101, 70, 60}, {27, 450, 420}, {20, 17, 1500},
-                                {3, 700, 90},  {1, 1290, 523}, {5, 6, 9000}};
+    const int64_t sizes[][3] = {{101, 70, 60}, {250, 450, 620}, {20, 17, 1500},
+                                {3, 700, 90},  {1, 1290, 523},  {5, 6, 9000}};
     int threads = tn_get_num_threads();
     for (int i = 0; i < 6; i++) {
         assert_ok(tn_set_num_threads(1 + i));
@@ -94,6 +94,50 @@ TEST_CASE(broadcasts_batches_and_their_gradients) {
         assert_close(got[0], want[0], 1e-12);
         assert_close(got[1], want[1], 1e-12);
     }
+}
+
+/* `batch_last` makes the batch the fastest axis in memory. */
+static void check_batch(tn_dtype dtype, const int64_t sizes[4], int layout, bool batch_last) {
+    tn_scope_begin();
+    tn_tensor *a = noise(dtype, TN_SHAPE(sizes[0], sizes[1], sizes[3]), 1);
+    tn_tensor *b = noise(dtype, TN_SHAPE(sizes[0], sizes[3], sizes[2]), 2);
+    tn_tensor *expected = broadcast_product(tn_astype(a, TN_C128), tn_astype(b, TN_C128));
+    assert_close(tn_matmul(in_layout(a, batch_last ? REVERSED_AXES : layout), in_layout(b, layout)),
+                 expected,
+                 dtype == TN_F16    ? 1e-3
+                 : dtype == TN_C128 ? 1e-12
+                                    : 3e-5);
+    assert_ok(tn_scope_end());
+}
+
+TEST_CASE(takes_batches_of_tiny_products) {
+    const tn_dtype dtypes[] = {TN_F32, TN_C64, TN_C128, TN_F16};
+    const int64_t sizes[][4] = {
+        {301, 3, 3, 3}, {37, 1, 1, 5}, {19, 8, 1, 8}, {21, 2, 3, 70}, {9, 1, 1, 1100}};
+    for (int i = 0; i < 5 * 4 * LAYOUTS; i++)
+        check_batch(dtypes[i / LAYOUTS % 4], sizes[i / LAYOUTS / 4], i % LAYOUTS, i % 3 == 0);
+}
+
+TEST_CASE(takes_thin_products) {
+    const tn_dtype dtypes[] = {TN_F32, TN_C64, TN_C128};
+    const int64_t sizes[][3] = {{1, 1, 4200}, {3, 2, 1500}, {1, 3, 700}, {21, 3, 90},
+                                {2, 23, 90},  {300, 1, 3},  {1, 70, 19}};
+    for (int i = 0; i < 7 * 3; i++)
+        check_product(dtypes[i % 3], sizes[i / 3][0], sizes[i / 3][1], sizes[i / 3][2], LAYOUTS);
+}
+
+TEST_CASE(keeps_long_dots_accurate_across_a_batch) {
+    tn_tensor *tenths = tn_full(TN_SHAPE(50003, 40), 0.1, TN_F32);
+    assert_close(tn_vecdot(tenths, tn_ones_like(tenths), 0), tn_full(TN_SHAPE(40), 5000.3, TN_F64),
+                 1e-6);
+}
+
+TEST_CASE(streams_narrow_integers) {
+    tn_tensor *a = tn_astype(tn_multiply(noise(TN_F64, TN_SHAPE(2, 333), 1), VECTOR(127)), TN_I8);
+    tn_tensor *b = tn_astype(tn_multiply(noise(TN_F64, TN_SHAPE(333, 201), 2), VECTOR(127)), TN_I8);
+    for (int layout = PLAIN; layout <= TRANSPOSED; layout++)
+        assert_close(tn_matmul(a, in_layout(b, layout)), tn_astype(broadcast_product(a, b), TN_I8),
+                     0);
 }
 
 TEST_CASE(gives_gradients_in_their_inputs_order) {
@@ -212,6 +256,10 @@ int main(void) {
         SCOPED_TEST(takes_any_layout),
         SCOPED_TEST(cuts_large_products),
         SCOPED_TEST(broadcasts_batches_and_their_gradients),
+        SCOPED_TEST(takes_batches_of_tiny_products),
+        SCOPED_TEST(takes_thin_products),
+        SCOPED_TEST(keeps_long_dots_accurate_across_a_batch),
+        SCOPED_TEST(streams_narrow_integers),
         SCOPED_TEST(gives_gradients_in_their_inputs_order),
         SCOPED_TEST(maps_over_a_batch),
         SCOPED_TEST(wraps_integers_and_widens_halves),

@@ -28,20 +28,41 @@ typedef struct {
      * can be the windows of an image, which are then never copied out. For real dtypes. */
     const int64_t *a_rows, *a_columns, *c_rows;
     const char *bias; /* NULL, or n adjacent values that are added to each row */
-    bool accumulate;  /* add to what c holds */
+    bool accumulate;  /* add to what c holds; there is then no bias */
     bool complex, conj_a, conj_b;
     /* If not NULL, b is one of a series of dense panels that come from beyond the caches, and this
      * is the next. It is fetched meanwhile. */
     const char *next_b;
 } tn_gemm;
 
-static inline bool tn_is_plain_gemm(const tn_gemm *g) {
-    return !g->complex && !g->a_rows && !g->a_columns && !g->c_rows;
+static inline bool tn_has_tables(const tn_gemm *g) {
+    return g->a_rows || g->a_columns || g->c_rows;
 }
+
+static inline bool tn_is_plain_gemm(const tn_gemm *g) {
+    return !g->complex && !tn_has_tables(g);
+}
+
+/* The product that makes the transpose of c, but for the bias. */
+static inline tn_gemm tn_transposed_gemm(tn_gemm g) {
+    tn_gemm turned = g;
+    turned.m = g.n, turned.a = tn_transposed(g.b), turned.conj_a = g.conj_b;
+    turned.n = g.m, turned.b = tn_transposed(g.a), turned.conj_b = g.conj_a;
+    turned.c = tn_transposed(g.c);
+    return turned;
+}
+
+typedef struct {
+    int64_t size;
+    int64_t strides[3]; /* of a, b and c, in elements */
+} tn_batch_axis;
 
 typedef struct {
     /* `space` is aligned, and has tn_gemm_space bytes. */
     void (*multiply)(const tn_gemm *gemm, void *space);
+    /* Does all the products along an axis with one in each lane, unless that would not pay: then it
+     * returns false. Its sums are accurate at any length. */
+    bool (*multiply_across)(const tn_gemm *first, const tn_batch_axis *axis);
     /* Moves `count` real values of `recent` into `total`, but for what rounding would lose, which
      * stays behind. Sums that gather in `recent` between calls are accurate at any length. */
     void (*settle)(void *total, void *recent, int64_t count);
@@ -74,7 +95,7 @@ static inline const tn_gemm_kernels *tn_find_bf16_gemm(void) {
 }
 
 /* The most work space that any product needs. */
-#define TN_GEMM_SPACE (704 << 10)
+#define TN_GEMM_SPACE (576 << 10)
 
 /* The work space for a product whose b is at most [k, n]: a multiple of 64 bytes. */
 static inline int64_t tn_gemm_space(int64_t k, int64_t n, tn_dtype dtype) {

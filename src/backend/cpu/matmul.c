@@ -6,6 +6,7 @@
 #include "backend/cpu/products.h"
 
 enum { A, B, C };
+enum { FEW_VECTORS = 16 };
 
 static tn_matrix matrix_of(const tn_tensor *t, bool transposed) {
     tn_matrix x = {tn_address(t), t->strides[t->rank - 2], t->strides[t->rank - 1]};
@@ -20,10 +21,9 @@ static int64_t broadcast_stride(const tn_tensor *t, int from_end) {
 
 /* Makes the same product by way of its transpose. */
 static void transpose_product(tn_products *p) {
-    tn_gemm *g = &p->gemm, old = *g;
-    g->m = old.n, g->a = tn_transposed(old.b), g->conj_a = old.conj_b;
-    g->n = old.m, g->b = tn_transposed(old.a), g->conj_b = old.conj_a;
-    g->c = tn_transposed(old.c);
+    p->gemm = tn_transposed_gemm(p->gemm);
+    tn_dtype first = p->factors[A];
+    p->factors[A] = p->factors[B], p->factors[B] = first;
     for (int i = 0; i < p->rank; i++) {
         int64_t *strides = p->batch[i].strides, of_a = strides[A];
         strides[A] = strides[B];
@@ -47,12 +47,22 @@ static bool fold_axis(const tn_batch_axis *axis, int operand, int64_t *size, int
     return true;
 }
 
+static bool continues(const tn_batch_axis *axis, const tn_batch_axis *last) {
+    for (int i = A; i <= C; i++)
+        if (axis->strides[i] != last->strides[i] * last->size)
+            return false;
+    return true;
+}
+
 static void add_batch_axis(tn_products *p, const tn_batch_axis *axis) {
     tn_gemm *g = &p->gemm;
     if (fold_axis(axis, A, &g->m, &g->a.row_stride, &g->c.row_stride, g->c.column_stride == 1) ||
         fold_axis(axis, B, &g->n, &g->b.column_stride, &g->c.column_stride, g->c.row_stride == 1))
         return;
-    p->batch[p->rank++] = *axis;
+    if (p->rank && continues(axis, &p->batch[p->rank - 1]))
+        p->batch[p->rank - 1].size *= axis->size;
+    else
+        p->batch[p->rank++] = *axis;
     p->count *= axis->size;
 }
 
@@ -76,6 +86,7 @@ static bool describe(tn_products *p, const tn_matmul_params *params, const tn_te
         g->b.column_stride = g->c.column_stride = 1;
     p->kernels = tn_find_gemm(c->dtype);
     p->dtype = c->dtype, p->itemsize = tn_itemsize(c->dtype);
+    p->factors[A] = a->dtype, p->factors[B] = b->dtype;
     p->rank = 0, p->count = 1;
     for (int i = 3; i <= c->rank; i++) {
         tn_batch_axis axis = {
@@ -83,6 +94,12 @@ static bool describe(tn_products *p, const tn_matmul_params *params, const tn_te
             {broadcast_stride(a, i), broadcast_stride(b, i), c->strides[c->rank - i]}};
         if (axis.size > 1)
             add_batch_axis(p, &axis);
+    }
+    /* Tiny products share vectors along the first axis, which must be long for that. */
+    for (int i = 1; i < p->rank && p->batch[0].size < 8 && g->m <= 8 && g->n <= 8; i++) {
+        tn_batch_axis first = p->batch[0];
+        if (p->batch[i].size > first.size)
+            p->batch[0] = p->batch[i], p->batch[i] = first;
     }
     /* Vectors run along the rows of c, which a single column would leave almost empty. */
     bool thin = g->n == 1 && g->m > 4 && g->c.row_stride == 1 && g->a.row_stride == 1;
@@ -102,59 +119,83 @@ static bool is_row(const tn_tensor *bias, int64_t n) {
 static void take_pairs(tn_products *p) {
     tn_gemm *g = &p->gemm;
     p->kernels = tn_find_bf16_gemm();
-    g->k /= 2, g->a.row_stride /= 2, g->b.column_stride /= 2;
+    p->factors[A] = p->factors[B] = TN_F32;
+    g->k = (g->k + 1) / 2, g->a.row_stride /= 2, g->b.column_stride /= 2;
     for (int i = 0; i < p->rank; i++)
         p->batch[i].strides[A] /= 2, p->batch[i].strides[B] /= 2;
 }
 
 /* The product into a `c` that the kernels can write. a and b have its dtype, but for those that
- * prepare_factor leaves narrow. */
+ * prepare_factor leaves narrow or makes `pairs` of. */
 static tn_status multiply(const tn_matmul_params *params, tn_tensor *a, tn_tensor *b,
-                          tn_tensor *bias, tn_tensor *c) {
+                          tn_tensor *bias, tn_tensor *c, bool pairs) {
     tn_products p;
     bool same_columns = describe(&p, params, a, b, c);
-    bool narrow_a = a->dtype != c->dtype, narrow_b = b->dtype != c->dtype;
-    if (narrow_a && narrow_b) {
+    if (pairs)
         take_pairs(&p);
-    } else if (narrow_a && same_columns) {
-        transpose_product(&p);
-        same_columns = false;
-    }
     if (bias && same_columns && is_row(bias, p.gemm.n)) {
         p.gemm.bias = tn_address(bias);
     } else if (bias) {
         TN_TRY(tn_cpu_copy(c, bias));
         p.gemm.accumulate = true;
     }
-    return narrow_a == narrow_b ? tn_run_products(&p)
-                                : tn_multiply_by_halves(&p.gemm, (narrow_a ? a : b)->dtype);
+    return tn_run_products(&p);
 }
 
-/* Whether factor `i` is one large matrix of 16-bit floats that meets only a few vectors. */
+/* Whether factor `i` is made of narrow matrices that meet only a few vectors each, and are large
+ * enough to be widened one by one. */
 static bool is_streamed(const tn_launch *launch, int i) {
-    const tn_matmul_params *params = launch->params;
     const tn_tensor *t = launch->inputs.values[i], *c = launch->outputs.values[0];
-    int64_t rows = t->shape[t->rank - 2], columns = t->shape[t->rank - 1];
-    int64_t vectors = c->count / c->shape[c->rank - 2 + i];
-    return tn_isdtype(t->dtype, TN_KIND_FLOAT) && tn_itemsize(t->dtype) == 2 &&
-           t->count == rows * columns && rows >= 256 && columns >= 256 &&
-           (broadcast_stride(t, 1) == 1 || broadcast_stride(t, 2) == 1) &&
-           (i == A ? vectors == 1 : vectors <= 16 && !params->transposed[A]);
+    int64_t size = t->shape[t->rank - 2] * t->shape[t->rank - 1], own = c->shape[c->rank - 2 + i];
+    return tn_itemsize(t->dtype) < 4 && size >= 256 &&
+           c->count / own / (t->count / size) <= FEW_VECTORS &&
+           (broadcast_stride(t, 1) == 1 || broadcast_stride(t, 2) == 1);
 }
 
 static bool suits_pairs(const tn_launch *launch) {
     const tn_matmul_params *params = launch->params;
-    const tn_tensor *a = launch->inputs.values[A], *b = launch->inputs.values[B],
-                    *c = launch->outputs.values[0];
-    int64_t k = a->shape[a->rank - 1 - params->transposed[A]];
-    return c->dtype == TN_BF16 && k % 2 == 0 && k >= 32 && c->shape[c->rank - 2] > 16 &&
-           c->shape[c->rank - 1] > 16 &&
-           ((uintptr_t)tn_address(a) | (uintptr_t)tn_address(b)) % 4 == 0 && tn_find_bf16_gemm();
+    const tn_tensor *a = launch->inputs.values[A], *c = launch->outputs.values[0];
+    return c->dtype == TN_BF16 && a->shape[a->rank - 1 - params->transposed[A]] >= 24 &&
+           c->shape[c->rank - 2] > FEW_VECTORS && c->shape[c->rank - 1] > FEW_VECTORS &&
+           tn_find_bf16_gemm();
+}
+
+/* `t`, which is bf16, dense in `order` but for a zero after each run of odd length, and with its
+ * pairs aligned. A new reference, or NULL after raising. */
+static tn_tensor *in_pairs(const char *op, tn_tensor *t, const int64_t *order) {
+    int64_t k = order[t->rank - 1];
+    if (t->shape[k] % 2 == 0 && (uintptr_t)tn_address(t) % 4 == 0)
+        return tn_cpu_dense(t, TN_BF16, order);
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape_of(t));
+    int64_t even = shape.sizes[k] += t->shape[k] % 2;
+    tn_tensor *padded = tn_tensor_alloc(op, tn_dims_ints(&shape), TN_BF16, order);
+    if (!padded)
+        return NULL;
+    for (int64_t i = even - 1; i < padded->count; i += even)
+        ((uint16_t *)tn_address(padded))[i] = 0;
+    tn_tensor *view = tn_tensor_view(padded, tn_shape_of(t), padded->strides, 0);
+    tn_release(padded);
+    if (view && tn_cpu_copy(view, t)) {
+        tn_release(view);
+        return NULL;
+    }
+    return view;
+}
+
+/* Takes `dense`, and gives its axes of size 1 their sizes in `t`. */
+static tn_tensor *spread_again(tn_tensor *dense, const tn_tensor *t) {
+    int64_t strides[TN_MAX_RANK];
+    for (int axis = 0; axis < t->rank; axis++)
+        strides[axis] = broadcast_stride(dense, t->rank - axis);
+    tn_tensor *view = tn_tensor_view(dense, tn_shape_of(t), strides, dense->offset);
+    tn_release(dense);
+    return view;
 }
 
 /* Factor `i` as the kernels will read it, with its broadcasts not expanded: as a rule in `dtype`
  * and in its own order. A new reference, or NULL after raising. */
-static tn_tensor *prepare_factor(const tn_launch *launch, int i, tn_dtype dtype) {
+static tn_tensor *prepare_factor(const tn_launch *launch, int i, tn_dtype dtype, bool pairs) {
     const tn_matmul_params *params = launch->params;
     tn_tensor *t = launch->inputs.values[i];
     if (is_streamed(launch, i))
@@ -164,30 +205,30 @@ static tn_tensor *prepare_factor(const tn_launch *launch, int i, tn_dtype dtype)
     int64_t order[TN_MAX_RANK];
     for (int axis = 0; axis < t->rank; axis++) {
         order[axis] = axis;
-        if (axis < t->rank - 2 && t->strides[axis] == 0)
+        if (t->strides[axis] == 0 && (axis < t->rank - 2 || !pairs))
             shape.sizes[axis] = 1;
     }
-    if (suits_pairs(launch)) {
-        dtype = TN_BF16;
-        if (params->transposed[i] == (i == A))
-            order[t->rank - 2] = t->rank - 1, order[t->rank - 1] = t->rank - 2;
-    } else if (!is_streamed(launch, i == A ? B : A)) {
+    if (!pairs)
         tn_stride_order(tn_dims_ints(&shape), t->strides, order);
-    }
+    else if (params->transposed[i] == (i == A))
+        order[t->rank - 2] = t->rank - 1, order[t->rank - 1] = t->rank - 2;
     tn_tensor *view = tn_tensor_view(t, tn_dims_ints(&shape), t->strides, t->offset);
-    tn_tensor *dense = view ? tn_cpu_dense(view, dtype, order) : NULL;
+    tn_tensor *dense = !view   ? NULL
+                       : pairs ? in_pairs(launch->op, view, order)
+                               : tn_cpu_dense(view, dtype, order);
     tn_release(view);
-    return dense;
+    return dense && dense->count < t->count ? spread_again(dense, t) : dense;
 }
 
 static tn_status multiply_through_copies(const tn_launch *launch, tn_tensor *bias, tn_dtype dtype) {
     tn_tensor *c = launch->outputs.values[0], *a = NULL, *b = NULL, *wide_bias = NULL;
     tn_tensor *result = tn_tensor_alloc(launch->op, tn_shape_of(c), dtype, NULL);
-    bool ready = result && (a = prepare_factor(launch, A, dtype)) &&
-                 (b = prepare_factor(launch, B, dtype)) &&
+    bool pairs = suits_pairs(launch);
+    bool ready = result && (a = prepare_factor(launch, A, dtype, pairs)) &&
+                 (b = prepare_factor(launch, B, dtype, pairs)) &&
                  (!bias || (wide_bias = tn_cpu_dense(bias, dtype, NULL)));
     tn_status status =
-        ready ? multiply(launch->params, a, b, wide_bias, result) : tn_last_error()->code;
+        ready ? multiply(launch->params, a, b, wide_bias, result, pairs) : tn_last_error()->code;
     if (!status)
         status = tn_cpu_copy(c, result);
     tn_release(a);
@@ -217,5 +258,5 @@ tn_status tn_cpu_matmul(const tn_launch *launch) {
                                        tn_isdtype(c->dtype, TN_KIND_FLOAT) ? TN_F32 : TN_I32);
     if (c->conj || !has_adjacent_axis(c))
         return multiply_through_copies(launch, bias, c->dtype);
-    return multiply(launch->params, a, b, bias, c);
+    return multiply(launch->params, a, b, bias, c, false);
 }

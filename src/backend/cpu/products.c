@@ -4,6 +4,7 @@
 
 #include "backend/cpu/pointwise.h"
 #include "backend/cpu/threads.h"
+#include "core/integer.h"
 #include "core/memory.h"
 
 #include <string.h>
@@ -26,11 +27,13 @@ typedef struct {
     char *partials; /* a dense [m, n] for each piece of k but the first */
 } schedule;
 
-/* A rough time on one core: arithmetic, memory traffic and a cost for each call. */
+/* A rough time on one core: arithmetic, memory traffic and a cost for each call. Rows that fill
+ * only part of a vector take longer for their size. */
 static double nanoseconds(const tn_products *p) {
     double m = (double)p->gemm.m, n = (double)p->gemm.n, k = (double)p->gemm.k;
     double bytes = (double)p->itemsize, arithmetic = m * n * k * (p->gemm.complex ? 2 : 1) / 500;
-    return (double)p->count * (20 + bytes * (arithmetic + (m * k + k * n + m * n) / 200));
+    double rows = k < 16 || n < 16 ? (m + k) / 2 * (n * k > 1 && m * n > 1) : 0;
+    return (double)p->count * (10 + rows + bytes * (arithmetic + (m * k + k * n + m * n) / 200));
 }
 
 /* Columns are handed out in units that fill whole vectors. */
@@ -71,10 +74,30 @@ static grid choose_cuts(const tn_products *p, int parts) {
     return best;
 }
 
-static void step_along(tn_gemm *g, const tn_batch_axis *axis, int64_t bytes) {
-    g->a.data += axis->strides[A] * bytes;
-    g->b.data += axis->strides[B] * bytes;
-    g->c.data += axis->strides[C] * bytes;
+static bool is_narrow(const tn_products *p) {
+    return p->factors[A] != p->dtype || p->factors[B] != p->dtype;
+}
+
+static void step_along(const tn_products *p, tn_gemm *g, const tn_batch_axis *axis, int64_t steps) {
+    g->a.data += axis->strides[A] * steps * tn_itemsize(p->factors[A]);
+    g->b.data += axis->strides[B] * steps * tn_itemsize(p->factors[B]);
+    g->c.data += axis->strides[C] * steps * p->itemsize;
+}
+
+/* Moves the start of a product. Its sizes stay. */
+static void move_to(const tn_products *p, tn_gemm *g, int64_t row, int64_t column, int64_t depth) {
+    g->a = tn_matrix_from(g->a, row, depth, tn_itemsize(p->factors[A]));
+    g->b = tn_matrix_from(g->b, depth, column, tn_itemsize(p->factors[B]));
+    g->c = tn_matrix_from(g->c, row, column, p->itemsize);
+    if (g->bias)
+        g->bias += column * p->itemsize;
+}
+
+static void multiply(const tn_products *p, const tn_gemm *g, char *space) {
+    if (is_narrow(p))
+        tn_multiply_narrow(p, g, space);
+    else
+        p->kernels->multiply(g, space);
 }
 
 static void multiply_in_stretches(const schedule *s, const tn_gemm *whole, char *space) {
@@ -82,14 +105,13 @@ static void multiply_in_stretches(const schedule *s, const tn_gemm *whole, char 
     tn_matrix recent = {space + s->kernel_bytes, whole->n, 1};
     tn_gemm g = *whole;
     g.k = STRETCH;
-    p->kernels->multiply(&g, space);
+    multiply(p, &g, space);
     memset(recent.data, 0, (size_t)(g.m * g.n * p->itemsize));
     g.c = recent, g.bias = NULL, g.accumulate = true;
     for (int64_t done = STRETCH; done < whole->k; done += STRETCH) {
         g.k = whole->k - done < STRETCH ? whole->k - done : STRETCH;
-        g.a = tn_matrix_from(whole->a, 0, done, p->itemsize);
-        g.b = tn_matrix_from(whole->b, done, 0, p->itemsize);
-        p->kernels->multiply(&g, space);
+        move_to(p, &g, 0, 0, STRETCH);
+        multiply(p, &g, space);
         for (int64_t i = 0; i < g.m; i++)
             p->kernels->settle(tn_matrix_from(whole->c, i, 0, p->itemsize).data,
                                tn_matrix_from(recent, i, 0, p->itemsize).data,
@@ -97,37 +119,41 @@ static void multiply_in_stretches(const schedule *s, const tn_gemm *whole, char 
     }
 }
 
-/* Does `g`, a piece of the first product, for each from `begin` to before `end`. */
-static void run_batch(const schedule *s, tn_gemm *g, int64_t begin, int64_t end, int part) {
+/* Does `g` and the products that follow it along the fastest axis, `count` in all. */
+static void run_along(const schedule *s, tn_gemm g, int64_t count, char *space) {
     const tn_products *p = s->products;
-    char *space = s->space + part * s->space_bytes;
-    int64_t index[TN_MAX_RANK], rest = begin;
-    for (int i = 0; i < p->rank; i++) {
-        index[i] = rest % p->batch[i].size;
-        rest /= p->batch[i].size;
-        step_along(g, &p->batch[i], index[i] * p->itemsize);
+    if (count > 1 && !is_narrow(p)) {
+        tn_batch_axis axis = p->batch[0];
+        axis.size = count;
+        if (p->kernels->multiply_across(&g, &axis))
+            return;
     }
-    for (int64_t item = begin; item < end; item++) {
-        if (g->k > STRETCH)
-            multiply_in_stretches(s, g, space);
+    for (int64_t i = 0; i < count; i++) {
+        if (i > 0)
+            step_along(p, &g, &p->batch[0], 1);
+        if (g.k > STRETCH)
+            multiply_in_stretches(s, &g, space);
         else
-            p->kernels->multiply(g, space);
-        for (int i = 0; i < p->rank; i++) {
-            if (++index[i] < p->batch[i].size) {
-                step_along(g, &p->batch[i], p->itemsize);
-                break;
-            }
-            step_along(g, &p->batch[i], (1 - index[i]) * p->itemsize);
-            index[i] = 0;
-        }
+            multiply(p, &g, space);
+    }
+}
+
+/* Does `piece`, which is of the first product, for each from `begin` to before `end`. */
+static void run_batch(const schedule *s, const tn_gemm *piece, int64_t begin, int64_t end,
+                      int part) {
+    const tn_products *p = s->products;
+    for (int64_t count; begin < end; begin += count) {
+        tn_gemm g = *piece;
+        for (int64_t i = 0, rest = begin; rest > 0; rest /= p->batch[i++].size)
+            step_along(p, &g, &p->batch[i], rest % p->batch[i].size);
+        count = p->rank ? tn_least(end - begin, p->batch[0].size - begin % p->batch[0].size) : 1;
+        run_along(s, g, count, s->space + part * s->space_bytes);
     }
 }
 
 static void run_whole_products(void *context, int64_t begin, int64_t end, int part) {
     const schedule *s = context;
-    const tn_products *p = s->products;
-    tn_gemm g = p->gemm;
-    run_batch(s, &g, begin, end, part);
+    run_batch(s, &s->products->gemm, begin, end, part);
 }
 
 static tn_matrix partial_sum(const schedule *s, int piece) {
@@ -151,11 +177,7 @@ static void run_piece(void *context, int64_t begin, int64_t end, int part) {
     g.k = cut_at(g.k, 1, at.k + 1, cuts.k) - depth;
     if (g.m == 0 || g.n == 0)
         return;
-    g.a = tn_matrix_from(g.a, row, depth, p->itemsize);
-    g.b = tn_matrix_from(g.b, depth, column, p->itemsize);
-    g.c = tn_matrix_from(g.c, row, column, p->itemsize);
-    if (g.bias)
-        g.bias += column * p->itemsize;
+    move_to(p, &g, row, column, depth);
     run_batch(s, &g, 0, p->count, part);
 }
 
@@ -181,9 +203,12 @@ tn_status tn_run_products(const tn_products *p) {
     schedule s = {.products = p};
     _Alignas(TN_ALIGNMENT) char small[STACK_SPACE];
     int parts = tn_parts(INT64_MAX, nanoseconds(p));
-    bool whole = parts == 1 || p->count % parts == 0 || p->count >= 4 * (int64_t)parts;
+    bool whole = parts == 1 || p->count % parts == 0 || p->count >= 4 * (int64_t)parts ||
+                 (p->count > 1 && p->gemm.m * p->gemm.n < parts);
+    parts = whole ? (int)tn_least(parts, p->count) : parts;
     s.cuts = whole ? (grid){1, 1, 1} : choose_cuts(p, parts);
-    s.kernel_bytes = tn_gemm_space(p->gemm.k, p->gemm.n, p->dtype);
+    s.kernel_bytes =
+        tn_gemm_space(p->gemm.k, p->gemm.n, p->dtype) + (is_narrow(p) ? TN_WIDENING_SPACE : 0);
     s.space_bytes = s.kernel_bytes + (p->gemm.k > STRETCH ? piece_bytes(p, s.cuts) : 0);
     int64_t bytes = parts * s.space_bytes + (s.cuts.k - 1) * p->gemm.m * p->gemm.n * p->itemsize;
     s.space = bytes <= STACK_SPACE ? small : tn_block_alloc((size_t)bytes);

@@ -4,16 +4,12 @@
 
 #include "backend/cpu/gemm.h"
 
-typedef struct {
-    int64_t size;
-    int64_t strides[3]; /* of a, b and c, in elements */
-} tn_batch_axis;
-
 /* A batch of products of one size. They share the bias. */
 typedef struct {
     tn_gemm gemm; /* the first */
     const tn_gemm_kernels *kernels;
-    tn_dtype dtype; /* of c */
+    tn_dtype dtype;      /* of c */
+    tn_dtype factors[2]; /* of a and b: the same, or a narrower one that is widened as it is read */
     int64_t itemsize, count;
     int rank;
     tn_batch_axis batch[TN_MAX_RANK]; /* the fastest first */
@@ -21,7 +17,8 @@ typedef struct {
 
 tn_status tn_run_products(const tn_products *products);
 
-/* One f32 product whose b alone is of a 16-bit `dtype`, and has adjacent rows or columns. */
-tn_status tn_multiply_by_halves(const tn_gemm *gemm, tn_dtype dtype);
+/* One of those with a narrow factor. It takes this much more space than the kernels. */
+enum { TN_WIDENING_SPACE = 2 * 6144 * 4 };
+void tn_multiply_narrow(const tn_products *products, const tn_gemm *gemm, char *space);
 
 #endif

@@ -9,7 +9,7 @@
 
 enum {
     FEWEST_ROWS = 32, /* that are worth a matrix product of their own */
-    SHORTEST_DOT = 64 /* that is faster as a matrix product than as a pointwise one and a sum */
+    SHORTEST_DOT = 64 /* for which a GPU's matrix product beats a pointwise one and a sum */
 };
 
 typedef struct {
@@ -232,7 +232,8 @@ static void multiply_pointwise(const product *p, int step, factor *result) {
     sum_ended(p->plan, result, step);
 }
 
-/* Dot products that are short, or would need a copy. 16-bit floats would be rounded too early. */
+/* Dot products that would need a copy, or on a GPU are short or strided. 16-bit floats would be
+ * rounded too early. */
 static bool are_awkward_dots(product *p) {
     const factor *a = p->sides[0].x, *b = p->sides[1].x;
     if (p->sides[0].free.rank || p->sides[1].free.rank ||
@@ -240,9 +241,10 @@ static bool are_awkward_dots(product *p) {
         return false;
     sort_labels(p->plan, a, &p->summed);
     int fastest = last_label(&p->summed);
-    return count_of(p->plan, &p->summed) < SHORTEST_DOT || stride_of(a, fastest) != 1 ||
-           stride_of(b, fastest) != 1 || last_run(p->plan, a, &p->summed) ||
-           last_run(p->plan, b, &p->summed);
+    bool long_runs = count_of(p->plan, &p->summed) >= SHORTEST_DOT && stride_of(a, fastest) == 1 &&
+                     stride_of(b, fastest) == 1;
+    return last_run(p->plan, a, &p->summed) || last_run(p->plan, b, &p->summed) ||
+           (!long_runs && tn_device_of(a->tensor) != TN_CPU);
 }
 
 /* Replaces the first of a pair by the product, and releases both. Factors own their tensors. */

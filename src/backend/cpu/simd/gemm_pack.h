@@ -7,6 +7,23 @@
 #include "backend/cpu/move.h"
 #include "backend/cpu/simd/element.h"
 
+enum { STAGE = (32 << 10) / T_BYTES }; /* the values in a buffer on the stack */
+
+/* Asks for memory that need not exist. */
+INLINE void fetch_past(const T *at, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)at + (uintptr_t)bytes));
+}
+
+/* `re` and `im` in turn. */
+INLINE V splat_pairs(T re, T im) {
+    VI lane = OF_I(numbers)();
+    return shuffle(splat(re), splat(im), lane + (lane & 1) * W);
+}
+
+INLINE V swap_pairs(V v) {
+    return shuffle(v, v, OF_I(numbers)() ^ 1);
+}
+
 INLINE void pack_real(T *to, int64_t step, tn_matrix from, int64_t rows, int64_t columns) {
     int64_t last = (columns - 1) & -W;
     if (from.column_stride == 1) {
@@ -27,13 +44,12 @@ INLINE void pack_real(T *to, int64_t step, tn_matrix from, int64_t rows, int64_t
 }
 
 /* A complex product is a real one of twice the depth and width, in which each element of b has
- * become the rows (re, im) and (-im, re). Their signs also do both conjugations. `rows` and
- * `columns` count real values. */
-static void pack_complex(T *to, int64_t step, const tn_gemm *g, tn_matrix from, int64_t rows,
-                         int64_t columns) {
-    VI lane = OF_I(numbers)(), pairs = lane + (lane & 1) * W;
-    V conjugate = shuffle(splat(1), splat(g->conj_b ? (T)-1 : 1), pairs);
-    V turn = shuffle(splat((T)-1), splat(1), pairs) * splat(g->conj_a ? (T)-1 : 1);
+ * become the rows (re, im) and (-im, re). Their signs also conjugate it, or the `other` factor.
+ * `rows` and `columns` count real values. */
+static void pack_complex(T *to, int64_t step, tn_matrix from, int64_t rows, int64_t columns,
+                         bool conj, bool conj_other) {
+    V conjugate = splat_pairs(1, conj ? (T)-1 : 1);
+    V turn = conj_other ? splat_pairs(1, (T)-1) : splat_pairs((T)-1, 1);
     if (from.column_stride != 1) {
         int64_t size = 2 * T_BYTES;
         tn_find_mover(size)((char *)to, from.data,
@@ -46,7 +62,7 @@ static void pack_complex(T *to, int64_t step, const tn_gemm *g, tn_matrix from, 
         for (int64_t j = 0; j < columns; j += W) {
             V v = load_first(row + j, tn_least(columns - j, W)) * conjugate;
             store(to + j, v);
-            store(to + step + j, shuffle(v, v, lane ^ 1) * turn);
+            store(to + step + j, swap_pairs(v) * turn);
         }
     }
 }

@@ -5,9 +5,9 @@
 #ifndef TN_BACKEND_CPU_SIMD_GEMM_TEMPLATE_H
 #define TN_BACKEND_CPU_SIMD_GEMM_TEMPLATE_H
 
-#include "backend/cpu/simd/gemm_thin.h"
-
-#include "backend/cpu/simd/gemm_pack.h"
+#include "backend/cpu/simd/gemm_across.h"
+#include "backend/cpu/simd/gemm_dots.h"
+#include "backend/cpu/simd/gemm_rows.h"
 #include "backend/cpu/simd/gemm_tiles.h"
 
 #include <stdlib.h>
@@ -15,11 +15,12 @@
 enum {
     /* The limits of a block. CPUs with the widest vectors also have the largest caches. */
     DEPTH = VECTOR_BYTES == 64 ? 512 : 256,
-    BLOCK_BYTES = VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10,
+    BLOCK_BYTES = VECTOR_BYTES == 64 ? 384 << 10 : 256 << 10,
     BLOCK = BLOCK_BYTES / T_BYTES,
     MAX_PANELS = 64,
     BAND = 8 * ROWS,
     FEW_ROWS = 4 * ROWS,
+    LAST_BANDS = 6, /* of a block, during which the next one is fetched */
     IN_PLACE_ROWS = VECTOR_BYTES == 64 ? 400 : 96 /* for more rows of a, packing always pays */
 };
 _Static_assert(BLOCK_BYTES + BAND * DEPTH * T_BYTES <= TN_GEMM_SPACE, "a block and a band fit");
@@ -32,12 +33,14 @@ typedef struct {
 typedef struct {
     const T *b;
     int64_t step, column, width;
+    T *copy; /* where the first tile is to pack it, or NULL */
 } panel;
 
 /* How to go about a product. Sizes count real values. */
 typedef struct {
     int64_t n, k, depth, width;
     bool pack_a, pack_b;
+    bool keeps_a; /* some columns of a stay in the cache, and meet one panel after another */
 } plan;
 
 /* The size of even pieces of `size`: up to `limit`, and a multiple of `unit` if there are several.
@@ -66,7 +69,8 @@ INLINE plan make_plan(const tn_gemm *g) {
     bool streams = g->m <= FEW_ROWS && !p.pack_b && !compact && p.n > 2 * PANEL;
     p.depth = even_piece(p.k, streams ? 32 : DEPTH, 4);
     /* If a stays in the cache, each panel is best used as soon as it is packed. */
-    if (p.n <= PANEL || (g->m > FEW_ROWS && g->m * p.depth <= BLOCK / 2))
+    p.keeps_a = g->m > FEW_ROWS && g->m * p.depth <= BLOCK;
+    if (p.n <= PANEL || p.keeps_a)
         p.width = tn_least(p.n, PANEL);
     else
         p.width = even_piece(p.n, tn_least(BLOCK / p.depth / PANEL, MAX_PANELS) * PANEL, PANEL);
@@ -85,15 +89,17 @@ INLINE int make_panels(const tn_gemm *g, block at, bool pack, T *space, panel *p
         int64_t width = tn_least(end - j, gives_way ? PANEL - W : PANEL),
                 step = (width + W - 1) & -W;
         tn_matrix from = tn_matrix_from(g->b, at.row, j, T_BYTES);
+        panels[count] = (panel){(const T *)from.data, from.row_stride, j, width, NULL};
         if (pack || width != step) {
             if (g->complex)
-                pack_complex(space, step, g, from, at.depth, width);
+                pack_complex(space, step, from, at.depth, width, g->conj_b, g->conj_a);
+            else if (from.column_stride == 1 && width == PANEL)
+                panels[count].copy = space;
             else
                 pack_real(space, step, from, at.depth, width);
-            panels[count] = (panel){space, step, j, width};
+            if (!panels[count].copy)
+                panels[count].b = space, panels[count].step = step;
             space += at.depth * step;
-        } else {
-            panels[count] = (panel){(const T *)from.data, from.row_stride, j, width};
         }
         j += width;
     }
@@ -127,75 +133,111 @@ INLINE block block_at(const plan *p, int64_t row, int64_t column) {
 }
 
 INLINE block next_block(const plan *p, block at) {
+    if (p->keeps_a)
+        return at.column + at.width < p->n ? block_at(p, at.row, at.column + at.width)
+                                           : block_at(p, at.row + at.depth, 0);
     return at.row + at.depth < p->k ? block_at(p, at.row + at.depth, at.column)
                                     : block_at(p, 0, at.column + at.width);
 }
 
-INLINE lookahead look_at(const tn_gemm *g, block at) {
-    bool by_rows = g->b.column_stride == 1;
-    int64_t parts = g->complex ? 2 : 1;
-    return (lookahead){.start = (uintptr_t)tn_matrix_from(g->b, at.row, at.column, T_BYTES).data,
-                       .step = (by_rows ? g->b.row_stride : g->b.column_stride) * parts * T_BYTES,
-                       .runs = (by_rows ? at.depth : at.width) / parts,
-                       .length = (by_rows ? at.width : at.depth) * T_BYTES + 64 - T_BYTES};
+INLINE bool exists(block at) {
+    return at.depth > 0 && at.width > 0;
 }
 
-/* What follows a block in a series of panels, as one run that is spread over the block's tiles. */
-INLINE lookahead look_along(const tn_gemm *g, const plan *p, block at, int panels) {
-    int64_t row = at.row + at.depth, row_bytes = g->b.row_stride * T_BYTES;
-    int64_t tiles = (g->m + ROWS - 3) / ROWS * panels + (g->m < 3);
-    const char *start = row < p->k ? g->b.data + row * row_bytes : g->next_b;
-    int64_t share = (at.width * T_BYTES + tiles - 1) / tiles;
-    return (lookahead){(uintptr_t)start + (uintptr_t)(at.column * T_BYTES * at.depth), share,
-                       tiles * at.depth, 1, 0};
+/* How often the tiles of some rows of a stop to fetch, as they sweep a block. */
+INLINE int64_t legs_of(int64_t rows, block at) {
+    return (rows / ROWS + (rows < ROWS)) * ((at.width + PANEL - 1) / PANEL) *
+           ((at.depth + LEG - 1) / LEG);
+}
+
+/* `rows` by `columns` elements of `size` bytes, to be fetched within so many legs. */
+INLINE lookahead look_at(tn_matrix x, int64_t rows, int64_t columns, int64_t size, int64_t legs) {
+    bool by_rows = x.column_stride == 1;
+    if (!by_rows && x.row_stride != 1)
+        return (lookahead){0};
+    lookahead next = {.at = (uintptr_t)x.data,
+                      .step = (by_rows ? x.row_stride : x.column_stride) * size,
+                      .runs = by_rows ? rows : columns,
+                      .length = (by_rows ? columns : rows) * size};
+    if (next.step == next.length)
+        next.length *= next.runs, next.runs = 1;
+    if ((next.at | (uintptr_t)next.step) % LINE)
+        next.length += LINE - T_BYTES;
+    next.end = next.at + (uintptr_t)next.length;
+    next.rate = (next.runs * ((next.length + LINE - 1) / LINE) + legs - 1) / legs;
+    return next;
+}
+
+/* The block of b that follows `at`, if it may come from beyond the caches. */
+INLINE lookahead look_at_b(const tn_gemm *g, const plan *p, block at, int64_t rows) {
+    block next = next_block(p, at);
+    int64_t parts = g->complex ? 2 : 1;
+    if (g->next_b && !exists(next))
+        return look_at((tn_matrix){(char *)g->next_b, g->b.row_stride, 1}, at.depth, at.width,
+                       T_BYTES, legs_of(rows, at));
+    if (!exists(next) || (!g->next_b && p->n * p->k <= 2 * BLOCK))
+        return (lookahead){0};
+    return look_at(tn_matrix_from(g->b, next.row, next.column, T_BYTES), next.depth / parts,
+                   next.width / parts, parts * T_BYTES, legs_of(rows, at));
+}
+
+/* The band of a that follows the one at `row`, unless it was used a moment ago. */
+INLINE lookahead look_at_a(const tn_gemm *g, const plan *p, block at, int64_t row) {
+    block of = row + BAND < g->m ? at : next_block(p, at);
+    int64_t first = row + BAND < g->m ? row + BAND : 0, parts = g->complex ? 2 : 1;
+    if (!exists(of) || (p->keeps_a && of.column > 0) || g->m * p->k <= BLOCK || g->a_rows ||
+        g->a_columns)
+        return (lookahead){0};
+    return look_at(tn_matrix_from(g->a, first * parts, of.row, T_BYTES),
+                   tn_least(g->m - first, BAND), of.depth / parts, parts * T_BYTES,
+                   legs_of(tn_least(g->m - row, BAND), at));
 }
 
 INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) {
     panel panels[MAX_PANELS];
     int64_t a_columns[DEPTH], a_rows[BAND + 8], c_rows[BAND + 8], parts = g->complex ? 2 : 1;
     int count = make_panels(g, at, p->pack_b, space, panels);
-    block next = next_block(p, at);
     sweep s;
     s.a = p->pack_a ? space + BLOCK : (const T *)g->a.data;
     s.a_columns = column_offsets(g, p, at, a_columns);
     s.depth = at.depth;
     s.accumulate = at.row > 0 || g->accumulate;
-    s.next.runs = 0;
-
-    if (g->next_b)
-        s.next = look_along(g, p, at, count);
-    else if (next.width > 0 && p->n * p->k > 4 * BLOCK)
-        s.next = look_at(g, next);
-    bool hungry = T_BYTES == 4 && g->next_b && s.next.step > 64;
+    s.next_b.runs = 0;
     for (int64_t i = 0; i < g->m; i += s.rows) {
         s.rows = tn_least(g->m - i, BAND);
-        if (p->pack_a && s.next.runs <= 0 && i + BAND < g->m)
-            s.next =
-                (lookahead){(uintptr_t)tn_matrix_from(g->a, i + BAND, at.row, T_BYTES).data,
-                            g->a.column_stride * T_BYTES, at.depth, (BAND - 1) * T_BYTES + 64, 0};
+        s.next_a = look_at_a(g, p, at, i);
+        if (g->m - i <= LAST_BANDS * BAND && (i == 0 || g->m - i > (LAST_BANDS - 1) * BAND))
+            s.next_b = look_at_b(g, p, at, g->m - i);
         s.c_rows = offsets(g->c_rows, g->c.row_stride * parts, i, s.rows, c_rows);
         s.a_rows = offsets(g->a_rows, g->a.row_stride * parts, p->pack_a ? 0 : i, s.rows, a_rows);
         if (p->pack_a)
             pack_real(space + BLOCK, BAND, tn_transposed(tn_matrix_from(g->a, i, at.row, T_BYTES)),
                       at.depth, s.rows);
-        for (const panel *q = panels; q < panels + count; q++) {
-            s.b = q->b, s.b_step = q->step, s.width = q->width;
+        for (panel *q = panels; q < panels + count; q++) {
+            s.b = q->b, s.b_step = q->step, s.width = q->width, s.copy = q->copy;
             s.c = (T *)g->c.data + q->column;
             s.bias = g->bias && at.row == 0 ? (const T *)g->bias + q->column : NULL;
-            (hungry && s.width == PANEL ? run_hungry_sweep : run_sweep)(&s);
+            run_sweep(&s);
+            q->b = s.b, q->step = s.b_step, q->copy = NULL;
         }
     }
 }
 
 static __attribute__((noinline)) void multiply_by_tiles(const tn_gemm *g, void *space) {
     plan p = make_plan(g);
-    for (block at = block_at(&p, 0, 0); at.width > 0; at = next_block(&p, at))
+    for (block at = block_at(&p, 0, 0); exists(at); at = next_block(&p, at))
         multiply_block(g, &p, at, space);
 }
 
 static void multiply(const tn_gemm *g, void *space) {
     if (is_tiny(g))
         multiply_tiny(*g);
+    else if (is_one_dot(g) && g->complex)
+        multiply_vectors(true, g);
+    else if (is_one_dot(g))
+        multiply_vectors(false, g);
+    else if (has_many_short_rows(g))
+        multiply_rows_across(*g);
     else if (suits_dots(g))
         multiply_by_dots(g);
     else if (is_long_row(g))
@@ -204,21 +246,9 @@ static void multiply(const tn_gemm *g, void *space) {
         multiply_by_tiles(g, space);
 }
 
-static void settle(void *totals, void *recents, int64_t count) {
-    T *total = totals, *recent = recents;
-    for (int64_t i = 0; i < count; i += W) {
-        int64_t lanes = tn_least(count - i, W);
-        V old = load_first(total + i, lanes), added = load_first(recent + i, lanes);
-        V sum = old + added, lost = added - (sum - old);
-        VI finite = lost * 0 == 0; /* else an infinite total would turn into NaN */
-        store_first(total + i, sum, lanes);
-        store_first(recent + i, (V)((VI)lost & finite), lanes);
-    }
-}
-
 #ifndef KERNELS
 #define KERNELS TN_SIMD(OF_T(tn_gemm))
 #endif
-const tn_gemm_kernels KERNELS = {multiply, settle};
+const tn_gemm_kernels KERNELS = {multiply, multiply_across, settle};
 
 #endif

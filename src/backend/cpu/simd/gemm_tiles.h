@@ -3,7 +3,7 @@
 #ifndef TN_BACKEND_CPU_SIMD_GEMM_TILES_H
 #define TN_BACKEND_CPU_SIMD_GEMM_TILES_H
 
-#include "backend/cpu/simd/element.h"
+#include "backend/cpu/simd/gemm_pack.h"
 
 enum {
     ROWS = 6,                       /* of a tile */
@@ -11,13 +11,14 @@ enum {
     PANEL = VECTORS * W
 };
 
-/* Memory to fetch while the tiles work: `runs` runs of `length` bytes, `step` apart. Each tile
- * takes one line from each of as many runs as it has steps. */
+/* Memory to fetch while the tiles work: `runs` runs of `length` bytes, `step` apart. The tiles take
+ * `rate` lines before each LEG steps, since a burst of them would hold up their own loads. */
 typedef struct {
-    uintptr_t start;
-    int64_t step, runs, length;
-    int64_t offset; /* within each run, of the next tile's lines */
+    uintptr_t at, end; /* within the present run */
+    int64_t step, runs, length, rate;
 } lookahead;
+
+enum { LINE = 64, LEG = 32, ROWS_AHEAD = 8 };
 
 /* Some rows of a, times a panel of b that is at most a tile wide. Offsets count elements. */
 typedef struct {
@@ -25,56 +26,69 @@ typedef struct {
     const int64_t *a_rows, *a_columns;
     const T *b; /* whole vectors can be read from it */
     int64_t b_step;
+    T *copy; /* if not NULL, the first tile packs b there as it goes, and the others read that */
     T *c;
     const int64_t *c_rows;
     int64_t rows, depth, width;
     const T *bias;
     bool accumulate;
-    lookahead next;
+    lookahead next_a, next_b;
 } sweep;
 
-INLINE uintptr_t take_lines(lookahead *next, int64_t count) {
-    uintptr_t first = next->start + (uintptr_t)next->offset;
-    next->offset += 64;
-    if (next->offset >= next->length) {
-        next->start += (uintptr_t)(count * next->step);
-        next->runs -= count;
-        next->offset = 0;
+INLINE void fetch_lines(lookahead *next) {
+    for (int64_t left = next->rate; left > 0 && next->runs > 0; left--) {
+        __builtin_prefetch((const void *)next->at, 0, 2);
+        next->at += LINE;
+        if (next->at >= next->end) {
+            next->end += (uintptr_t)next->step;
+            next->at = next->end - (uintptr_t)next->length;
+            next->runs--;
+        }
     }
-    return first;
 }
 
-/* `fetch` counts the lines to fetch at each step. */
-INLINE void accumulate_tile(int rows, int vectors, int fetch, V sums[ROWS][VECTORS], sweep *s,
+/* What a tile does besides. */
+typedef enum { NOTHING, FETCHES, COPIES } chore;
+
+INLINE void accumulate_tile(int rows, int vectors, chore does, V sums[ROWS][VECTORS], sweep *s,
                             int64_t row) {
     const T *a[ROWS], *b = s->b;
     UNROLLED for (int i = 0; i < rows; i++) {
         a[i] = opaque(s->a + s->a_rows[row + i]);
     }
     const int64_t *column = s->a_columns, *end = column + s->depth;
-    uintptr_t ahead = fetch ? take_lines(&s->next, s->depth) : 0;
+    int64_t b_step = s->b_step;
+    T *copy = s->copy;
     do {
-        if (fetch) {
-            __builtin_prefetch((const void *)ahead, 0, 2);
-            if (fetch > 1)
-                __builtin_prefetch((const void *)(ahead + 64), 0, 2);
-            ahead += (uintptr_t)s->next.step;
+        const int64_t *stop = end;
+        if (does == FETCHES) {
+            fetch_lines(&s->next_a);
+            fetch_lines(&s->next_b);
+            stop = column + tn_least(end - column, LEG);
         }
-        V y[VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            y[v] = load(b + v * W);
-        }
-        UNROLLED for (int i = 0; i < rows; i++) {
-            V x = splat(a[i][*column]);
+        do {
+            V y[VECTORS];
             UNROLLED for (int v = 0; v < vectors; v++) {
-                sums[i][v] = multiply_add(x, y[v], sums[i][v]);
+                y[v] = load(b + v * W);
+                if (does == COPIES) {
+                    fetch_past(b + v * W, ROWS_AHEAD * b_step * T_BYTES);
+                    store(copy + v * W, y[v]);
+                }
             }
-        }
-        b += s->b_step;
-    } while (++column < end);
+            if (does == COPIES)
+                copy += PANEL;
+            UNROLLED for (int i = 0; i < rows; i++) {
+                V x = splat(a[i][*column]);
+                UNROLLED for (int v = 0; v < vectors; v++) {
+                    sums[i][v] = multiply_add(x, y[v], sums[i][v]);
+                }
+            }
+            b += b_step;
+        } while (++column < stop);
+    } while (column < end);
 }
 
-INLINE void tile(int rows, int vectors, int fetch, sweep *s, int64_t row) {
+INLINE void tile(int rows, int vectors, chore does, sweep *s, int64_t row) {
     s = opaque(s);
     if (s->depth >= 64) {
         UNROLLED for (int i = 0; i < rows; i++) {
@@ -91,7 +105,7 @@ INLINE void tile(int rows, int vectors, int fetch, sweep *s, int64_t row) {
             sums[i][v] = bias;
         }
     }
-    accumulate_tile(rows, vectors, fetch, sums, s, row);
+    accumulate_tile(rows, vectors, does, sums, s, row);
 
     s = opaque(s);
     last = s->width - (vectors - 1) * W;
@@ -117,31 +131,24 @@ INLINE void sweep_rows(int vectors, sweep *s) {
     int64_t row = 0, rows = s->rows;
     /* Two tiles of four rows are faster than one of six and one of two. */
     int64_t whole = rows > ROWS && (rows % ROWS == 1 || rows % ROWS == 2) ? rows - ROWS : rows;
-    for (; vectors == VECTORS && s->next.runs > 0 && row + ROWS <= whole; row += ROWS)
-        tile(ROWS, vectors, 1, s, row);
+    if (vectors == VECTORS && s->copy) {
+        tile(ROWS, VECTORS, COPIES, s, 0);
+        s->b = s->copy, s->b_step = PANEL, row = ROWS;
+    }
+    for (; row + ROWS <= whole && (s->next_a.runs | s->next_b.runs); row += ROWS)
+        tile(ROWS, vectors, FETCHES, s, row);
     for (; row + ROWS <= whole; row += ROWS)
-        tile(ROWS, vectors, 0, s, row);
+        tile(ROWS, vectors, NOTHING, s, row);
     for (; rows - row >= 4 && rows - row != 5; row += 4)
-        tile(4, vectors, 0, s, row);
+        tile(4, vectors, vectors == VECTORS ? FETCHES : NOTHING, s, row);
     if (rows - row == 5)
-        tile(5, vectors, 0, s, row);
+        tile(5, vectors, NOTHING, s, row);
     else if (rows - row == 3)
-        tile(3, vectors, 0, s, row);
+        tile(3, vectors, NOTHING, s, row);
     else if (rows - row == 2)
-        tile(2, vectors, 0, s, row);
+        tile(2, vectors, NOTHING, s, row);
     else if (rows - row == 1)
-        tile(1, vectors, 0, s, row);
-}
-
-/* A whole panel, while `next` is one run that takes two lines a step to keep up with. */
-static __attribute__((noinline)) void run_hungry_sweep(sweep *s) {
-    int64_t row = 0;
-    for (; s->rows - row >= ROWS && s->rows - row != ROWS + 2; row += ROWS)
-        tile(ROWS, VECTORS, 2, s, row);
-    for (; s->rows - row >= 4; row += 4)
-        tile(4, VECTORS, 2, s, row);
-    for (; row < s->rows; row++)
-        tile(1, VECTORS, 0, s, row);
+        tile(1, vectors, NOTHING, s, row);
 }
 
 static __attribute__((noinline)) void run_sweep(sweep *s) {
