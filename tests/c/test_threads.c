@@ -117,20 +117,29 @@ TEST_CASE(callers_may_be_many_and_nested) {
     assert_int_equal(passed, 4 * 500 * 4);
 }
 
-TEST_CASE(a_forked_child_gets_new_workers) {
-#ifdef __SANITIZE_THREAD__
-    skip(); /* ThreadSanitizer cannot follow threads that start after a fork */
-#endif
-    assert_ok(tn_set_num_threads(2));
-    tn_parallel(2, 2, meet, &(meeting){0});
+static void *fork_and_share_work(void *status) {
     pid_t child = fork();
     if (child == 0) {
         alarm(20);
         tn_parallel(2, 2, meet, &(meeting){0});
         _exit(!covers_items(2));
     }
+    waitpid(child, status, 0);
+    return NULL;
+}
+
+/* The youngest thread forks, since qemu-user 7.2 aborts if a child's new thread gets the number of
+ * one of the parent's. */
+TEST_CASE(a_forked_child_gets_new_workers) {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* ThreadSanitizer cannot follow threads that start after a fork */
+#endif
+    assert_ok(tn_set_num_threads(2));
+    tn_parallel(2, 2, meet, &(meeting){0});
     int status = -1;
-    assert_int_equal(waitpid(child, &status, 0), child);
+    pthread_t youngest;
+    assert_int_equal(pthread_create(&youngest, NULL, fork_and_share_work, &status), 0);
+    pthread_join(youngest, NULL);
     assert_int_equal(status, 0);
     assert_true(covers_items(2));
 }
