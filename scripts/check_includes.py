@@ -22,6 +22,7 @@ LAYERS = [
 DEPTH = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}
 PUBLIC_API_ONLY = ["command", "examples", "bench"]
 STANDARD_HEADERS = {"math.h", "stdarg.h", "stdbool.h", "stddef.h", "stdint.h", "stdio.h"}
+STANDARD_HEADERS |= {"cstring", "type_traits"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 
 

@@ -86,7 +86,7 @@ def without_attribute(declaration: str) -> str:
 
 def page() -> str:
     paths = [HEADERS / f"{name}.h" for name in FIRST]
-    paths += sorted(set(HEADERS.glob("*.h")) - set(paths))
+    paths += sorted(set(HEADERS.glob("*.h")) - {*paths, HEADERS / "cplusplus.h"})
     headers = {
         path.name: [
             entry for entry in entries(path.read_text()) if entry.text or entry.declarations

@@ -9,6 +9,8 @@
 
 /** As a padding: as much as keeps an axis's size, with any odd entry at the end. */
 #define TN_SAME (INT64_MIN + 1)
+/** Among options, one value for all three axes of a field: `TN_EACH_AXIS(.padding, 1)`. */
+#define TN_EACH_AXIS(field, value) field[0] = (value), field[1] = (value), field[2] = (value)
 
 typedef struct {
     int64_t stride[3];         /**< the step from one window to the next */
@@ -18,8 +20,8 @@ typedef struct {
     tn_pad_mode padding_mode;  /**< what the padding holds: zeros by default, and if transposed */
     int64_t output_padding[3]; /**< transposed: more entries at the end of the result */
 } tn_conv_options, tn_conv2d_options;
-#define TN_CONV(...)                                                                     \
-    TN_OPTIONS(tn_conv_options, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = 1, \
+#define TN_CONV(...)                                                                               \
+    TN_OPTIONS(tn_conv_options, TN_EACH_AXIS(.stride, 1), TN_EACH_AXIS(.dilation, 1), .groups = 1, \
                __VA_ARGS__)
 #define TN_CONV2D TN_CONV
 
@@ -54,8 +56,8 @@ typedef struct {
     int64_t dilation[3]; /**< the step from one tap of a window to the next */
     bool ceil_mode;      /**< keep a last window that runs past the end */
 } tn_max_pool_options, tn_max_pool2d_options;
-#define TN_MAX_POOL(...)                                                                          \
-    TN_OPTIONS(tn_max_pool_options, .stride = {TN_NONE, TN_NONE, TN_NONE}, .dilation = {1, 1, 1}, \
+#define TN_MAX_POOL(...)                                                                        \
+    TN_OPTIONS(tn_max_pool_options, TN_EACH_AXIS(.stride, TN_NONE), TN_EACH_AXIS(.dilation, 1), \
                __VA_ARGS__)
 #define TN_MAX_POOL2D TN_MAX_POOL
 
@@ -76,9 +78,9 @@ typedef struct {
     bool ceil_mode;     /**< keep a last window that runs past the end */
     bool count_include_pad; /**< count the padding in the divisor */
 } tn_avg_pool_options, tn_avg_pool2d_options;
-#define TN_AVG_POOL(...)                                                   \
-    TN_OPTIONS(tn_avg_pool_options, .stride = {TN_NONE, TN_NONE, TN_NONE}, \
-               .count_include_pad = true, __VA_ARGS__)
+#define TN_AVG_POOL(...)                                                                       \
+    TN_OPTIONS(tn_avg_pool_options, TN_EACH_AXIS(.stride, TN_NONE), .count_include_pad = true, \
+               __VA_ARGS__)
 #define TN_AVG_POOL2D TN_AVG_POOL
 
 /** The mean of each window. `kernel_size` is a height and a width, or one size for both. */

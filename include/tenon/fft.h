@@ -41,7 +41,7 @@ typedef struct {
     tn_ints axes; /**< TN_ALL_AXES is all of them, or with `s` as many of the last ones */
     tn_fft_norm norm;
 } tn_fftn_options;
-#define TN_FFTN(...) TN_OPTIONS(tn_fftn_options, .axes = {NULL, -1}, __VA_ARGS__)
+#define TN_FFTN(...) TN_OPTIONS(tn_fftn_options, .axes.count = -1, __VA_ARGS__)
 
 /** `fft` along each of the axes. */
 TN_API tn_tensor *tn_fft_fftn(tn_tensor *x, const tn_fftn_options *options);

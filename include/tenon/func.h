@@ -45,7 +45,7 @@ typedef struct {
     tn_ints
         argnums; /**< the inputs to differentiate by, or TN_ALL_AXES; the default is the first */
 } tn_grad_options;
-#define TN_GRAD(...) TN_OPTIONS(tn_grad_options, __VA_ARGS__)
+#define TN_GRAD(...) TN_OPTIONS(tn_grad_options, .argnums.count = 0, __VA_ARGS__)
 
 /** The function that gives the gradient of `f`, a real scalar, by each chosen input. */
 TN_API tn_function *tn_func_grad(tn_function *f, const tn_grad_options *options);

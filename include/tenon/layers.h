@@ -45,9 +45,9 @@ typedef struct {
     int64_t output_padding[3];
     bool bias; /**< learn a value to add to each output channel */
 } tn_nn_conv_options;
-#define TN_NN_CONV(...)                                                                     \
-    TN_OPTIONS(tn_nn_conv_options, .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = 1, \
-               .bias = true, __VA_ARGS__)
+#define TN_NN_CONV(...)                                                                  \
+    TN_OPTIONS(tn_nn_conv_options, TN_EACH_AXIS(.stride, 1), TN_EACH_AXIS(.dilation, 1), \
+               .groups = 1, .bias = true, __VA_ARGS__)
 
 /** tn_conv1d as a layer. */
 TN_API tn_module *tn_nn_conv1d(int64_t in_channels, int64_t out_channels, tn_ints kernel_size,

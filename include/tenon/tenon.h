@@ -46,4 +46,8 @@
 #include <tenon/value.h>
 #include <tenon/view.h>
 
+#ifdef __cplusplus
+#include <tenon/cplusplus.h>
+#endif
+
 #endif
