@@ -15,10 +15,10 @@ typedef struct {
 #define TN_DIST(...) \
     TN_OPTIONS(tn_dist_options, .timeout = 1800, .shared_memory = true, __VA_ARGS__)
 
-/** Joins the other ranks, until the process exits. Without a launcher, or in a build without MPI,
- * the world is this process alone. Ranks that share cores divide them, unless the thread count has
- * been set. The first use of anything below calls this with the defaults. A second call only sets
- * the timeout. */
+/** Joins the other ranks, until the process exits. Without a launcher the world is this process
+ * alone; under one, a build without MPI is an error. Ranks that share cores divide them, unless the
+ * thread count has been set. The first use of anything below calls this with the defaults. A second
+ * call only sets the timeout. */
 TN_API tn_status tn_dist_init(const tn_dist_options *options);
 /** Whether this build has MPI. */
 TN_API bool tn_dist_is_available(void);

@@ -1,6 +1,7 @@
 /* MPI is compiled against but not linked, so that a program which never joins does not need it. */
 #include "backend/mpi/carrier.h"
 
+#include <stdlib.h>
 #include <tenon/distributed.h>
 
 tn_world tn_the_world = {.size = 1, .local_size = 1};
@@ -9,6 +10,10 @@ static bool is_broken;
 
 void tn_mpi_break(void) {
     is_broken = true;
+}
+
+static bool was_launched(void) {
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
 #ifdef TN_MPI_LIBRARY
@@ -21,7 +26,6 @@ void tn_mpi_break(void) {
 #include <mpi.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -91,10 +95,6 @@ static tn_status check(const char *op, int code) {
     api.MPI_Error_string(code, text, &(int){0});
     is_broken = true;
     return tn_fail(TN_ERROR_BACKEND_FAILURE, op, "MPI failed: %s", text);
-}
-
-static bool was_launched(void) {
-    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
 /* MPI's plug-ins look for its symbols globally. */
@@ -320,7 +320,10 @@ bool tn_dist_is_available(void) {
 
 tn_status tn_mpi_join(bool may_share_memory) {
     (void)may_share_memory;
-    return TN_OK;
+    return was_launched() ? tn_fail(TN_ERROR_BACKEND_MISSING, "dist_init",
+                                    "a launcher started this process, but Tenon was built without "
+                                    "MPI; build it where MPI is installed, and without TENON_SMALL")
+                          : TN_OK;
 }
 
 bool tn_mpi_is_usable(void) {
