@@ -6,8 +6,13 @@
 #                 chooses another from Hugging Face. `make models` only downloads the examples' models
 #   make classify PICTURE=file.jpg   names its subject with ResNet-18
 #   make finetune TEXT=file.txt      trains GPT-2 on it, into build/finetuned; ARGS='--lora 8' for LoRA
+#   make install  the libraries, the headers and the `tenon` command, under PREFIX or /usr/local
+#   make wheel    a Python wheel that carries its own libraries, in dist
 #   make test     the C tests, then the Python tests; ARGS='-k matmul' goes to pytest
 #   make bench    times Tenon beside its peers; ARGS='--help' lists the choices
+#   make test-install   installs by every route, and trains the demo from each
+#   make test-small     the C tests on the small build
+#   make test-arm       the C tests, built for AArch64 and run under qemu-user
 #   make test-gpu   the tests on DEVICE, with the NumPy, pytest and pytest-xdist that PYTHON has
 #   make bench-gpu  the training steps on a GPU, beside the PyTorch and JAX that PYTHON has
 #   make bench-llm  SmolLM2 beside llama.cpp, which must be on the path
@@ -24,14 +29,17 @@
 PYTHON ?= python3
 BUILD ?= build/release
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 DEVICE ?= cuda
 DATA ?=
 ARGS ?=
 
-LIBRARY_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
-                    libopenblas-dev libsleef-dev libjansson-dev libstb-dev libzip-dev zlib1g-dev \
-                    libpcre2-dev
-TEST_PACKAGES := libcmocka-dev librandom123-dev locales
+LIBRARIES := libc6-dev libopenblas-dev libsleef-dev libjansson-dev libstb-dev libzip-dev zlib1g-dev \
+             libpcre2-dev
+TEST_LIBRARIES := libcmocka-dev librandom123-dev
+BUILD_TOOLS := cmake ninja-build pkg-config
+LIBRARY_PACKAGES := gcc $(BUILD_TOOLS) $(LIBRARIES)
+TEST_PACKAGES := $(TEST_LIBRARIES) locales
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
 DEBIAN_DATA := /usr/share/datasets/fashion-mnist
@@ -42,8 +50,10 @@ DATA_FOLDER = $(or $(call expand,$(DATA)),$(DEBIAN_DATA))
 VENV := $(CURDIR)/build/venv
 TOOLS := $(VENV)/bin/python
 C_FILES = $(shell find include src command python examples bench tests -name '*.[ch]' -o -name '*.cl')
-CONFIGURE := cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
 
+.PHONY: install wheel test-install test-small test-arm
 .PHONY: all demo test bench test-gpu bench-gpu for-gpu lint format clean venv everything
 .PHONY: generate chat models bench-llm
 .PHONY: classify finetune resnet bench-resnet reference
@@ -53,6 +63,14 @@ all:
 	@scripts/install-packages $(LIBRARY_PACKAGES)
 	$(CONFIGURE) -DTENON_TESTS=OFF -DTENON_PYTHON=OFF
 	cmake --build $(BUILD)
+
+install: all
+	cmake --install $(BUILD) --prefix "$(call expand,$(PREFIX))"
+
+wheel:
+	@scripts/install-packages $(LIBRARY_PACKAGES) $(PYTHON_PACKAGES)
+	@scripts/make-venv "$(PYTHON)" build/wheel-tools scripts/wheel-requirements.txt
+	build/wheel-tools/bin/python scripts/make_wheel.py dist $(ARGS)
 
 # Packages come first and together, so that sudo asks once, before the wait.
 demo:
@@ -114,8 +132,30 @@ bench-resnet: everything resnet
 	$(TOOLS) bench/resnet.py --build $(BUILD) $(ARGS) build/models/$(RESNET)
 
 test: everything
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
+	$(CTEST)
 	PYTHONPATH=$(abspath $(BUILD))/python $(TOOLS) -m pytest $(ARGS)
+
+test-install:
+	@scripts/install-packages $(LIBRARY_PACKAGES) $(PYTHON_PACKAGES) g++ git ccache dataset-fashion-mnist
+	PYTHON="$(PYTHON)" CMAKE_FLAGS="$(CMAKE_FLAGS)" tests/install/run $(ARGS)
+
+test-small: BUILD = build/small
+test-small:
+	@scripts/install-packages $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	$(CONFIGURE) -DTENON_SMALL=ON -DTENON_PROGRAMS=OFF
+	cmake --build $(BUILD)
+	$(CTEST)
+
+SYSROOT := $(CURDIR)/build/arm64-sysroot
+
+test-arm: BUILD = build/arm64
+test-arm:
+	@scripts/install-packages $(BUILD_TOOLS) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+	@scripts/make-sysroot arm64 $(SYSROOT) $(LIBRARIES) $(TEST_LIBRARIES)
+	$(CONFIGURE) --no-warn-unused-cli --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT=$(SYSROOT) \
+	    -DTENON_PROGRAMS=OFF
+	cmake --build $(BUILD)
+	$(CTEST) $(ARGS)
 
 bench: everything
 	@scripts/install-packages g++ # for torch.compile
@@ -123,7 +163,7 @@ bench: everything
 
 # These two need no network once the system's packages are there.
 test-gpu: for-gpu
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
+	$(CTEST)
 	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) -m pytest --device=$(DEVICE) \
 	    --numprocesses auto --maxprocesses 12 $(ARGS)
 

@@ -1,6 +1,5 @@
 # The package is staged in this build folder's python/tenon, which works with PYTHONPATH and is what
 # a wheel installs.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tenon)
 
 file(GLOB generator CONFIGURE_DEPENDS generate/*.py)
@@ -38,4 +37,15 @@ endforeach()
 if(SKBUILD)
   install(TARGETS python_package DESTINATION tenon COMPONENT python)
   install(FILES ${generated} DESTINATION tenon COMPONENT python)
+endif()
+
+# The module loads LAPACK through an empty library that links it. Tools that bundle a wheel's
+# libraries follow links, and cannot see what is loaded by name.
+if(SKBUILD AND NOT TENON_SMALL)
+  file(CONFIGURE OUTPUT lapack_link.c CONTENT "typedef int nothing;\n")
+  add_library(tenon-lapack MODULE ${CMAKE_CURRENT_BINARY_DIR}/lapack_link.c)
+  target_link_options(tenon-lapack PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(tenon-lapack PRIVATE ${TENON_LAPACK})
+  add_dependencies(python_package tenon-lapack)
+  install(TARGETS tenon-lapack DESTINATION tenon COMPONENT python)
 endif()

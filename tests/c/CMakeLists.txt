@@ -4,6 +4,12 @@ add_library(test_support STATIC support.c)
 target_link_libraries(test_support PUBLIC tenon_static tenon_internal PkgConfig::cmocka)
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+if(TENON_SMALL)
+  list(FILTER tests EXCLUDE REGEX "gpu[^/]*$")
+  target_compile_definitions(test_support PUBLIC TN_SMALL)
+else()
+  list(FILTER tests EXCLUDE REGEX "/test_small\\.c$")
+endif()
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -15,13 +21,13 @@ target_sources(test_fuzz_seeds PRIVATE ../fuzz/target.c)
 target_compile_definitions(test_fuzz_seeds PRIVATE SEEDS="${PROJECT_SOURCE_DIR}/tests/fuzz/seeds")
 
 find_path(CUDA_HEADERS cudaTypedefs.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
-if(CUDA_HEADERS)
+if(CUDA_HEADERS AND NOT TENON_SMALL)
   target_include_directories(test_gpu_headers SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
 
 # Open MPI leaks, so the sanitizers see only a world of one.
 find_program(MPIRUN mpirun)
-if(TENON_MPI AND mpi_FOUND AND MPIRUN AND NOT TENON_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+if(has_mpi AND MPIRUN AND NOT TENON_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME test_distributed_on_two_ranks COMMAND ${MPIRUN} -n 2 $<TARGET_FILE:test_distributed>)
   set(open_mpi_settings
       OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1

@@ -17,6 +17,13 @@
 int open_scope(void **state);
 int close_scope(void **state);
 
+/* Begins a test that a small build cannot run. */
+#ifdef TN_SMALL
+#define needs_lapack() skip()
+#else
+#define needs_lapack() (void)0
+#endif
+
 /* A tensor from values in row-major order: `TENSOR(TN_F32, TN_SHAPE(2), 1.5, 2)`. VECTOR is 1-d
  * f64. */
 #define DOUBLES(...) (const double[]){__VA_ARGS__}, sizeof((double[]){__VA_ARGS__}) / sizeof(double)

@@ -58,6 +58,7 @@ static void check_positive(tn_tensor *a, tn_tensor *b) {
 
 /* A batch that ends inside a vector, both ways round, and then one for LAPACK. */
 TEST_CASE(factors_multiply_back) {
+    needs_lapack();
     const int64_t shapes[][3] = {{19, 5, 3}, {9, 2, 7}, {2, 11, 9}};
     for (int i = 0; i < 12; i++) {
         const int64_t *shape = shapes[i / 4];
@@ -107,6 +108,7 @@ static void differentiate_at_repeated_values(void) {
 }
 
 TEST_CASE(survives_failed_allocations) {
+    needs_lapack();
     FAIL_EACH_ALLOCATION()
         differentiate_at_repeated_values();
     FAIL_EACH_ALLOCATION()

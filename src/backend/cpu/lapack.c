@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
 /* The library must call its own BLAS, not one that NumPy or PyTorch has made global. The
  * sanitizers refuse that flag. */
@@ -54,12 +55,25 @@ static bool find_routines(void *library) {
     return true;
 }
 
+/* Another machine may keep the library in another folder. */
+static void *open_library(void) {
+    const int flags = RTLD_NOW | RTLD_LOCAL | OWN_SYMBOLS;
+    void *library = dlopen(TN_LAPACK_LIBRARY, flags);
+    if (library)
+        return library;
+    snprintf(load_error, sizeof load_error, "%s", dlerror());
+    return dlopen(basename(TN_LAPACK_LIBRARY), flags);
+}
+
 static void load(void) {
-    void *library = dlopen(TN_LAPACK_LIBRARY, RTLD_NOW | RTLD_LOCAL | OWN_SYMBOLS);
-    if (!library || !find_routines(library)) {
+    void *library = open_library();
+    if (!library)
+        return;
+    if (!find_routines(library)) {
         snprintf(load_error, sizeof load_error, "%s", dlerror());
         return;
     }
+    *load_error = 0;
     get_threads = (int (*)(void))dlsym(library, "openblas_get_num_threads");
     set_threads = get_threads ? (void (*)(int))dlsym(library, "openblas_set_num_threads") : NULL;
     pthread_atfork(NULL, NULL, forget_users);

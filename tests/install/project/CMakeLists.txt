@@ -1,0 +1,41 @@
+# A user's project, which builds the demo on Tenon. ROUTE says how it gets Tenon.
+cmake_minimum_required(VERSION 3.22)
+project(user C)
+
+# What a subfolder could change for the project around it.
+function(describe_project result)
+  get_directory_property(options COMPILE_OPTIONS)
+  set(${result} "${CMAKE_BUILD_TYPE} ${CMAKE_C_FLAGS} ${CMAKE_C_FLAGS_RELEASE} ${CMAKE_C_STANDARD}
+      ${CMAKE_C_VISIBILITY_PRESET} ${CMAKE_EXPORT_COMPILE_COMMANDS} ${options}" PARENT_SCOPE)
+endfunction()
+describe_project(before)
+
+if(ROUTE STREQUAL "find_package")
+  find_package(tenon 0.1 REQUIRED COMPONENTS static)
+elseif(ROUTE STREQUAL "FetchContent")
+  include(FetchContent)
+  FetchContent_Declare(tenon GIT_REPOSITORY file://${TENON} GIT_TAG main)
+  FetchContent_MakeAvailable(tenon)
+else()
+  add_subdirectory(${TENON} tenon)
+endif()
+
+describe_project(after)
+if(NOT before STREQUAL after)
+  message(FATAL_ERROR "Tenon changed this project from ${before} to ${after}")
+endif()
+if(NOT ROUTE STREQUAL "find_package")
+  get_directory_property(foreign DIRECTORY ${tenon_SOURCE_DIR} BUILDSYSTEM_TARGETS)
+  get_directory_property(folders DIRECTORY ${tenon_SOURCE_DIR} SUBDIRECTORIES)
+  list(FILTER foreign EXCLUDE REGEX "^tenon")
+  if(foreign OR folders)
+    message(FATAL_ERROR "Tenon added ${foreign} ${folders} to this project")
+  endif()
+endif()
+
+find_path(STB_INCLUDE_DIR stb_easy_font.h PATH_SUFFIXES stb REQUIRED)
+foreach(library tenon static)
+  add_executable(demo_${library} fashion_mnist.c display.c canvas.c)
+  target_include_directories(demo_${library} PRIVATE ${STB_INCLUDE_DIR})
+  target_link_libraries(demo_${library} PRIVATE tenon::${library} m)
+endforeach()
