@@ -11,7 +11,7 @@ INLINE vf64 widen_half(vf32 x, bool high) {
 #elif VECTOR_BYTES == 32
     return _mm256_cvtps_pd(high ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
 #elif defined(__x86_64__)
-    return _mm_cvtps_pd(high ? _mm_movehl_ps(x, x) : x);
+    return _mm_cvtps_pd(high ? _mm_movehl_ps(x, x) : (__m128)x);
 #else
     return high ? vcvt_high_f64_f32(x) : vcvt_f64_f32(vget_low_f32(x));
 #endif
