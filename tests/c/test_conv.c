@@ -152,6 +152,21 @@ TEST_CASE(shares_large_problems) {
     assert_ok(tn_set_num_threads(threads));
 }
 
+TEST_CASE(takes_pairs_of_bf16) {
+    const tn_window same = {3, 1, 1, 1}, halving = {3, 2, 1, 1}, point = {1, 1, 0, 1};
+    for (int layout = PLAIN; layout <= LAYOUTS; layout += LAYOUTS) {
+        check_problem((problem){2, 1, 18, 70, 2, {7, 9}, {same, halving}}, TN_BF16, layout, 0x1p-8);
+        check_problem((problem){1, 3, 4, 6, 2, {5, 4}, {point, point}}, TN_BF16, layout, 0x1p-8);
+    }
+}
+
+TEST_CASE(filters_few_channels) {
+    const tn_window wide = {5, 1, 2, 1}, spaced = {3, 1, 0, 2};
+    for (int64_t groups = 1; groups <= 7; groups += 2)
+        check_problem((problem){2, groups, 1, 1, 2, {9, 43}, {spaced, wide}},
+                      groups == 3 ? TN_F64 : TN_F32, groups % LAYOUTS, 2e-6);
+}
+
 TEST_CASE(keeps_accuracy_with_winograd) {
     const tn_window same = {3, 1, 1, 1}, valid = {3, 1, 0, 1};
     check_problem((problem){3, 1, 17, 19, 2, {15, 18}, {same, same}}, TN_F32, PLAIN, 4e-6);
@@ -260,6 +275,8 @@ int main(void) {
         SCOPED_TEST(convolves_by_hand),
         SCOPED_TEST(takes_any_windows),
         SCOPED_TEST(shares_large_problems),
+        SCOPED_TEST(takes_pairs_of_bf16),
+        SCOPED_TEST(filters_few_channels),
         SCOPED_TEST(keeps_accuracy_with_winograd),
         SCOPED_TEST(keeps_an_infinity_in_its_windows),
         SCOPED_TEST(has_second_derivatives),

@@ -3,9 +3,14 @@
 
 #include "backend/cpu/correlate.h"
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/depthwise.h"
 #include "backend/cpu/packed.h"
 
 enum { MAX_RANK = TN_MAX_SPATIAL + 2 };
+/* The axes of weight_view that follow its taps. */
+enum { IN = TN_MAX_SPATIAL, GROUPS, OUT, VIEW_RANK };
+/* For so few windows, the products pack a weight in less time than a copy of it takes. */
+enum { FEW_WINDOWS = 2048 };
 
 /* The tensors, with x and y as the kernels need them. */
 typedef struct {
@@ -13,6 +18,7 @@ typedef struct {
     tn_dtype dtype;
     tn_tensor *x, *weight, *y, *bias;
     char *packed;
+    bool pairs; /* the one whose windows are read is bf16: see tn_correlation */
 } operands;
 
 /* The taps of the weight that a correlation uses along one axis. */
@@ -58,22 +64,73 @@ static tn_tensor *weight_view(const operands *o, const tn_correlation *job,
         strides[i - 1] = shape[i - 1] > 1 ? taps[i].step * weight.strides[i] : 0;
         offset += taps[i].first * weight.strides[i];
     }
-    return tn_tensor_view(o->weight, (tn_ints){shape, 6}, strides, offset);
+    return tn_tensor_view(o->weight, (tn_ints){shape, VIEW_RANK}, strides, offset);
 }
 
-static tn_status correlate(const operands *o, tn_correlation *job, const tap_choice *taps) {
-    tn_tensor *view = weight_view(o, job, taps), *dense = NULL;
-    if (view)
-        dense = (job->to_weights ? tn_cpu_dense_target : tn_cpu_dense)(view, o->dtype, NULL);
-    tn_status status = dense ? TN_OK : tn_last_error()->code;
-    if (dense) {
-        job->weights = tn_address(dense);
-        status =
-            tn_suits_winograd(job) ? tn_correlate_by_winograd(job) : tn_correlate_directly(job);
+/* Whether some axes of `t`, from the slowest, step through memory as one, and with what stride. */
+static bool joins(const tn_tensor *t, tn_ints axes, int64_t *stride) {
+    int64_t count = 1;
+    *stride = 1;
+    for (int i = axes.count - 1; i >= 0; i--) {
+        int64_t size = t->shape[axes.values[i]], step = t->strides[axes.values[i]];
+        if (size > 1 && count > 1 && step != *stride * count)
+            return false;
+        *stride = size > 1 && count == 1 ? step : *stride;
+        count *= size;
     }
-    if (!status && job->to_weights && dense != view)
+    return true;
+}
+
+/* Has the job read its weights where they lie, if that is possible and pays. */
+static bool read_in_place(tn_correlation *job, const tn_tensor *view) {
+    int64_t rows, columns, windows = 1;
+    for (int i = 0; i < TN_IMAGE_AXES; i++)
+        windows *= job->windows.axes[i].count;
+    if (job->to_weights || view->dtype != job->windows.dtype || windows > FEW_WINDOWS ||
+        tn_is_depthwise(job) || tn_suits_winograd(job, true) ||
+        !joins(view, TN_AXES(GROUPS, OUT), &columns))
+        return false;
+    bool taps_last = !joins(view, TN_AXES(0, 1, 2, IN), &rows);
+    if ((taps_last && !joins(view, TN_AXES(IN, 0, 1, 2), &rows)) || (rows != 1 && columns != 1))
+        return false;
+    job->weights = tn_address(view), job->taps_last = taps_last;
+    job->weight_strides[0] = rows, job->weight_strides[1] = columns;
+    return true;
+}
+
+static tn_status correlate_pairs(tn_correlation job, tn_tensor *view) {
+    tn_tensor *dense = tn_cpu_dense(view, TN_BF16, (int64_t[]){GROUPS, OUT, 0, 1, 2, IN});
+    if (!dense)
+        return tn_last_error()->code;
+    job.pairs = true, job.in /= 2, job.weights = tn_address(dense);
+    job.weight_strides[0] = 1, job.weight_strides[1] = tn_depth_of(&job);
+    for (int i = 0; i < TN_IMAGE_AXES; i++)
+        job.windows.image.strides[i] /= 2;
+    tn_status status = tn_correlate_directly(&job);
+    tn_release(dense);
+    return status;
+}
+
+static tn_status correlate_dense(tn_correlation job, tn_tensor *view) {
+    tn_tensor *dense =
+        (job.to_weights ? tn_cpu_dense_target : tn_cpu_dense)(view, job.windows.dtype, NULL);
+    if (!dense)
+        return tn_last_error()->code;
+    job.weights = tn_address(dense);
+    tn_status status = tn_suits_winograd(&job, false) ? tn_correlate_by_winograd(&job)
+                                                      : tn_correlate_directly(&job);
+    if (!status && job.to_weights && dense != view)
         status = tn_cpu_copy(view, dense);
     tn_release(dense);
+    return status;
+}
+
+static tn_status correlate(const operands *o, tn_correlation job, const tap_choice *taps) {
+    tn_tensor *view = weight_view(o, &job, taps);
+    tn_status status = !view                       ? tn_last_error()->code
+                       : o->pairs                  ? correlate_pairs(job, view)
+                       : read_in_place(&job, view) ? tn_correlate_directly(&job)
+                                                   : correlate_dense(job, view);
     tn_release(view);
     return status;
 }
@@ -105,7 +162,7 @@ static tn_status correlate_x(const operands *o) {
     tn_correlation job = correlation_of_x(o);
     bool done = false;
     TN_TRY(o->packed ? tn_correlate_packed(&job, o->params->packing, o->packed, &done) : TN_OK);
-    return done ? TN_OK : correlate(o, &job, all);
+    return done ? TN_OK : correlate(o, job, all);
 }
 
 tn_correlation tn_forward_correlation(const tn_conv_params *params, tn_tensor *x, tn_tensor *y) {
@@ -116,7 +173,7 @@ tn_correlation tn_forward_correlation(const tn_conv_params *params, tn_tensor *x
 static tn_status correlate_phases(const operands *o, tn_correlation job, tap_choice *taps,
                                   int axis) {
     if (axis == TN_IMAGE_AXES)
-        return correlate(o, &job, taps);
+        return correlate(o, job, taps);
     tn_window w = window_of(o, axis);
     tn_image whole = job.target;
     for (int64_t phase = 0; phase < w.stride && phase < whole.sizes[axis]; phase++) {
@@ -142,15 +199,29 @@ static tn_status correlate_y(const operands *o) {
     return correlate_phases(o, correlation_of(o, o->y, o->x), taps, 0);
 }
 
-/* x or y in `dtype`. The one whose windows are read may keep any layout. */
-static tn_tensor *prepare(tn_tensor *t, tn_conv_role role, tn_conv_role result, tn_dtype dtype) {
+static bool suits_pairs(const tn_conv_params *params, tn_tensor *const *roles) {
+    tn_tensor *source = roles[params->result == TN_CONV_X ? TN_CONV_Y : TN_CONV_X];
+    int64_t in = source->shape[1] / params->groups;
+    if (source->dtype != TN_BF16 || params->result == TN_CONV_WEIGHT || in % 2 || in < 4 ||
+        !tn_find_bf16_gemm() ||
+        ((uintptr_t)tn_address(source) | (uintptr_t)tn_address(roles[TN_CONV_WEIGHT])) % 4)
+        return false;
+    /* Winograd's method saves more, once there are windows enough to make up for its weights. */
+    tn_correlation job = tn_forward_correlation(params, roles[TN_CONV_X], roles[TN_CONV_Y]);
+    return 2 * tn_winograd_cost(&job, 4) + 4096 > tn_direct_cost(&job);
+}
+
+/* x or y as the kernels take it. But for pairs, the one whose windows are read may keep any layout.
+ */
+static tn_tensor *prepare(const operands *o, tn_tensor *t, tn_conv_role role) {
+    tn_conv_role result = o->params->result;
     int64_t order[MAX_RANK];
     tn_channels_last(t->rank, order);
     if (role == result)
-        return tn_cpu_dense_target(t, dtype, order);
-    if (t->dtype == dtype && (role == TN_CONV_X || result == TN_CONV_X))
+        return tn_cpu_dense_target(t, o->dtype, order);
+    if (t->dtype == o->dtype && (role == TN_CONV_X || result == TN_CONV_X))
         return tn_retain(t);
-    return tn_cpu_dense(t, dtype, order);
+    return tn_cpu_dense(t, o->pairs ? TN_BF16 : o->dtype, order);
 }
 
 tn_status tn_cpu_conv(const tn_launch *launch) {
@@ -167,8 +238,9 @@ tn_status tn_cpu_conv(const tn_launch *launch) {
 
     operands o = {params, tn_compute_dtype(output->dtype), .weight = roles[TN_CONV_WEIGHT]};
     o.packed = params->packing ? inputs[count]->storage->data : NULL;
-    bool ready = (o.x = prepare(roles[TN_CONV_X], TN_CONV_X, result, o.dtype)) &&
-                 (o.y = prepare(roles[TN_CONV_Y], TN_CONV_Y, result, o.dtype)) &&
+    o.pairs = !o.packed && suits_pairs(params, roles);
+    bool ready = (o.x = prepare(&o, roles[TN_CONV_X], TN_CONV_X)) &&
+                 (o.y = prepare(&o, roles[TN_CONV_Y], TN_CONV_Y)) &&
                  (!bias || (o.bias = tn_cpu_dense(bias, o.dtype, NULL)));
     tn_status status = !ready                ? tn_last_error()->code
                        : result == TN_CONV_X ? correlate_y(&o)

@@ -196,7 +196,9 @@ tn_status tn_run_boxes(const tn_correlation *job, const tn_box_method *method) {
     s.stretch = STRETCH_BOXES * s.boxes.largest.count;
     int64_t units = choose_cut(&s);
     TN_TRY(allocate(&s));
-    tn_grid_offsets(s.tap_offsets, taps, steps, job->in);
+    tn_grid_offsets(s.tap_offsets, taps, steps, job->taps_last ? 1 : job->in);
+    for (int64_t count = s.depth / job->in, i = count; job->taps_last && i < s.depth; i++)
+        s.tap_offsets[i] = s.tap_offsets[i - count] + 1;
     tn_parallel(s.parts, units, run_part, &s);
     if (sums_parts(&s) && s.parts > 1) {
         int64_t count = method->weight_count;
@@ -223,8 +225,10 @@ double tn_direct_cost(const tn_correlation *job) {
 tn_gemm tn_box_product(const tn_correlation *job, const tn_box_task *task) {
     int64_t depth = tn_depth_of(job), channels = job->groups * job->out;
     tn_gemm g = {.n = task->columns, .a = {task->source, 0, 0}};
-    tn_matrix weights = {task->weights + task->column * tn_itemsize(job->windows.dtype), channels,
-                         1};
+    tn_matrix weights = {task->weights, channels, 1};
+    if (job->weight_strides[0] || job->weight_strides[1])
+        weights = (tn_matrix){task->weights, job->weight_strides[0], job->weight_strides[1]};
+    weights = tn_matrix_from(weights, 0, task->column, tn_itemsize(job->windows.dtype));
     tn_matrix target = {task->target, channels, 1};
     if (job->to_weights) {
         g.m = depth, g.a_rows = task->tap_offsets;
@@ -240,41 +244,23 @@ tn_gemm tn_box_product(const tn_correlation *job, const tn_box_task *task) {
 
 static void multiply_box(void *context, const tn_box_task *task) {
     const tn_correlation *job = context;
-    const tn_gemm_kernels *kernels = tn_find_gemm(job->windows.dtype);
+    const tn_gemm_kernels *kernels =
+        job->pairs ? tn_find_bf16_gemm() : tn_find_gemm(job->windows.dtype);
     tn_gemm g = tn_box_product(job, task);
     int64_t itemsize = tn_itemsize(job->windows.dtype), out_bytes = job->out * itemsize;
     for (int64_t i = 0; i < task->groups; i++) {
         kernels->multiply(&g, task->space);
         g.a.data += job->in * itemsize;
-        g.b.data += out_bytes, g.c.data += out_bytes;
+        g.b.data += out_bytes * g.b.column_stride, g.c.data += out_bytes;
         g.bias = g.bias ? g.bias + out_bytes : NULL;
     }
 }
 
-static bool can_slide(const tn_window_axis *axes) {
-    return axes[1].taps == 1 && axes[TN_HEIGHT].taps == 3 && axes[TN_HEIGHT].dilation == 1 &&
-           axes[TN_WIDTH].taps == 3 && axes[TN_WIDTH].dilation == 1 && axes[TN_WIDTH].stride == 1;
-}
-
-static void multiply_depthwise(void *context, const tn_box_task *task) {
-    const tn_correlation *job = context;
-    const tn_depthwise_kernels *kernels = job->windows.dtype == TN_F32
-                                              ? TN_SIMD_PICK(tn_depthwise_f32)
-                                              : TN_SIMD_PICK(tn_depthwise_f64);
-    if (can_slide(job->windows.axes)) {
-        kernels->slide(job, task);
-        return;
-    }
-    tn_gemm g = tn_box_product(job, task);
-    g.n = task->groups;
-    kernels->multiply(&g);
-}
-
 tn_status tn_correlate_directly(const tn_correlation *job) {
     tn_correlation context = *job;
-    bool depthwise = job->groups > 1 && job->in == 1 && job->out == 1;
+
     return tn_run_boxes(
-        job, &(tn_box_method){.run = depthwise ? multiply_depthwise : multiply_box,
+        job, &(tn_box_method){.run = tn_is_depthwise(job) ? tn_multiply_depthwise : multiply_box,
                               .context = &context,
                               .box_limit = TN_BOX_WINDOWS,
                               .weight_count = tn_depth_of(job) * job->groups * job->out});

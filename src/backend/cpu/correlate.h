@@ -13,6 +13,10 @@ typedef struct {
     char *weights;    /* dense [taps, in, groups * out] */
     const char *bias; /* NULL, or [groups * out] */
     bool to_weights;
+    /* These are for the direct method towards the target. */
+    int64_t weight_strides[2]; /* unless both are 0, of the weights' rows and of their columns */
+    bool taps_last;            /* their rows run over (in, tap) */
+    bool pairs;                /* each f32 of the windows and the weights is two channels of bf16 */
 } tn_correlation;
 
 /* A thread's share of the columns starts at a multiple of this. */
@@ -61,8 +65,8 @@ int64_t tn_depth_of(const tn_correlation *job);
 double tn_direct_cost(const tn_correlation *job);
 double tn_winograd_cost(const tn_correlation *job, int tile);
 
-/* Whether the next function takes the job, and is faster. */
-bool tn_suits_winograd(const tn_correlation *job);
+/* Whether the next function takes the job and is faster, even if it alone `copies` the weights. */
+bool tn_suits_winograd(const tn_correlation *job, bool copies);
 
 /* With a quarter of the multiplications. It mixes neighbouring pixels, and so gives way to the
  * direct method if it meets an infinity or a NaN. */

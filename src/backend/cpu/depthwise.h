@@ -4,6 +4,13 @@
 
 #include "backend/cpu/correlate.h"
 
+static inline bool tn_is_depthwise(const tn_correlation *job) {
+    return job->in == 1 && job->out == 1;
+}
+
+/* The direct method for one box of the correlation `context`. */
+void tn_multiply_depthwise(void *context, const tn_box_task *task);
+
 typedef struct {
     /* The product of gemm.h with both tables for a, except that column j of c reads a at j
      * elements further on. */

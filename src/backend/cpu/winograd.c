@@ -48,8 +48,10 @@ double tn_winograd_cost(const tn_correlation *job, int tile) {
     return (tile + 2) * (tile + 2) * tiles * (1 + 12 / (double)job->in + 12 / (double)job->out);
 }
 
-bool tn_suits_winograd(const tn_correlation *job) {
-    return tn_winograd_cost(job, 4) + 36 * (has_large_weights(job) ? 48 : 16) < tn_direct_cost(job);
+bool tn_suits_winograd(const tn_correlation *job, bool copies) {
+    int for_weights =
+        (has_large_weights(job) ? 48 : 16) + (copies && job->in * job->out >= 1 << 14) * 24;
+    return tn_winograd_cost(job, 4) + 36 * for_weights < tn_direct_cost(job);
 }
 
 /* The floats from one point of a tile to the next. */
