@@ -1,4 +1,4 @@
-/* Fine-tunes GPT-2 on a text file, in full or with LoRA. docs/models.md has more. */
+/* Fine-tunes GPT-2 on a text file, in full or with LoRA. docs/finetuning.md has more. */
 #include "canvas.h"
 #include "language/model.h"
 #include "language/tokenizer.h"

@@ -6,10 +6,10 @@
 #include "backend/cpu/cores.h"
 #include "core/clock.h"
 #include "core/counter.h"
+#include "core/spawn.h"
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -178,17 +178,12 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-/* A worker inherits a full signal mask, so that the program's handlers run on its own threads. */
 static bool start_worker(mailbox *box) {
     box->state = IDLE;
     box->sleepers = 0;
     box->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     box->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&box->thread, NULL, serve, box) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bool started = tn_spawn(&box->thread, serve, box);
     if (started) {
         pthread_setname_np(box->thread, "tenon");
         pthread_detach(box->thread);

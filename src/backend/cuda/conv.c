@@ -212,13 +212,10 @@ static tn_status convolve(tn_gpu *gpu, const tn_launch *launch, const plan *made
     int64_t channels_last[TN_MAX_SPATIAL + 2];
     tn_channels_last(output->rank, channels_last);
     const int64_t *order = key->format == CUDNN_TENSOR_NHWC ? channels_last : NULL;
-    for (int i = 0; i < 3; i++) {
-        tn_tensor *t = i < 2 ? launch->inputs.values[i] : output;
-        if (!(held[i] = tn_gpu_aligned_target(gpu, t, order, ALIGNMENT)))
-            return tn_last_error()->code;
-        if (i < 2 && held[i] != t)
-            TN_TRY(tn_gpu_copy(gpu, held[i], t));
-    }
+    if (!(held[0] = tn_gpu_aligned(gpu, launch->inputs.values[0], order, ALIGNMENT)) ||
+        !(held[1] = tn_gpu_aligned(gpu, launch->inputs.values[1], order, ALIGNMENT)) ||
+        !(held[2] = tn_gpu_aligned_target(gpu, output, order, ALIGNMENT)))
+        return tn_last_error()->code;
     char *work_space = tn_gpu_alloc(gpu, made->work_space);
     if (!work_space)
         return tn_last_error()->code;

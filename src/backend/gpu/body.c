@@ -284,7 +284,6 @@ void tn_gpu_write_variant(FILE *source, const void *key) {
         {"PACKS", variant->packs},
         {"RAGGED", variant->ragged},
         {"GUIDE", variant->guide},
-
         {"GROUP_SIZE", variant->threads},
         {"WIDTH", variant->width},
         {"HELD", variant->order == TN_BY_HELD_ROWS},

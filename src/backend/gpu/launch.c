@@ -2,6 +2,7 @@
 #include "backend/gpu/kernel_files.h"
 #include "backend/gpu/state.h"
 #include "core/memory.h"
+#include "core/spawn.h"
 #include "core/text.h"
 
 #include <stdlib.h>
@@ -119,7 +120,7 @@ void tn_gpu_build_all(tn_gpu *gpu, tn_gpu_kernel *const *kernels, size_t count) 
     build_list list = {gpu, kernels, count};
     pthread_t threads[MOST_BUILDERS];
     int64_t wanted = tn_least(tn_least(missing, tn_get_num_threads()), MOST_BUILDERS), started = 0;
-    while (started < wanted && pthread_create(&threads[started], NULL, build_unclaimed, &list) == 0)
+    while (started < wanted && tn_spawn(&threads[started], build_unclaimed, &list))
         started++;
     while (started)
         pthread_join(threads[--started], NULL);

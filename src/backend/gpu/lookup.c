@@ -300,8 +300,7 @@ static tn_status combine_runs(const lookup_plan *plan, const scatter_loops *loop
                                           tn_address(plan->values), parts, plan->gpu->fault),
                            TN_GPU_JOB(job)});
     }
-    if (parts)
-        tn_gpu_free(plan->gpu, parts);
+    tn_gpu_free(plan->gpu, parts);
     return status;
 }
 

@@ -76,8 +76,7 @@ static void choose_tile(variant *v) {
 /* Returns false unless the kernel can do the launch. */
 static bool plan(const tn_launch *launch, variant *v, job *j) {
     const tn_conv_params *params = launch->params;
-    const tn_tensor *output = launch->outputs.values[0], *const *inputs =
-                                                             (void *)launch->inputs.values;
+    tn_tensor *const *inputs = launch->inputs.values, *output = launch->outputs.values[0];
     bool to_x = params->result == TN_CONV_X, to_weight = params->result == TN_CONV_WEIGHT;
     const tn_tensor *image = inputs[to_x], *windows = to_weight ? inputs[1] : output;
     if (output->dtype != TN_F32 || output->rank != 4 || params->groups != 1 ||
@@ -135,9 +134,7 @@ static tn_status run(tn_gpu *gpu, const variant *v, const job *j, tn_tensor *con
 }
 
 static tn_status lay_out(tn_gpu *gpu, tn_tensor *t, const int64_t *order, tn_tensor **held) {
-    if (!(*held = tn_gpu_aligned_target(gpu, t, order, ALIGNMENT)))
-        return tn_last_error()->code;
-    return *held == t ? TN_OK : tn_gpu_copy(gpu, *held, t);
+    return (*held = tn_gpu_aligned(gpu, t, order, ALIGNMENT)) ? TN_OK : tn_last_error()->code;
 }
 
 static const int64_t channels_last[] = {0, 2, 3, 1};

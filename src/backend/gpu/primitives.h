@@ -39,11 +39,12 @@ tn_tensor *tn_gpu_tensor(tn_gpu *gpu, tn_ints shape, tn_dtype dtype, const int64
 /* As their namesakes in backend/cpu/cpu.h. */
 tn_status tn_gpu_copy(tn_gpu *gpu, tn_tensor *target, tn_tensor *source);
 tn_tensor *tn_gpu_dense(tn_gpu *gpu, tn_tensor *source, tn_dtype dtype, const int64_t *order);
-tn_tensor *tn_gpu_dense_target(tn_gpu *gpu, tn_tensor *target, tn_dtype dtype,
-                               const int64_t *order);
 tn_status tn_gpu_zero(tn_gpu *gpu, tn_tensor *target);
 
-/* tn_gpu_dense_target, in the same dtype, at an address that is a multiple of `alignment`. */
+/* tn_gpu_dense, in the same dtype, at an address that is a multiple of `alignment`. */
+tn_tensor *tn_gpu_aligned(tn_gpu *gpu, tn_tensor *source, const int64_t *order,
+                          uintptr_t alignment);
+/* Likewise for an output, whose values are not copied. */
 tn_tensor *tn_gpu_aligned_target(tn_gpu *gpu, tn_tensor *target, const int64_t *order,
                                  uintptr_t alignment);
 

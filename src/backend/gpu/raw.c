@@ -33,12 +33,12 @@ static tn_status run(tn_gpu *gpu, const tn_launch *launch, tn_tensor **held) {
     const tn_raw_params *params = launch->params;
     int inputs = launch->inputs.count, count = inputs + launch->outputs.count;
     char *buffers[TN_MAX_KERNEL_INPUTS + TN_MAX_KERNEL_OUTPUTS];
+    uintptr_t alignment = gpu->state->driver->raw_alignment;
     for (int i = 0; i < count; i++) {
         tn_tensor *t = i < inputs ? launch->inputs.values[i] : launch->outputs.values[i - inputs];
-        if (!(held[i] = tn_gpu_aligned_target(gpu, t, NULL, gpu->state->driver->raw_alignment)))
+        held[i] = (i < inputs ? tn_gpu_aligned : tn_gpu_aligned_target)(gpu, t, NULL, alignment);
+        if (!held[i])
             return tn_last_error()->code;
-        if (i < inputs && held[i] != t)
-            TN_TRY(tn_gpu_copy(gpu, held[i], t));
         if (i >= inputs && params->zeroed)
             TN_TRY(tn_gpu_zero(gpu, held[i]));
         buffers[i] = tn_address(held[i]);

@@ -254,8 +254,7 @@ static tn_status run_passes(tn_gpu *gpu, pass *p) {
         size_t bytes = (size_t)(chunks * p->v.results * lanes * total_bytes(&p->key));
         char *out = chunks > 1 ? tn_gpu_alloc(gpu, bytes) : p->addresses[OUT];
         tn_status status = out ? launch_pass(gpu, p, chunks, out) : tn_last_error()->code;
-        if (read)
-            tn_gpu_free(gpu, read);
+        tn_gpu_free(gpu, read);
         if (chunks == 1 || !out)
             return status;
         if (status) {

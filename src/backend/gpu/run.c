@@ -8,25 +8,14 @@
 #include "kernel/program.h"
 
 static tn_gpu_primitive *const kernels[TN_PRIMITIVE_COUNT] = {
-    [TN_PRIMITIVE_RAW] = tn_gpu_raw,
-
-    [TN_PRIMITIVE_PROGRAM] = tn_gpu_program,
-    [TN_PRIMITIVE_REDUCE] = tn_gpu_reduce,
-    [TN_PRIMITIVE_ARG_REDUCE] = tn_gpu_arg_reduce,
-    [TN_PRIMITIVE_RANDOM] = tn_gpu_random,
-    [TN_PRIMITIVE_NORM] = tn_gpu_norm,
-
-    [TN_PRIMITIVE_SCAN] = tn_gpu_scan,
-    [TN_PRIMITIVE_SORT] = tn_gpu_sort,
-    [TN_PRIMITIVE_SEARCH] = tn_gpu_search,
-    [TN_PRIMITIVE_GATHER] = tn_gpu_gather,
-    [TN_PRIMITIVE_SCATTER] = tn_gpu_scatter,
-    [TN_PRIMITIVE_NONZERO] = tn_gpu_nonzero,
-    [TN_PRIMITIVE_POOL] = tn_gpu_pool,
-    [TN_PRIMITIVE_MATMUL] = tn_gpu_matmul,
-    [TN_PRIMITIVE_CONV] = tn_gpu_conv,
-
-    [TN_PRIMITIVE_ATTENTION] = tn_gpu_attention,
+    [TN_PRIMITIVE_RAW] = tn_gpu_raw,         [TN_PRIMITIVE_PROGRAM] = tn_gpu_program,
+    [TN_PRIMITIVE_REDUCE] = tn_gpu_reduce,   [TN_PRIMITIVE_ARG_REDUCE] = tn_gpu_arg_reduce,
+    [TN_PRIMITIVE_RANDOM] = tn_gpu_random,   [TN_PRIMITIVE_NORM] = tn_gpu_norm,
+    [TN_PRIMITIVE_SCAN] = tn_gpu_scan,       [TN_PRIMITIVE_SORT] = tn_gpu_sort,
+    [TN_PRIMITIVE_SEARCH] = tn_gpu_search,   [TN_PRIMITIVE_GATHER] = tn_gpu_gather,
+    [TN_PRIMITIVE_SCATTER] = tn_gpu_scatter, [TN_PRIMITIVE_NONZERO] = tn_gpu_nonzero,
+    [TN_PRIMITIVE_POOL] = tn_gpu_pool,       [TN_PRIMITIVE_MATMUL] = tn_gpu_matmul,
+    [TN_PRIMITIVE_CONV] = tn_gpu_conv,       [TN_PRIMITIVE_ATTENTION] = tn_gpu_attention,
 };
 
 bool tn_gpu_has(tn_primitive primitive) {
@@ -65,7 +54,7 @@ tn_status tn_gpu_zero(tn_gpu *gpu, tn_tensor *target) {
     return run_program(gpu, &program, (tn_tensors){NULL, 0}, target);
 }
 
-tn_tensor *tn_gpu_dense_target(tn_gpu *gpu, tn_tensor *target, tn_dtype dtype,
+static tn_tensor *dense_target(tn_gpu *gpu, tn_tensor *target, tn_dtype dtype,
                                const int64_t *order) {
     return target->storage->device != TN_CPU && tn_cpu_is_dense_as(target, dtype, order)
                ? tn_retain(target)
@@ -76,16 +65,24 @@ tn_tensor *tn_gpu_aligned_target(tn_gpu *gpu, tn_tensor *target, const int64_t *
                                  uintptr_t alignment) {
     return (uintptr_t)tn_address(target) % alignment
                ? tn_gpu_tensor(gpu, tn_shape_of(target), target->dtype, order)
-               : tn_gpu_dense_target(gpu, target, target->dtype, order);
+               : dense_target(gpu, target, target->dtype, order);
+}
+
+/* Consumes `target`, which may be `source` itself or NULL. */
+static tn_tensor *filled(tn_gpu *gpu, tn_tensor *target, tn_tensor *source) {
+    if (!target || target == source || tn_gpu_copy(gpu, target, source) == TN_OK)
+        return target;
+    tn_release(target);
+    return NULL;
 }
 
 tn_tensor *tn_gpu_dense(tn_gpu *gpu, tn_tensor *source, tn_dtype dtype, const int64_t *order) {
-    tn_tensor *dense = tn_gpu_dense_target(gpu, source, dtype, order);
-    if (dense && dense != source && tn_gpu_copy(gpu, dense, source)) {
-        tn_release(dense);
-        return NULL;
-    }
-    return dense;
+    return filled(gpu, dense_target(gpu, source, dtype, order), source);
+}
+
+tn_tensor *tn_gpu_aligned(tn_gpu *gpu, tn_tensor *source, const int64_t *order,
+                          uintptr_t alignment) {
+    return filled(gpu, tn_gpu_aligned_target(gpu, source, order, alignment), source);
 }
 
 static bool needs_upload(const tn_launch *launch, const tn_tensor *input) {

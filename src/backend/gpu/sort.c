@@ -78,12 +78,10 @@ tn_status tn_gpu_sort_both(tn_gpu *gpu, const tn_launch *launch, tn_tensor *valu
         size_t bytes = (size_t)(s.job.lines * s.job.new_length * s.entry_size);
         char *to = last ? NULL : tn_gpu_alloc(gpu, bytes);
         status = last || to ? run_pass(&s, merges, to) : tn_last_error()->code;
-        if (s.from)
-            tn_gpu_free(gpu, s.from);
+        tn_gpu_free(gpu, s.from);
         s.from = to;
     } while (!status && s.from);
-    if (s.from)
-        tn_gpu_free(gpu, s.from);
+    tn_gpu_free(gpu, s.from);
     return status;
 }
 

@@ -15,15 +15,12 @@ static void write_formula(tn_program *program, tn_opcode code, tn_dtype dtype) {
         tn_emit_load(program, i, i == 0 && tn_rows[code].form == TN_FORM_SELECT ? TN_BOOL : dtype);
     const tn_register x = 0, z = 1, w = 2;
     switch (code) {
-#define TEST(name, kinds, value)       \
-    case TN_OP_##name:                 \
-        tn_emit_store(program, value); \
-        break;
-#define COMPARE TEST
 #define UNARY(name, kinds, value, ...) \
     case TN_OP_##name:                 \
         tn_emit_store(program, value); \
         break;
+#define TEST(name, kinds, value) UNARY(name, kinds, value, )
+#define COMPARE TEST
 #define BINARY UNARY
 #define TERNARY UNARY
 #define MEASURE UNARY

@@ -21,6 +21,7 @@ static bool was_launched(void) {
 #include "backend/gpu/driver.h"
 #include "core/clock.h"
 #include "core/memory.h"
+#include "core/spawn.h"
 
 #include <dlfcn.h>
 #include <mpi.h>
@@ -130,7 +131,7 @@ static void *guard_start(void *is_over) {
 static tn_status start_in_time(const char *op, int *level) {
     atomic_bool is_over = false;
     pthread_t guard;
-    if (pthread_create(&guard, NULL, guard_start, &is_over))
+    if (!tn_spawn(&guard, guard_start, &is_over))
         return tn_fail_no_memory();
     int code = api.MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, level);
     is_over = true;

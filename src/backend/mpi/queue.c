@@ -5,8 +5,8 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cuda/nccl.h"
 #include "core/memory.h"
+#include "core/spawn.h"
 
-#include <signal.h>
 #include <string.h>
 
 typedef struct job {
@@ -73,14 +73,10 @@ static void *courier(void *unused) {
     return unused;
 }
 
-/* Signals are for the program's own threads. Without a courier, jobs run when they are awaited. */
+/* Without a courier, jobs run when they are awaited. */
 static bool start_courier(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    bool started = pthread_create(&thread, NULL, courier, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bool started = tn_spawn(&thread, courier, NULL);
     if (started)
         pthread_detach(thread);
     return started;
