@@ -226,6 +226,33 @@ def test_containers_are_edited_and_named_as_pytorchs():
     assert edited(nn) == edited(torch.nn)
 
 
+def test_a_list_of_modules_is_indexed_as_a_list_after_any_edit():
+    row, expected = nn.ModuleList(), []
+
+    def check():
+        assert len(row) == len(expected)
+        assert [row[i] for i in range(-len(row), len(row))] == expected * 2
+        with pytest.raises(IndexError):
+            row[len(row)]
+
+    for _ in range(3):
+        expected.append(row.append(nn.ReLU())[-1])
+    row[1] = expected[1] = nn.Tanh()
+    assert len(copy.copy(row).append(nn.GELU())) == 4
+    check()
+    row.extra = nn.GELU()
+    expected.append(row.extra)
+    check()
+    delattr(row, "0")
+    del expected[0]
+    check()
+    del row[0], expected[0]
+    check()
+    setattr(row, "0", None)
+    del expected[0]
+    check()
+
+
 def test_a_list_of_modules_loses_no_place():
     with pytest.raises(TypeError, match="Identity"):
         nn.ModuleList([None, nn.ReLU()])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from .._tenon import Tensor
 from .module import Module, Parameter
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterList", "Sequential"]
 
+Item = TypeVar("Item")
 Named: TypeAlias = Mapping[str, Module] | Iterable[tuple[str, Module]]
 
 
@@ -29,8 +30,49 @@ def _checked(modules: Iterable[Module]) -> list[Module]:
     return modules
 
 
-class ModuleList(Module):
+class _Listing(Module, Generic[Item]):
+    """Its attributes of one kind, in order. Their names find them at once, if those are places."""
+
+    _kind: type[Item]
+    _count: int | None = 0  # None unless they are named "0", "1" and so on
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        entries = vars(self)
+        is_new, was_listed = name not in entries, isinstance(entries.get(name), self._kind)
+        super().__setattr__(name, value)
+        if self._count is not None and was_listed != isinstance(value, self._kind):
+            entries["_count"] = self._count + 1 if is_new and name == str(self._count) else None
+
+    def __delattr__(self, name: str) -> None:
+        if isinstance(vars(self).get(name), self._kind):
+            self._count = None
+        super().__delattr__(name)
+
+    def _list(self) -> list[Item]:
+        return [item for item in vars(self).values() if isinstance(item, self._kind)]
+
+    def _name_at(self, index: int) -> str:
+        if self._count is None:
+            return [name for name, item in vars(self).items() if isinstance(item, self._kind)][
+                index
+            ]
+        return str(range(self._count)[index])
+
+    def _at(self, index: int) -> Item:
+        item: Item = vars(self)[self._name_at(index)]
+        return item
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._list())
+
+    def __len__(self) -> int:
+        return len(self._list()) if self._count is None else self._count
+
+
+class ModuleList(_Listing[Module]):
     """A list of children, named "0", "1" and so on."""
+
+    _kind = Module
 
     def __init__(self, modules: Iterable[Module] = ()) -> None:
         self.extend(modules)
@@ -50,6 +92,7 @@ class ModuleList(Module):
     def _renumber(self, modules: list[Module]) -> None:
         for name, _ in self._own(Module):
             delattr(self, name)
+        self._count = 0
         self.extend(modules)
 
     def insert(self, index: int, module: Module) -> Self:
@@ -68,15 +111,6 @@ class ModuleList(Module):
         del self[index]
         return module
 
-    def _list(self) -> list[Module]:
-        return [child for child in vars(self).values() if isinstance(child, Module)]
-
-    def __iter__(self) -> Iterator[Module]:
-        return iter(self._list())
-
-    def __len__(self) -> int:
-        return len(self._list())
-
     @overload
     def __getitem__(self, index: int) -> Module: ...
     @overload
@@ -86,10 +120,10 @@ class ModuleList(Module):
             if isinstance(self, Sequential):  # whose slices keep their names
                 return Sequential(dict(list(self._own(Module))[index]))
             return ModuleList(self._list()[index])
-        return self._list()[index]
+        return self._at(index)
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module([name for name, _ in self._own(Module)][index], *_checked([module]))
+        self.add_module(self._name_at(index), *_checked([module]))
 
 
 class Sequential(ModuleList):
@@ -133,7 +167,13 @@ class ModuleDict(Module):
         self.add_module(name, module)
 
     def __getitem__(self, name: str) -> Module:
-        return dict(self.items())[name]
+        module = vars(self).get(name)
+        if not isinstance(module, Module):
+            raise KeyError(name)
+        return module
+
+    def __contains__(self, name: str) -> bool:
+        return isinstance(vars(self).get(name), Module)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
@@ -151,8 +191,10 @@ class ModuleDict(Module):
         return [module for _, module in self.items()]
 
 
-class ParameterList(Module):
+class ParameterList(_Listing[Tensor]):
     """A list of parameters, named "0", "1" and so on."""
+
+    _kind = Tensor
 
     def __init__(self, values: Iterable[Tensor] = ()) -> None:
         for value in values:
@@ -162,14 +204,9 @@ class ParameterList(Module):
         setattr(self, str(len(self)), value if isinstance(value, Parameter) else Parameter(value))
         return self
 
-    def _list(self) -> list[Tensor]:
-        return [value for _, value in self._own(Tensor)]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return iter(self._list())
-
-    def __len__(self) -> int:
-        return len(self._list())
-
-    def __getitem__(self, index: int) -> Tensor:
-        return self._list()[index]
+    @overload
+    def __getitem__(self, index: int) -> Tensor: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Tensor]: ...
+    def __getitem__(self, index: int | slice) -> Tensor | list[Tensor]:
+        return self._list()[index] if isinstance(index, slice) else self._at(index)
