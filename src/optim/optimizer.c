@@ -29,6 +29,7 @@ static void finalize(void *object) {
     for (int i = 0; i < optimizer->group_count; i++)
         free_group(&optimizer->groups[i]);
     tn_free(optimizer->groups);
+    tn_table_free(&optimizer->group_of);
     tn_free(optimizer->loads);
     tn_release(optimizer->history);
 }
@@ -45,19 +46,20 @@ static void count_change(tn_optimizer *optimizer) {
 
 /* Groups */
 
-/* The parameters of all groups, by id. */
-static tn_dict *grouped_parameters(const tn_optimizer *optimizer) {
-    tn_dict *grouped = tn_dict_new();
-    for (int g = 0; g < optimizer->group_count; g++)
-        for (int i = 0; i < optimizer->groups[g].count; i++) {
-            tn_tensor *t = optimizer->groups[g].parameters[i];
-            if (tn_dict_set(grouped, tn_id_text(t).text, t))
-                return NULL;
-        }
-    return grouped;
+/* The table may name a group that then failed to be added, so the group has the last word. */
+static bool is_grouped(const tn_optimizer *optimizer, const tn_tensor *t) {
+    int number = tn_table_find(&optimizer->group_of, (uintptr_t)t);
+    if (number < 0 || number >= optimizer->group_count)
+        return false;
+    const tn_group *group = &optimizer->groups[number];
+    for (int i = 0; i < group->count; i++)
+        if (group->parameters[i] == t)
+            return true;
+    return false;
 }
 
-static tn_status check_parameter(const char *op, tn_tensor *t, int place, const tn_dict *grouped) {
+static tn_status check_parameter(const char *op, const tn_optimizer *optimizer, tn_tensor *t,
+                                 int place) {
     if (!tn_isdtype(t->dtype, TN_KIND_INEXACT))
         return tn_fail(TN_ERROR_UNSUPPORTED_DTYPE, op,
                        "parameter %d is %s, not floating-point or complex", place,
@@ -69,24 +71,25 @@ static tn_status check_parameter(const char *op, tn_tensor *t, int place, const 
     if (tn_is_read_only(t) || tn_overlaps_itself(t))
         return tn_fail(TN_ERROR_CANNOT_SET_VARIABLE, op,
                        "parameter %d is read-only or a broadcast; use tn_copy", place);
-    if (tn_dict_find(grouped, tn_id_text(t).text))
+    if (is_grouped(optimizer, t))
         return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "parameter %d is in another group already",
                        place);
     return TN_OK;
 }
 
-static tn_status fill_group(const char *op, const tn_optimizer *optimizer, tn_tensors parameters,
+static tn_status fill_group(const char *op, tn_optimizer *optimizer, tn_tensors parameters,
                             tn_group *group) {
-    tn_dict *grouped = grouped_parameters(optimizer), *distinct = tn_dict_new();
+    tn_dict *distinct = tn_dict_new();
     for (int i = 0; i < parameters.count; i++) {
         tn_tensor *t = parameters.values[i];
-        TN_TRY(check_parameter(op, t, i, grouped));
+        TN_TRY(check_parameter(op, optimizer, t, i));
         if (optimizer->method->precondition &&
             (t->rank != 2 || !tn_isdtype(t->dtype, TN_KIND_FLOAT)))
             return tn_fail(TN_ERROR_WRONG_RANK, op,
                            "parameter %d is %s of shape %s, not a real matrix; give it to adamw", i,
                            tn_dtype_name(t->dtype), TN_SHAPE_TEXT(t));
         TN_TRY(tn_dict_set(distinct, tn_id_text(t).text, t));
+        TN_TRY(tn_table_set(&optimizer->group_of, (uintptr_t)t, optimizer->group_count));
     }
     parameters = tn_dict_values(distinct);
     group->parameters = tn_calloc((size_t)parameters.count, sizeof(tn_tensor *));

@@ -2,6 +2,7 @@
 #ifndef TN_OPTIM_OPTIMIZER_H
 #define TN_OPTIM_OPTIMIZER_H
 
+#include "core/arena.h"
 #include "core/tensor.h"
 #include "optim/method.h"
 
@@ -52,9 +53,10 @@ struct tn_optimizer {
     tn_group *groups;
     size_t capacity;
     int group_count;
-    tn_dict *history; /* of a method that minimizes by itself; never changed, but replaced */
-    int64_t *loads;   /* if it is sharded: the elements that each rank keeps the state of */
-    uint64_t changes; /* to which programs a step runs: groups, and options that are 0 or not */
+    tn_table group_of; /* by a parameter's address */
+    tn_dict *history;  /* of a method that minimizes by itself; never changed, but replaced */
+    int64_t *loads;    /* if it is sharded: the elements that each rank keeps the state of */
+    uint64_t changes;  /* to which programs a step runs: groups, and options that are 0 or not */
 };
 
 /* Tells a trace that it depends on those. */

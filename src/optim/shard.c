@@ -20,24 +20,31 @@ void tn_drop_foreign_state(tn_optimizer *optimizer) {
                 tn_assign(&g->states[i].kept[k], NULL);
 }
 
-/* The largest parameter that has no keeper yet, or -1. */
-static int largest_unassigned(const tn_group *group) {
-    int best = -1;
+/* The most elements of a parameter that has no keeper yet, or -1. */
+static int64_t largest_unassigned(const tn_group *group) {
+    int64_t most = -1;
     for (int i = 0; i < group->count; i++)
-        if (!group->states[i].keeper &&
-            (best < 0 || group->parameters[i]->count > group->parameters[best]->count))
-            best = i;
-    return best;
+        if (!group->states[i].keeper && group->parameters[i]->count > most)
+            most = group->parameters[i]->count;
+    return most;
+}
+
+static int lightest_rank(const int64_t *loads) {
+    int lightest = 0;
+    for (int rank = 1; rank < tn_dist_world_size(); rank++)
+        lightest = loads[rank] < loads[lightest] ? rank : lightest;
+    return lightest;
 }
 
 void tn_assign_keepers(tn_optimizer *optimizer, tn_group *group) {
-    for (int i; optimizer->loads && (i = largest_unassigned(group)) >= 0;) {
-        int lightest = 0;
-        for (int rank = 1; rank < tn_dist_world_size(); rank++)
-            lightest = optimizer->loads[rank] < optimizer->loads[lightest] ? rank : lightest;
-        optimizer->loads[lightest] += group->parameters[i]->count;
-        group->states[i].keeper = lightest + 1;
-    }
+    for (int64_t size; optimizer->loads && (size = largest_unassigned(group)) >= 0;)
+        for (int i = 0; i < group->count; i++) {
+            if (group->states[i].keeper || group->parameters[i]->count != size)
+                continue;
+            int rank = lightest_rank(optimizer->loads);
+            optimizer->loads[rank] += size;
+            group->states[i].keeper = rank + 1;
+        }
 }
 
 tn_status tn_dist_shard_optimizer(tn_optimizer *optimizer) {
