@@ -188,7 +188,10 @@ static tn_list *call_compiled(tn_tensors given, void *context) {
     if (old && old->attempts >= MOST_ATTEMPTS)
         return run_as_it_is(c, arguments, old->why_eager);
     if (old && !old->why_eager) {
-        if (tn_has_hidden_alias(old, tn_list_all(inputs)))
+        bool aliased;
+        if (tn_find_hidden_alias(old, tn_list_all(inputs), &aliased))
+            return NULL;
+        if (aliased)
             return run_as_it_is(c, arguments, "it writes memory that two of its tensors wrap");
         promote(c, old, old, &c->info.replays);
         tn_move_versions(old, tn_list_all(inputs));

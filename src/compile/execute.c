@@ -1,97 +1,31 @@
-/* Running a schedule. A command becomes a launch again, on tensors that live on the stack. */
+/* Running a schedule, and undoing what it wrote if it fails. */
 #include "compile/execute.h"
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/threads.h"
 #include "backend/gpu/primitives.h"
 #include "backend/mpi/world.h"
+#include "compile/frame.h"
 #include "compile/gpu/slices.h"
 #include "core/blocks.h"
 #include "core/memory.h"
 #include "graph/place.h"
 #include "graph/profile.h"
 
-/* A lookup has a table, an index for each axis, values and an output. */
-enum { MOST_OPERANDS = TN_MAX_RANK + 3, MOST_SPLIT_SIZES = TN_MAX_SPLIT_OPERANDS * TN_MAX_RANK };
-
-/* Where the buffers are, and which rows of them to work on. */
-typedef struct {
-    char *const *buffers;
-    const tn_buffer *kinds; /* NULL outside a group */
-    char *own;              /* this thread's temporaries */
-    int64_t rows, first, length, block;
-} site;
-
-static char *address_of(const site *s, const tn_operand *operand) {
-    int64_t offset = operand->offset;
-    char *start = s->buffers[operand->buffer];
-    if (s->kinds && s->kinds[operand->buffer].group)
-        start = s->own + s->kinds[operand->buffer].place;
-    else if (s->kinds && operand->split >= 0)
-        offset +=
-            operand->shape[operand->split] / s->rows * s->first * operand->strides[operand->split];
-    else
-        offset += s->block * operand->block_stride;
-    /* An input's address allows for its recorded offset, so only the sum need lie in its storage.
-     */
-    return (char *)((uintptr_t)start + (uintptr_t)(offset * tn_itemsize(operand->dtype)));
-}
-
-typedef struct {
-    tn_launch launch;
-    tn_tensor *pointers[MOST_OPERANDS];
-    tn_tensor tensors[MOST_OPERANDS];
-    tn_storage storages[MOST_OPERANDS];
-    int64_t sizes[MOST_SPLIT_SIZES];
-} frame;
-
-/* The storages are marked foreign, so that overlaps are told by their addresses. */
-static const tn_launch *make_launch(frame *f, const tn_command *command, const site *s) {
-    int64_t *sizes = f->sizes;
-    for (int k = 0; k < tn_operand_count(command); k++) {
-        const tn_operand *operand = &command->operands[k];
-        tn_tensor *t = f->pointers[k] = &f->tensors[k];
-        f->storages[k] =
-            (tn_storage){.references = 1, .data = address_of(s, operand), .foreign = true};
-        *t = (tn_tensor){.object.references = 1,
-                         .storage = &f->storages[k],
-                         .shape = operand->shape,
-                         .strides = operand->strides,
-                         .count = tn_elements(operand),
-                         .dtype = operand->dtype,
-                         .rank = operand->rank,
-                         .conj = operand->conj};
-        if (!s->kinds || operand->split < 0)
-            continue;
-        for (int i = 0; i < t->rank; i++)
-            sizes[i] = i == operand->split ? t->shape[i] / s->rows * s->length : t->shape[i];
-        t->count = t->count / s->rows * s->length;
-        t->shape = sizes;
-        sizes += t->rank;
-    }
-    f->launch = (tn_launch){command->primitive,
-                            command->op,
-                            command->params,
-                            command->params_size,
-                            {f->pointers, command->input_count},
-                            {f->pointers + command->input_count, command->output_count}};
-    return &f->launch;
-}
-
-static tn_status launch_at(const tn_command *command, const site *s, bool long_block) {
+static tn_status launch_at(const tn_command *command, const tn_site *s, bool long_block) {
     if (!command->prepared[long_block]) {
-        frame f;
-        return tn_cpu_backend.primitives[command->primitive](make_launch(&f, command, s));
+        tn_frame f;
+        return tn_cpu_backend.primitives[command->primitive](tn_make_launch(&f, command, s));
     }
-    char *addresses[MOST_OPERANDS];
+    char *addresses[TN_MOST_OPERANDS];
     for (int k = 0; k < command->output_count; k++)
-        addresses[k] = address_of(s, &tn_outputs_of(command)[k]);
+        addresses[k] = tn_address_at(s, &tn_outputs_of(command)[k]);
     for (int k = 0; k < command->input_count; k++)
-        addresses[command->output_count + k] = address_of(s, &command->operands[k]);
+        addresses[command->output_count + k] = tn_address_at(s, &command->operands[k]);
     return tn_cpu_backend.run_prepared(command->prepared[long_block], addresses);
 }
 
-static tn_status run_at(const tn_command *command, const site *s, const tn_row_group *group) {
+static tn_status run_at(const tn_command *command, const tn_site *s, const tn_row_group *group) {
     int64_t start = tn_event_start();
     tn_status status = launch_at(command, s, group && s->length > group->rows / group->blocks);
     const tn_operand *output = tn_outputs_of(command);
@@ -103,9 +37,9 @@ static tn_status run_at(const tn_command *command, const site *s, const tn_row_g
 
 /* A GPU goes by a storage's id to tell lasting state, which a bad index must keep it from. It may
  * copy storages to the host, so each spans its operand, and the very same elements have one. */
-static const tn_launch *make_placed_launch(frame *f, const tn_trace *trace,
+static const tn_launch *make_placed_launch(tn_frame *f, const tn_trace *trace,
                                            const tn_command *command, char *const *buffers) {
-    make_launch(f, command, &(site){.buffers = buffers});
+    tn_make_launch(f, command, &(tn_site){.buffers = buffers});
     for (int k = 0; k < tn_operand_count(command); k++) {
         const tn_operand *operand = &command->operands[k];
         const tn_buffer *buffer = &trace->buffers[operand->buffer];
@@ -125,7 +59,7 @@ static const tn_launch *make_placed_launch(frame *f, const tn_trace *trace,
 }
 
 tn_status tn_run_command(const tn_trace *trace, const tn_command *command, char *const *buffers) {
-    frame f;
+    tn_frame f;
     const tn_launch *launch = make_placed_launch(&f, trace, command, buffers);
     return command->sliced ? tn_launch_slices(tn_gpu_open(command->device), launch)
                            : tn_run_on(command->device, launch);
@@ -139,18 +73,18 @@ typedef struct {
     atomic_bool failed;
 } group_run;
 
-static site site_of_block(const group_run *run, int64_t block, int part) {
+static tn_site site_of_block(const group_run *run, int64_t block, int part) {
     const tn_row_group *group = run->group;
     int64_t share = group->rows / group->blocks, extra = group->rows % group->blocks;
     int64_t first = block * share + block * extra / group->blocks,
             next = (block + 1) * share + (block + 1) * extra / group->blocks;
-    return (site){run->buffers,
-                  run->schedule->trace.buffers,
-                  run->own + part * group->part_bytes,
-                  group->rows,
-                  first,
-                  next - first,
-                  block};
+    return (tn_site){run->buffers,
+                     run->schedule->trace.buffers,
+                     run->own + part * group->part_bytes,
+                     group->rows,
+                     first,
+                     next - first,
+                     block};
 }
 
 /* No command of a group checks indices, so only memory can run out. */
@@ -161,7 +95,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int part) {
     tn_keep_to_one_thread(true);
     tn_hold_blocks(true);
     for (int64_t block = begin; block < end && !run->failed; block++) {
-        site s = site_of_block(run, block, part);
+        tn_site s = site_of_block(run, block, part);
         for (int i = 0; i < group->count; i++)
             if (run_at(&commands[i], &s, group))
                 run->failed = true;
@@ -196,7 +130,7 @@ static void release(pthread_mutex_t *lock) {
 
 static tn_status copy_backup(const tn_schedule_run *run, const backup *saved, bool back) {
     tn_command only = {.input_count = 1, .operands = (tn_operand *)saved->place, .unguarded = true};
-    frame f;
+    tn_frame f;
     make_placed_launch(&f, &run->schedule->trace, &only, run->buffers);
     tn_tensor *ends[2] = {f.tensors, saved->values};
     tn_program program;
@@ -240,7 +174,7 @@ static tn_status run_alone(tn_schedule_run *run, const tn_command *command) {
     tn_status status = command->undoable ? back_up(run, command) : TN_OK;
     if (status == TN_OK)
         status = command->away ? tn_run_command(&run->schedule->trace, command, run->buffers)
-                               : run_at(command, &(site){.buffers = run->buffers}, NULL);
+                               : run_at(command, &(tn_site){.buffers = run->buffers}, NULL);
     release(command->lock);
     return status;
 }
@@ -306,39 +240,4 @@ void tn_mark_commands(tn_trace *trace) {
             command->lock = storage && storage->lock ? storage->lock : command->lock;
         }
     }
-}
-
-/* The back end looks at addresses only to see which are equal, so any distinct ones will do. */
-tn_status tn_prepare_commands(tn_schedule *schedule) {
-    const tn_trace *trace = &schedule->trace;
-    char **buffers = tn_scope_alloc((size_t)trace->buffer_count, sizeof(char *));
-    if (!buffers)
-        return TN_ERROR_OUT_OF_MEMORY;
-    uintptr_t next = TN_ALIGNMENT;
-    for (int i = 0; i < trace->buffer_count;
-         next += (trace->buffers[i++].bytes / TN_ALIGNMENT + 1) * TN_ALIGNMENT)
-        buffers[i] = (char *)next;
-    for (int i = 0; i < trace->command_count; i++) {
-        tn_command *command = &trace->commands[i];
-        const tn_row_group *group = command->group ? &schedule->groups[command->group - 1] : NULL;
-        for (int longer = 0; !command->away && longer <= (group && group->rows % group->blocks);
-             longer++) {
-            site s = {.buffers = buffers};
-            if (group)
-                s = (site){buffers,
-                           trace->buffers,
-                           (char *)next,
-                           group->rows,
-                           0,
-                           group->rows / group->blocks + longer,
-                           0};
-            frame f;
-            tn_keep_to_one_thread(group != NULL);
-            tn_status status =
-                tn_cpu_backend.prepare(make_launch(&f, command, &s), &command->prepared[longer]);
-            tn_keep_to_one_thread(false);
-            TN_TRY(status);
-        }
-    }
-    return TN_OK;
 }

@@ -21,8 +21,15 @@ enum {
 
 typedef enum { BEFORE, MEMBER, AFTER } role;
 
+/* A command that has no place yet. */
 typedef struct {
     tn_command command;
+    bool starts_nothing; /* it was in a group too small to cut, as any that it started would be */
+} waiting;
+
+typedef struct {
+    tn_command command;
+    bool starts_nothing;
     role role;
     tn_split split;
 } candidate;
@@ -63,7 +70,7 @@ typedef struct {
     block_needs needs;
     tn_gpu_load load;            /* in place of `needs`, on a GPU */
     bool has_check, check_stays; /* an index check is in or after the group; is after it */
-    tn_command *pending;         /* a stack: the next is on top */
+    waiting *pending;            /* a stack: the next is on top */
     size_t pending_count, pending_capacity;
 } grouper;
 
@@ -271,10 +278,18 @@ static tn_status note_role(grouper *g, int index) {
     return TN_OK;
 }
 
-static tn_status push(grouper *g, const tn_command *command) {
-    TN_TRY(tn_reserve(&g->pending, &g->pending_capacity, g->pending_count + 1, sizeof *command));
-    g->pending[g->pending_count++] = *command;
+static tn_status push(grouper *g, const tn_command *command, bool starts_nothing) {
+    TN_TRY(tn_reserve(&g->pending, &g->pending_capacity, g->pending_count + 1, sizeof(waiting)));
+    g->pending[g->pending_count++] = (waiting){*command, starts_nothing};
     return TN_OK;
+}
+
+static tn_status put_back(grouper *g, const candidate *c) {
+    return push(g, &c->command, c->starts_nothing);
+}
+
+static const waiting *next_of(const grouper *g) {
+    return &g->pending[g->pending_count - 1];
 }
 
 /* Nothing may pass a collective that is to travel while later work goes on. */
@@ -284,7 +299,7 @@ static bool is_departure(const tn_command *command) {
 }
 
 static bool has_candidate(const grouper *g) {
-    const tn_command *next = g->pending_count ? &g->pending[g->pending_count - 1] : NULL;
+    const tn_command *next = g->pending_count ? &next_of(g)->command : NULL;
     return next && !next->group && next->device == g->device &&
            !(g->candidate_count && is_departure(next));
 }
@@ -301,13 +316,14 @@ static tn_status gather_candidates(grouper *g) {
     g->rows = 0;
     g->needs = (block_needs){0, INT64_MAX};
     g->has_check = g->check_stays = false;
-    g->device = g->pending[g->pending_count - 1].device;
+    g->device = next_of(g)->command.device;
     g->load = (tn_gpu_load){.gpu = g->device == g->schedule->gpu ? g->schedule->joint_gpu : NULL};
     for (int waited = 0; waited < PATIENCE && has_candidate(g);) {
         TN_TRY(tn_reserve(&g->candidates, &g->candidate_capacity, (size_t)g->candidate_count + 1,
                           sizeof(candidate)));
         candidate *c = &g->candidates[g->candidate_count];
-        c->command = g->pending[--g->pending_count];
+        c->command = next_of(g)->command;
+        c->starts_nothing = g->pending[--g->pending_count].starts_nothing;
         c->role = choose_role(g, c);
         TN_TRY(note_role(g, g->candidate_count++));
         waited = c->role == MEMBER ? 0 : g->member_count ? waited + 1 : PATIENCE;
@@ -372,7 +388,7 @@ static tn_status add_partial_sums(grouper *g, tn_command *member, int blocks) {
                            .shape = partials.shape + 1,
                            .strides = partials.strides + 1};
     TN_TRY(g->load.gpu ? tn_flatten_sum(g->trace, &total) : TN_OK);
-    return push(g, &total);
+    return push(g, &total, false);
 }
 
 /* Puts the candidates back on the stack in their new order, with the members marked. */
@@ -384,7 +400,7 @@ static tn_status close_group(grouper *g, tn_row_group group) {
     for (int i = g->candidate_count - 1; i >= 0; i--) {
         candidate *c = &g->candidates[i];
         if (c->role == AFTER)
-            TN_TRY(push(g, &c->command));
+            TN_TRY(put_back(g, c));
         if (c->role != MEMBER)
             continue;
         c->command.group = schedule->group_count;
@@ -396,24 +412,26 @@ static tn_status close_group(grouper *g, tn_row_group group) {
     for (int wanted = MEMBER; wanted >= BEFORE; wanted--)
         for (int i = g->candidate_count - 1; i >= 0; i--)
             if (g->candidates[i].role == (role)wanted)
-                TN_TRY(push(g, &g->candidates[i].command));
+                TN_TRY(put_back(g, &g->candidates[i]));
     return TN_OK;
 }
 
 static tn_status place_next(grouper *g) {
-    if (!g->pending[g->pending_count - 1].group) {
+    if (!next_of(g)->command.group && !next_of(g)->starts_nothing) {
         TN_TRY(gather_candidates(g));
         /* On a GPU one command is a group too, which may share a kernel. It moves no others. */
         for (; g->load.members == 1 && g->candidate_count > 1; g->candidate_count--)
-            TN_TRY(push(g, &g->candidates[g->candidate_count - 1].command));
+            TN_TRY(put_back(g, &g->candidates[g->candidate_count - 1]));
         tn_row_group group =
             g->member_count > 1 || g->load.members ? choose_blocks(g) : (tn_row_group){0};
         if (group.blocks > 1 || g->load.members)
             return close_group(g, group);
-        for (int i = g->candidate_count - 1; i >= 0; i--)
-            TN_TRY(push(g, &g->candidates[i].command));
+        for (int i = g->candidate_count - 1; i >= 0; i--) {
+            g->candidates[i].starts_nothing |= g->candidates[i].role == MEMBER;
+            TN_TRY(put_back(g, &g->candidates[i]));
+        }
     }
-    return tn_trace_append(g->trace, &g->pending[--g->pending_count]);
+    return tn_trace_append(g->trace, &g->pending[--g->pending_count].command);
 }
 
 void tn_find_members(tn_schedule *schedule) {
@@ -477,7 +495,7 @@ tn_status tn_form_groups(tn_schedule *schedule) {
                  .block_bytes = tn_core_cache_bytes() * 2 / 5};
     tn_status status = TN_OK;
     while (!status && trace->command_count)
-        status = push(&g, &trace->commands[--trace->command_count]);
+        status = push(&g, &trace->commands[--trace->command_count], false);
     while (!status && g.pending_count)
         status = place_next(&g);
     tn_free(g.buffers);

@@ -34,6 +34,17 @@ static inline bool tn_checks_indices(const tn_command *command) {
            command->primitive == TN_PRIMITIVE_LINALG;
 }
 
+/* These two add to a hash. */
+static inline uint64_t tn_mix(uint64_t hash, uint64_t value) {
+    return (hash ^ value) * 0x100000001b3U + (hash >> 29);
+}
+
+static inline uint64_t tn_mix_bytes(uint64_t hash, const void *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        hash = tn_mix(hash, ((const uint8_t *)bytes)[i]);
+    return hash;
+}
+
 /* Whether a buffer is state from outside the run. */
 static inline bool tn_is_lasting(const tn_buffer *buffer) {
     return buffer->kind >= TN_BUFFER_INPUT;

@@ -4,7 +4,7 @@
 
 #include "core/memory.h"
 
-enum { GPU_ALIGNMENT = 256 };
+enum { GPU_ALIGNMENT = 256, MOST_HOLES = 256 };
 
 /* Whether a program's output may take the place of one of its inputs, which it reads last. */
 static bool can_reuse(const tn_trace *trace, const tn_uses *uses, int index,
@@ -55,10 +55,11 @@ typedef struct {
     int64_t start, bytes;
 } hole;
 
-/* The holes of a block that is being laid out, in the order they were made. */
+/* The holes of a block that is being laid out, in the order they were made. So that searching stays
+ * cheap, the smallest is given up when there are too many. */
 typedef struct {
-    hole *holes;
-    size_t count, capacity;
+    hole holes[MOST_HOLES];
+    size_t count;
     int64_t end;
 } heap;
 
@@ -88,7 +89,7 @@ static int64_t take(heap *h, int64_t bytes) {
     return start;
 }
 
-static tn_status give_back(heap *h, hole freed) {
+static void give_back(heap *h, hole freed) {
     for (size_t i = h->count; i-- > 0;) {
         hole next = h->holes[i];
         if (next.start + next.bytes != freed.start && freed.start + freed.bytes != next.start)
@@ -97,9 +98,13 @@ static tn_status give_back(heap *h, hole freed) {
             (hole){next.start < freed.start ? next.start : freed.start, next.bytes + freed.bytes};
         remove_hole(h, i);
     }
-    TN_TRY(tn_reserve(&h->holes, &h->capacity, h->count + 1, sizeof freed));
     h->holes[h->count++] = freed;
-    return TN_OK;
+    if (h->count < MOST_HOLES)
+        return;
+    size_t smallest = 0;
+    for (size_t i = 1; i < h->count; i++)
+        smallest = h->holes[i].bytes < h->holes[smallest].bytes ? i : smallest;
+    remove_hole(h, smallest);
 }
 
 int64_t tn_room_for(const tn_schedule *schedule, const tn_buffer *buffer) {
@@ -123,7 +128,7 @@ typedef struct {
 
 /* Takes, or gives back, the temporaries of `owner` that commands `first` to `last` use first, or
  * last. */
-static tn_status visit(planner *p, heap *h, int owner, int first, int last, bool taking) {
+static void visit(planner *p, heap *h, int owner, int first, int last, bool taking) {
     const tn_trace *trace = &p->schedule->trace;
     for (int i = first; i <= last; i++)
         for (int k = 0; k < tn_operand_count(&trace->commands[i]); k++) {
@@ -137,9 +142,8 @@ static tn_status visit(planner *p, heap *h, int owner, int first, int last, bool
             if (taking)
                 buffer->place = take(h, tn_room_for(p->schedule, buffer));
             else
-                TN_TRY(give_back(h, (hole){buffer->place, tn_room_for(p->schedule, buffer)}));
+                give_back(h, (hole){buffer->place, tn_room_for(p->schedule, buffer)});
         }
-    return TN_OK;
 }
 
 /* Whether two neighbours are one moment to the temporaries that no group has for itself. */
@@ -147,48 +151,49 @@ static bool run_together(const tn_command *a, const tn_command *b) {
     return (a->group && a->group == b->group) || (a->wave && a->wave == b->wave);
 }
 
-/* Lays out the temporaries of a group, or the shared ones. */
-static tn_status lay_out(planner *p, int owner, int first, int end, int64_t *bytes) {
+/* Lays out the temporaries of a group, or the shared ones, and gives their bytes. */
+static int64_t lay_out(planner *p, int owner, int first, int end) {
     heap h = {0};
-    tn_status status = TN_OK;
-    for (int last; !status && first < end; first = last + 1) {
+    for (int last; first < end; first = last + 1) {
         const tn_command *commands = p->schedule->trace.commands;
         for (last = first;
              !owner && last + 1 < end && run_together(&commands[last], &commands[last + 1]);)
             last++;
         visit(p, &h, owner, first, last, true);
-        status = visit(p, &h, owner, first, last, false);
+        visit(p, &h, owner, first, last, false);
     }
-    tn_free(h.holes);
-    *bytes = h.end;
-    return status;
+    return h.end;
 }
 
 /* The group's own temporary that lives longest; NULL if it has only copies of weights. */
 static tn_buffer *longest_lived(const planner *p, int number) {
     const tn_trace *trace = &p->schedule->trace;
     tn_buffer *found = NULL;
-    for (int i = 0, longest = -1; i < trace->buffer_count; i++) {
-        const tn_uses *use = &p->uses[i];
-        if (trace->buffers[i].group == number && !trace->buffers[i].whole && use->first >= 0 &&
-            use->last - use->first > longest) {
-            longest = use->last - use->first;
-            found = &trace->buffers[i];
+    const tn_row_group *group = &p->schedule->groups[number - 1];
+    for (int i = group->first, longest = -1; i < group->first + group->count; i++)
+        for (int k = 0; k < tn_operand_count(&trace->commands[i]); k++) {
+            int index = trace->commands[i].operands[k].buffer;
+            int life = p->uses[index].last - p->uses[index].first;
+            tn_buffer *buffer = &trace->buffers[index];
+            if (buffer->group == number && !buffer->whole &&
+                (life > longest || (life == longest && buffer < found))) {
+                longest = life;
+                found = buffer;
+            }
         }
-    }
     return found;
 }
 
 /* What does not fit a GPU's shared memory becomes an ordinary temporary. */
-static tn_status lay_out_group(planner *p, int number) {
+static void lay_out_group(planner *p, int number) {
     tn_row_group *group = &p->schedule->groups[number - 1];
     p->space = p->schedule->trace.commands[group->first].device;
     for (tn_buffer *spilled;; spilled->group = 0) {
-        TN_TRY(lay_out(p, number, group->first, group->first + group->count, &group->part_bytes));
+        group->part_bytes = lay_out(p, number, group->first, group->first + group->count);
         if (p->space == TN_CPU || group->count == 0 ||
             group->part_bytes <= tn_room_bytes(p->schedule->joint_gpu) ||
             !(spilled = longest_lived(p, number)))
-            return TN_OK;
+            return;
     }
 }
 
@@ -203,9 +208,8 @@ static tn_status lay_out_other_spaces(planner *p) {
             continue;
         TN_TRY(tn_reserve(&schedule->works, &schedule->work_capacity,
                           (size_t)schedule->work_count + 1, sizeof(tn_work)));
-        tn_work *work = &schedule->works[schedule->work_count++];
-        *work = (tn_work){.space = p->space};
-        TN_TRY(lay_out(p, 0, 0, trace->command_count, &work->bytes));
+        schedule->works[schedule->work_count++] =
+            (tn_work){p->space, lay_out(p, 0, 0, trace->command_count)};
     }
     return TN_OK;
 }
@@ -216,11 +220,10 @@ tn_status tn_plan_memory(tn_schedule *schedule) {
     planner p = {schedule, tn_count_uses(trace), NULL, TN_CPU};
     if (!p.uses || !(p.held = tn_scope_alloc((size_t)trace->buffer_count, sizeof(bool))))
         return TN_ERROR_OUT_OF_MEMORY;
-    TN_TRY(lay_out(&p, 0, 0, trace->command_count, &schedule->shared_bytes));
-    schedule->work_bytes = schedule->shared_bytes;
+    schedule->work_bytes = schedule->shared_bytes = lay_out(&p, 0, 0, trace->command_count);
     for (int i = 0; i < schedule->group_count; i++) {
         tn_row_group *group = &schedule->groups[i];
-        TN_TRY(lay_out_group(&p, i + 1));
+        lay_out_group(&p, i + 1);
         int64_t needed = schedule->shared_bytes + group->parts * group->part_bytes;
         schedule->work_bytes = needed > schedule->work_bytes ? needed : schedule->work_bytes;
     }

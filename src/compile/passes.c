@@ -40,6 +40,7 @@ tn_status tn_make_schedule(tn_schedule *schedule, bool keep_order) {
 void tn_schedule_free(tn_schedule *schedule) {
     tn_queueing_free(schedule->queueing);
     tn_release_weights(schedule);
+    tn_free_preparations(schedule);
     tn_trace_free(&schedule->trace);
     tn_free(schedule->groups);
     tn_free(schedule->works);

@@ -22,7 +22,6 @@ typedef struct {
 typedef struct {
     size_t bytes;    /* 0 if there are none */
     int here, there; /* buffers. The first holds the values, and after them those last sent */
-
 } tn_staging;
 
 /* A trace that is ready to run. */
@@ -40,8 +39,11 @@ typedef struct {
     struct tn_gpu *joint_gpu; /* the same, if it may have joint kernels: see gpu/joint.h */
     struct tn_joint_kernel *kernels;
     int kernel_count;
-    struct tn_queueing *queueing;  /* if there are `works`: see gpu/queue.c */
-    struct tn_weight_use *weights; /* see weights.c */
+    struct tn_queueing *queueing;        /* if there are `works`: see gpu/queue.c */
+    struct tn_weight_use *weights;       /* see weights.c */
+    struct tn_preparation *preparations; /* see prepare.c */
+    int preparation_count;
+    size_t preparation_capacity;
 } tn_schedule;
 
 /* Runs the passes on a schedule's trace. Where memory is reached under two names, commands must run
@@ -143,6 +145,7 @@ tn_status tn_write_joint_kernels(tn_schedule *schedule);
 
 /* Has the CPU do ahead of time what it can for each of its commands. */
 tn_status tn_prepare_commands(tn_schedule *schedule);
+void tn_free_preparations(tn_schedule *schedule);
 
 /* Finds the commands that can be one CUDA graph, and what each of them has to wait for. */
 tn_status tn_prepare_queueing(tn_schedule *schedule);

@@ -2,12 +2,12 @@
 #include "compile/plan.h"
 
 #include "backend/cpu/threads.h"
-
 #include "compile/execute.h"
 #include "core/memory.h"
 #include "core/storage.h"
 #include "graph/write.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <tenon/gpu.h>
 
@@ -76,9 +76,10 @@ static tn_status sign_input(tn_signature *signature, const tn_compiled_plan *pla
     if (first < 0)
         TN_TRY(tn_table_set(seen, (uintptr_t)t->storage, first = index));
     const tn_tensor *other = inputs.values[first];
-    int twin = first; /* the first input that is this very tensor */
-    while (inputs.values[twin] != t)
-        twin++;
+    /* The first input that is this very tensor. Most have a storage each, and need no entry. */
+    int twin = other == t ? first : tn_table_find(seen, (uintptr_t)t);
+    if (twin < 0)
+        TN_TRY(tn_table_set(seen, (uintptr_t)t, twin = index));
     int flags = t->conj | t->storage->read_only << 1 | !t->node << 2 | !t->anchor << 3 |
                 !t->tangent << 4 | t->preference << 8 | (int)t->storage->device << 16;
     TN_TRY(append(signature, TN_INTS(t->rank, t->dtype, flags, captured, first, twin,
@@ -117,21 +118,60 @@ static tn_storage *lasting_storage(const tn_buffer *buffer, tn_tensors inputs) {
                                                 : NULL;
 }
 
-bool tn_has_hidden_alias(const tn_compiled_plan *plan, tn_tensors inputs) {
-    const tn_trace *trace = &plan->schedule.trace;
-    for (int i = 0; i < trace->buffer_count; i++) {
-        const tn_storage *a = lasting_storage(&trace->buffers[i], inputs);
-        for (int k = 0; a && a->foreign && k < trace->buffer_count; k++) {
-            const tn_storage *b = k != i && (trace->buffers[i].written || trace->buffers[k].written)
-                                      ? lasting_storage(&trace->buffers[k], inputs)
-                                      : NULL;
-            if (b && (a->device == b->device || (!tn_is_gpu(a->device) && !tn_is_gpu(b->device))) &&
-                (uintptr_t)a->data < (uintptr_t)b->data + b->bytes &&
-                (uintptr_t)b->data < (uintptr_t)a->data + a->bytes)
-                return true;
-        }
+/* The memory of a lasting buffer. */
+typedef struct {
+    tn_device gpu; /* or TN_CPU for all that the host can address */
+    uintptr_t begin, end;
+    bool written;
+} extent;
+
+static int compare_extents(const void *first, const void *second) {
+    const extent *a = first, *b = second;
+    return a->gpu != b->gpu ? (int)a->gpu - (int)b->gpu
+                            : (a->begin > b->begin) - (a->begin < b->begin);
+}
+
+static bool has_clash(extent *extents, size_t count) {
+    qsort(extents, count, sizeof *extents, compare_extents);
+    uintptr_t reach = 0, written_reach = 0; /* of those before, on the same device */
+    for (size_t i = 0; i < count; i++) {
+        const extent *e = &extents[i];
+        if (i && e->gpu != e[-1].gpu)
+            reach = written_reach = 0;
+        if (e->begin < (e->written ? reach : written_reach))
+            return true;
+        reach = e->end > reach ? e->end : reach;
+        written_reach = e->written && e->end > written_reach ? e->end : written_reach;
     }
     return false;
+}
+
+tn_status tn_find_hidden_alias(const tn_compiled_plan *plan, tn_tensors inputs, bool *found) {
+    const tn_trace *trace = &plan->schedule.trace;
+    bool any_foreign = false, any_written = false;
+    size_t count = 0;
+    for (int i = 0; i < trace->buffer_count; i++) {
+        const tn_storage *storage = lasting_storage(&trace->buffers[i], inputs);
+        any_foreign |= storage && storage->foreign;
+        any_written |= storage && trace->buffers[i].written;
+        count += storage != NULL;
+    }
+    *found = false;
+    if (!any_foreign || !any_written)
+        return TN_OK;
+    extent *extents = tn_scope_alloc(count, sizeof *extents);
+    if (!extents)
+        return TN_ERROR_OUT_OF_MEMORY;
+    count = 0;
+    for (int i = 0; i < trace->buffer_count; i++) {
+        const tn_storage *storage = lasting_storage(&trace->buffers[i], inputs);
+        if (storage && storage->bytes)
+            extents[count++] = (extent){
+                tn_is_gpu(storage->device) ? storage->device : TN_CPU, (uintptr_t)storage->data,
+                (uintptr_t)storage->data + storage->bytes, trace->buffers[i].written};
+    }
+    *found = has_clash(extents, count);
+    return TN_OK;
 }
 
 /* One call's buffers. */
@@ -238,7 +278,6 @@ tn_list *tn_replay(const tn_compiled_plan *plan, tn_tensors inputs) {
     tn_list *results = tn_list_new(plan->output_count, plan->result_count - plan->output_count);
     if (!results || bind(&b))
         return NULL;
-
     if (tn_run_schedule(&plan->schedule, b.addresses, b.outputs) || apply_effects(plan, &b))
         return NULL;
     for (int i = 0; i < plan->result_count; i++)

@@ -64,8 +64,8 @@ tn_status tn_append_signature(tn_signature *signature, const tn_compiled_plan *p
 /* Whether none of the host's state that the recording saw has changed. */
 bool tn_watches_hold(const tn_trace *trace);
 
-/* Whether the plan writes memory that it also reaches as another storage. */
-bool tn_has_hidden_alias(const tn_compiled_plan *plan, tn_tensors inputs);
+/* Finds whether the plan writes memory that it also reaches as another storage. */
+tn_status tn_find_hidden_alias(const tn_compiled_plan *plan, tn_tensors inputs, bool *found);
 
 /* Marks what the plan writes as changed. The call that is recorded has done so itself. */
 void tn_move_versions(const tn_compiled_plan *plan, tn_tensors inputs);

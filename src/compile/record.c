@@ -21,29 +21,30 @@ typedef struct {
     tn_list *aliases; /* of the arguments */
     tn_list *results; /* a reference to the function's own, until they are described */
     tn_list *inputs;  /* the arguments, and then the gradients that were read */
+    tn_table places;  /* the first place of each argument, of its alias and of its leaf */
 } recorder;
 
 static tn_status make_aliases(recorder *r) {
     if (!(r->aliases = tn_list_new(r->arguments.count, 0)))
         return TN_ERROR_OUT_OF_MEMORY;
-    tn_table seen = {0};
-    tn_status status = TN_OK;
-    for (int i = 0; !status && i < r->arguments.count; i++) {
+    for (int i = 0; i < r->arguments.count; i++) {
         tn_tensor *argument = r->arguments.values[i];
-        int first = tn_table_find(&seen, (uintptr_t)argument);
+        int first = tn_table_find(&r->places, (uintptr_t)argument);
         tn_tensor *alias = r->aliases->values[i] =
             first < 0 ? tn_snapshot(argument, false) : tn_retain(r->aliases->values[first]);
-        status = alias ? tn_table_set(&seen, (uintptr_t)argument, i) : TN_ERROR_OUT_OF_MEMORY;
-        if (status || first >= 0)
+        if (!alias)
+            return TN_ERROR_OUT_OF_MEMORY;
+        if (first >= 0)
             continue;
         alias->anchor = tn_retain(argument->anchor);
         if (!argument->node) {
             alias->base = tn_retain(tn_base_of(argument));
             alias->epoch = alias->base->epoch;
         }
+        TN_TRY(tn_table_set(&r->places, (uintptr_t)argument, i));
+        TN_TRY(tn_table_set(&r->places, (uintptr_t)alias, i));
     }
-    tn_table_free(&seen);
-    return status;
+    return TN_OK;
 }
 
 /* Passes on to each argument what the function did to the derivatives of its alias. */
@@ -91,10 +92,8 @@ static bool is_spent(tn_node *start) {
 }
 
 static int alias_number(const recorder *r, const tn_tensor *t) {
-    for (int i = 0; i < r->aliases->count; i++)
-        if (r->aliases->values[i] == t)
-            return i;
-    return -1;
+    int place = tn_table_find(&r->places, (uintptr_t)t);
+    return place >= 0 && r->aliases->values[place] == t ? place : -1;
 }
 
 /* Why a replay could not give back a current tensor as the function did; NULL if it can. */
@@ -183,27 +182,28 @@ static tn_status describe_results(recorder *r) {
     return describe_bases(r);
 }
 
-/* The argument through which alone the function reached a leaf; else -1. */
-static int argument_of_leaf(const recorder *r, const tn_leaf *leaf) {
-    for (int i = 0; i < r->arguments.count; i++) {
+/* Notes the place of each leaf that the function reached through an argument alone. */
+static tn_status place_leaves(recorder *r) {
+    for (int i = r->arguments.count - 1; i >= 0; i--) {
         const tn_tensor *argument = r->arguments.values[i];
         int buffer = tn_table_find(&r->trace->seen, (uintptr_t)argument->storage);
-        if (argument->anchor && argument->anchor->leaf == leaf &&
+        if (argument->anchor && argument->anchor->leaf &&
             (buffer < 0 || !r->trace->buffers[buffer].named))
-            return i;
+            TN_TRY(tn_table_set(&r->places, (uintptr_t)argument->anchor->leaf, i));
     }
-    return -1;
+    return TN_OK;
 }
 
 static tn_status describe_effects(recorder *r) {
     tn_compiled_plan *plan = r->plan;
     if (!(plan->effects = tn_calloc((size_t)r->trace->leaf_count, sizeof(tn_effect))))
         return TN_ERROR_OUT_OF_MEMORY;
+    TN_TRY(place_leaves(r));
     while (plan->effect_count < r->trace->leaf_count) {
         const tn_leaf_use *use = &r->trace->leaves[plan->effect_count];
         tn_leaf *leaf = (tn_leaf *)use->leaf;
         tn_effect *effect = &plan->effects[plan->effect_count++];
-        int argument = argument_of_leaf(r, leaf);
+        int argument = tn_table_find(&r->places, (uintptr_t)leaf);
         *effect = (tn_effect){argument < 0 ? leaf : NULL,
                               argument,
                               use->reads,
@@ -353,10 +353,11 @@ static tn_status describe_call(recorder *r) {
 /* Runs the first call. Gives the results that were described, which may be none. */
 static tn_list *finish(recorder *r) {
     tn_compiled_plan *plan = r->plan;
+    bool aliased;
     if (!(r->inputs = tn_plan_inputs(plan, r->arguments)) || settle_buffers(r) ||
-        tn_append_signature(&plan->signature, plan, tn_list_all(r->inputs)))
+        tn_append_signature(&plan->signature, plan, tn_list_all(r->inputs)) ||
+        tn_find_hidden_alias(plan, tn_list_all(r->inputs), &aliased))
         return NULL;
-    bool aliased = tn_has_hidden_alias(plan, tn_list_all(r->inputs));
     if (aliased)
         r->trace->unrepeatable = "it writes memory that two of its tensors wrap";
     if (!tn_watches_hold(r->trace))
@@ -377,6 +378,7 @@ tn_list *tn_record_call(tn_compiled_plan *plan, tn_function *f, tn_tensors argum
         update_arguments(&r);
     }
     bool failed = !r.results || describe_call(&r);
+    tn_table_free(&r.places);
     failed |= tn_scope_end_status() != TN_OK;
     plan->launches_recorded = r.trace->command_count;
     bool own_results = !failed && plan->why_eager;

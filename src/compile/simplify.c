@@ -197,16 +197,6 @@ static bool move_to_host(const simplifier *s, tn_command *command) {
     return can;
 }
 
-static uint64_t mix(uint64_t hash, uint64_t value) {
-    return (hash ^ value) * 0x100000001b3U + (hash >> 29);
-}
-
-static uint64_t mix_bytes(uint64_t hash, const void *bytes, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        hash = mix(hash, ((const uint8_t *)bytes)[i]);
-    return hash;
-}
-
 /* Has the first constant with the same bytes stand for this one, so that work on them repeats. */
 static tn_status note_constant(simplifier *s, int index) {
     const tn_buffer *buffers = s->trace->buffers;
@@ -214,7 +204,7 @@ static tn_status note_constant(simplifier *s, int index) {
     s->addresses[index] = buffers[index].storage->data;
     if (buffers[index].space != TN_CPU || bytes == 0 || bytes > FOLDED_BYTES)
         return TN_OK;
-    uint64_t hash = mix_bytes(bytes, s->addresses[index], bytes) | 1;
+    uint64_t hash = tn_mix_bytes(bytes, s->addresses[index], bytes) | 1;
     int twin = tn_table_find(&s->constants, hash);
     if (twin < 0 || buffers[twin].bytes != bytes ||
         memcmp(s->addresses[twin], s->addresses[index], bytes) != 0)
@@ -242,13 +232,13 @@ static tn_status fold(simplifier *s, tn_command *command) {
 static uint64_t hash_of(const tn_command *command) {
     uint64_t hash = command->primitive;
     if (command->primitive == TN_PRIMITIVE_PROGRAM)
-        hash = mix_bytes(hash, command->params, command->params_size);
+        hash = tn_mix_bytes(hash, command->params, command->params_size);
     for (int k = 0; k < tn_operand_count(command); k++) {
         const tn_operand *operand = &command->operands[k];
-        hash = mix(mix(hash, k < command->input_count ? (uint64_t)operand->buffer : 0),
-                   (uint64_t)operand->offset);
+        hash = tn_mix(tn_mix(hash, k < command->input_count ? (uint64_t)operand->buffer : 0),
+                      (uint64_t)operand->offset);
         for (int i = 0; i < operand->rank; i++)
-            hash = mix(hash, (uint64_t)operand->shape[i]);
+            hash = tn_mix(hash, (uint64_t)operand->shape[i]);
     }
     return hash | 1;
 }

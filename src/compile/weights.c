@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+enum { LISTS = 1024 };
+
 typedef struct packed_weight {
     struct packed_weight *next;
     int users;
@@ -27,8 +29,12 @@ typedef struct tn_weight_use {
     int buffer;
 } weight_use;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for the list, and for packing */
-static packed_weight *all_weights;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for the lists, and for packing */
+static packed_weight *lists[LISTS];                      /* by the source's address */
+
+static packed_weight **list_for(const tn_storage *source) {
+    return &lists[((uintptr_t)source * 0x9e3779b97f4a7c15U >> 32) % LISTS];
+}
 
 static void take_lock(void) {
     pthread_mutex_lock(&lock);
@@ -60,10 +66,10 @@ static packed_weight *new_weight(tn_storage *source, const tn_operand *layout, t
         tn_free(w);
         return NULL;
     }
-    w->next = all_weights, w->source = source, w->layout = *layout, w->packing = packing;
+    w->next = *list_for(source), w->source = source, w->layout = *layout, w->packing = packing;
     w->layout.shape = memcpy(w->shape, layout->shape, (size_t)layout->rank * sizeof(int64_t));
     w->layout.strides = memcpy(w->strides, layout->strides, (size_t)layout->rank * sizeof(int64_t));
-    return all_weights = w;
+    return *list_for(source) = w;
 }
 
 /* NULL after raising. */
@@ -72,7 +78,7 @@ static packed_weight *share_weight(tn_storage *source, const tn_operand *layout,
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_for_forks);
     take_lock();
-    packed_weight *w = all_weights;
+    packed_weight *w = *list_for(source);
     while (w &&
            !(w->source == source && w->packing == packing && tn_same_layout(&w->layout, layout)))
         w = w->next;
@@ -86,7 +92,7 @@ void tn_release_weights(tn_schedule *schedule) {
     for (const weight_use *use = schedule->weights; use; use = use->next) {
         take_lock();
         if (--use->weight->users == 0) {
-            packed_weight **link = &all_weights;
+            packed_weight **link = list_for(use->weight->source);
             while (*link != use->weight)
                 link = &(*link)->next;
             *link = use->weight->next;

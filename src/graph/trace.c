@@ -7,10 +7,6 @@
 #include <string.h>
 
 void tn_trace_free(tn_trace *trace) {
-    for (int i = 0; i < trace->command_count; i++) {
-        tn_free(trace->commands[i].prepared[0]);
-        tn_free(trace->commands[i].prepared[1]);
-    }
     for (int i = 0; i < trace->buffer_count; i++) {
         tn_storage *storage = trace->buffers[i].storage;
         if (storage && storage->id > trace->first_id && storage->in_trace)

@@ -1,5 +1,6 @@
 """A compiled function takes and gives what the function does, on any thread."""
 
+import contextlib
 import gc
 import math
 import random
@@ -58,6 +59,24 @@ def test_a_parameter_argument_is_itself():
         scaled, returned = f(p)
         assert scaled.tolist() == expected and returned is p
     assert counts(f) == (2, 2, 0)
+
+
+@pytest.mark.parametrize("start", [0, 3, 4, 6, 7])
+def test_a_write_is_seen_through_another_tensor_over_the_same_array(start):
+    def f(long, short, written):
+        before = long + short.sum()
+        written += 1
+        return before + long + short.sum()
+
+    def call(function, start):
+        memory = np.arange(9.0)
+        parts = memory[:7], memory[1:3], memory[start : start + 2]
+        return function(*map(tn.from_dlpack, parts)).tolist(), memory.tolist()
+
+    compiled = tn.compile(f)
+    call(compiled, 7)
+    with pytest.warns(RuntimeWarning, match="wrap") if start < 7 else contextlib.nullcontext():
+        assert call(compiled, start) == call(f, start)
 
 
 def test_a_new_object_is_never_returned_twice():

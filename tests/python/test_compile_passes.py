@@ -90,3 +90,12 @@ def test_a_cheap_value_is_worked_out_again_in_place_of_being_stored():
         return [tn.sin(tn.sin(doubled) @ w) * doubled * x]
 
     assert plan_of(f, drawn(9, 5), drawn(5, 5)).count(", 2)") == 2
+
+
+def test_many_holes_in_the_work_space():
+    def f(x):
+        pairs = [[tn.cumulative_sum(x[k : k + 1 + i % 50]) for k in (i, 2 * i)] for i in range(600)]
+        early = [tn.sum(first) for first, _ in pairs]
+        return [tn.stack(early + [tn.cumulative_sum(second)[-1] for _, second in pairs])]
+
+    plan_of(f, drawn(1300) / 10)
