@@ -2,6 +2,8 @@
  * time and its threads. */
 #include "backend/cpu/lapack.h"
 
+#include "backend/cpu/threads.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -87,6 +89,8 @@ tn_status tn_lapack_begin(const char *op, int threads) {
                        load_error);
     if (!set_threads)
         return TN_OK;
+    /* OpenBLAS's threads spin as they wait for each other, so each needs a core. */
+    threads = threads < tn_threads_at_once() ? threads : tn_threads_at_once();
     pthread_mutex_lock(&lock);
     /* Joining while another waits could keep that one out for ever. */
     for (bool queue = waiters > 0; users && (queue || threads != threads_in_use); queue = false) {

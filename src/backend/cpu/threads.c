@@ -21,7 +21,7 @@ enum {
     MAX_THREADS = 1024,
     PART_NANOSECONDS = 1500,   /* the least work that repays handing it to another core */
     LATE_NANOSECONDS = 200000, /* longer than a worker with a core of its own takes to wake */
-    SPIN_NANOSECONDS = 20000,  /* a waiting thread keeps its core for this long, */
+    SPIN_NANOSECONDS = 20000,  /* a waiting thread keeps its core for this long, if all have one, */
     YIELD_NANOSECONDS = 500000 /* offers it to others until this, and then sleeps */
 };
 
@@ -47,6 +47,7 @@ typedef struct {
 
 static mailbox mailboxes[MAX_THREADS]; /* by part; the first is not used */
 static atomic_int thread_count;        /* 0 until it is first needed */
+static atomic_int core_count;          /* usable ones, when that was set */
 static atomic_bool pool_taken;
 static int workers; /* guarded by pool_taken */
 
@@ -105,7 +106,7 @@ static void await(mailbox *box, mailbox_state wanted) {
         } else if (time - start > YIELD_NANOSECONDS) {
             sleep_until(box, wanted);
             start = 0;
-        } else if (time - start > SPIN_NANOSECONDS) {
+        } else if (time - start > SPIN_NANOSECONDS || thread_count > core_count) {
             sched_yield();
         }
     }
@@ -254,8 +255,9 @@ static int default_thread_count(void) {
     const char *text = getenv("TENON_NUM_THREADS");
     char *end = NULL;
     long count = text ? strtol(text, &end, 10) : 0;
+    core_count = tn_usable_cores();
     if (count < 1 || *end)
-        count = tn_usable_cores();
+        count = core_count;
     return count < MAX_THREADS ? (int)count : MAX_THREADS;
 }
 
@@ -271,6 +273,12 @@ tn_status tn_set_num_threads(int count) {
     if (count < 1 || count > MAX_THREADS)
         return tn_fail(TN_ERROR_BAD_ARGUMENT, "set_num_threads",
                        "the count must be from 1 to %d, not %d", MAX_THREADS, count);
+    core_count = tn_usable_cores();
     thread_count = count;
     return TN_OK;
+}
+
+int tn_threads_at_once(void) {
+    int threads = tn_get_num_threads(), cores = core_count;
+    return threads < cores ? threads : cores;
 }

@@ -17,6 +17,9 @@ int tn_parts(int64_t items, double nanoseconds);
  * pool is busy, or this is inside a part, the caller runs the same parts one after another. */
 void tn_parallel(int parts, int64_t items, tn_part_fn *run, void *context);
 
+/* The thread count, or the number of usable cores if that is less. */
+int tn_threads_at_once(void);
+
 /* While this is on, tn_parts gives this thread 1: it is doing one part of a larger job. */
 void tn_keep_to_one_thread(bool on);
 
