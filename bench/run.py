@@ -59,7 +59,8 @@ def parse_arguments():
     listing = "\n".join(f"  {family}: {' '.join(cases)}" for family, cases in FAMILIES.items())
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog=f"families and their workloads:\n{listing}\n\n`sweep` has a --help of its own.",
+        epilog=f"families and their workloads:\n{listing}\n\n"
+        "`sweep`, `growth` and `sharing` each have a --help of their own.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -258,7 +259,19 @@ def sweep(arguments):
     return subprocess.call([sys.executable, HERE / "sweep", *arguments])
 
 
+def check(name, arguments):
+    """growth.py and sharing.py are programs of their own, which need only Tenon."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--build", type=Path, default=Path("build/release"))
+    options, rest = parser.parse_known_args([a for a in arguments if a != name])
+    environment = os.environ | {"PYTHONPATH": str(options.build.resolve() / "python")}
+    return subprocess.call([sys.executable, HERE / f"{name}.py", *rest], env=environment)
+
+
 def main():
+    for name in ("growth", "sharing"):
+        if name in sys.argv[1:]:
+            return check(name, sys.argv[1:])
     if "sweep" in sys.argv[1:]:
         return sweep([argument for argument in sys.argv[1:] if argument != "sweep"])
     options, rows = parse_arguments(), []
