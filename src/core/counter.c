@@ -30,8 +30,8 @@ static void fence_others(void) {
         sched_yield();
 }
 
-/* After the fence, the lone thread either sees the new phase or is seen to be adding. */
-static tn_counting start_counting(void) {
+/* After the fence, the lone thread either sees the new phase or is seen to be busy. */
+static TN_RARE tn_counting start_counting(void) {
     struct tn_counting_state *state = &tn_counting_state;
     tn_counting_phase phase = TN_NOBODY_COUNTS;
     if (state->phase == TN_NOBODY_COUNTS && can_fence_others() &&
@@ -43,31 +43,34 @@ static tn_counting start_counting(void) {
         return TN_COUNTS_SHARED;
     state->phase = TN_ANOTHER_WAITS;
     fence_others();
-    while (state->adding)
+    while (state->busy)
         sched_yield();
     state->phase = TN_MANY_COUNT;
     return TN_COUNTS_SHARED;
 }
 
+void tn_join_counting(void) {
+    if (tn_this_thread.counting == TN_HAS_NOT_COUNTED)
+        tn_this_thread.counting = start_counting();
+}
+
 long tn_counter_add_atomically(atomic_long *counter, long change) {
-    tn_thread *thread = &tn_this_thread;
-    if (thread->counting != TN_COUNTS_SHARED)
-        thread->counting = thread->counting ? TN_COUNTS_SHARED : start_counting();
+    tn_join_counting();
     return atomic_fetch_add(counter, change);
 }
 
 tn_counting tn_share_counters(void) {
-    tn_thread *thread = &tn_this_thread;
-    tn_counting before = thread->counting ? thread->counting : start_counting();
-    thread->counting = TN_COUNTS_SHARED;
+    tn_join_counting();
+    tn_counting before = tn_this_thread.counting;
+    tn_this_thread.counting = TN_COUNTS_SHARED;
     return before;
 }
 
 /* A child has no other thread to wait for. */
-static void forget_addition(void) {
-    tn_counting_state.adding = false;
+static void forget_busy_thread(void) {
+    tn_counting_state.busy = false;
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_addition);
+    pthread_atfork(NULL, NULL, forget_busy_thread);
 }

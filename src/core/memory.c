@@ -104,11 +104,27 @@ static struct {
 } cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void lock_cache(void) {
+    tn_join_counting();
     pthread_mutex_lock(&cache.lock);
 }
 
 static void unlock_cache(void) {
     pthread_mutex_unlock(&cache.lock);
+}
+
+/* The same for work that changes no counter: a thread that counts alone needs no mutex for it. */
+static bool enter_cache(void) {
+    bool alone = tn_begin_alone();
+    if (!alone)
+        lock_cache();
+    return alone;
+}
+
+static void leave_cache(bool alone) {
+    if (alone)
+        tn_end_alone();
+    else
+        unlock_cache();
 }
 
 __attribute__((constructor(101))) static void start_cache(void) {
@@ -179,13 +195,13 @@ static block_header *find_block(size_t bytes) {
     size_t capacity;
     tn_link *ring = &cache.classes[tn_size_class(bytes, &capacity)];
     block_header *block = NULL;
-    lock_cache();
+    bool alone = enter_cache();
     if (ring->older != ring) {
         block = (block_header *)((char *)ring->older - offsetof(block_header, by_size));
         uncache(block);
     }
     ++*(block ? &cache.hits : &cache.misses);
-    unlock_cache();
+    leave_cache(alone);
     if (!block && !(block = system_alloc(capacity))) {
         free_cached_blocks();
         block = system_alloc(capacity);
@@ -277,15 +293,14 @@ void tn_block_free(void *data) {
     tn_count_bytes(-(ptrdiff_t)block->bytes);
     size_t capacity;
     tn_link *ring = &cache.classes[tn_size_class(block->capacity, &capacity)];
-    lock_cache();
-    bool fits = capacity <= cache.limit;
+    bool alone = enter_cache(), fits = capacity <= cache.limit;
     if (fits) {
         shrink_cache(cache.limit - capacity);
         tn_ring_add(&cache.all, &block->by_age);
         tn_ring_add(ring, &block->by_size);
         cache.bytes += capacity;
     }
-    unlock_cache();
+    leave_cache(alone);
     if (!fits)
         system_free(block);
 }
