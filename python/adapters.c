@@ -2,8 +2,10 @@
 #include "adapters.h"
 
 #include "graph/op.h"
+#include "graph/place.h"
 #include "graph/write.h"
 #include "ops/reduce.h"
+#include "ops/view.h"
 
 tn_tensor *tn_py_created(tn_tensor *t, bool requires_grad) {
     return requires_grad && tn_set_requires_grad(t, true) ? tn_failure() : t;
@@ -19,6 +21,21 @@ tn_tensor *tn_py_full_like(tn_tensor *x, tn_number value, tn_dtype dtype, tn_dev
     if (device == TN_PY_NO_DEVICE || device == tn_device_of(x))
         return tn_full_like_number(x, value, dtype);
     return tn_py_full(tn_shape(x), value, dtype, TN_ROW_MAJOR);
+}
+
+/* A vmap or a trace must see an op, and gets zeros. */
+tn_tensor *tn_py_empty_like(tn_tensor *x, tn_dtype dtype, tn_device device) {
+    if (x->level || tn_this_thread.trace)
+        return tn_py_full_like(x, tn_int(0), dtype, device);
+    bool stays = device == TN_PY_NO_DEVICE || device == tn_device_of(x);
+    int64_t order[TN_MAX_RANK];
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    tn_tensor *t = tn_result(
+        tn_tensor_new("empty_like", tn_shape_of(x), tn_py_dtype_or(dtype, x->dtype), order));
+    if (t->error || tn_allocate_on(t, stays ? tn_device_of(x) : device))
+        return tn_failure();
+    t->preference = stays ? x->preference : 0;
+    return t;
 }
 
 static tn_dtype higher_kind(tn_dtype a, tn_dtype b) {
@@ -145,7 +162,7 @@ tn_tensor *tn_py_reverse_axes(tn_tensor *x) {
     int64_t axes[TN_MAX_RANK];
     for (int i = 0; i < x->rank; i++)
         axes[i] = x->rank - 1 - i;
-    return tn_permute_dims(x, (tn_ints){axes, x->rank});
+    return tn_permute("permute_dims", x, axes);
 }
 
 static tn_tensor *flat(tn_tensor *x) {

@@ -26,6 +26,7 @@ static inline tn_status tn_py_use(tn_device device) {
 tn_tensor *tn_py_created(tn_tensor *t, bool requires_grad);
 tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_order order);
 tn_tensor *tn_py_full_like(tn_tensor *x, tn_number value, tn_dtype dtype, tn_device device);
+tn_tensor *tn_py_empty_like(tn_tensor *x, tn_dtype dtype, tn_device device);
 tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype);
 tn_tensor *tn_py_linspace(tn_py_scalar start, tn_py_scalar stop, int64_t count, bool endpoint,
                           tn_dtype dtype);

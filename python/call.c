@@ -184,9 +184,10 @@ static __attribute__((noinline)) int move_lists(tn_py_call *call) {
     return 0;
 }
 
-/* Calls the binding on the first `count` of its parameters, of which any may be NULL. */
-static PyObject *convert_and_run(const tn_py_binding *binding, PyObject *const *objects,
-                                 Py_ssize_t count) {
+/* Calls the binding on `first`, and `count` objects for the parameters after that. Any may be NULL.
+ */
+static PyObject *convert_and_run(const tn_py_binding *binding, PyObject *first,
+                                 PyObject *const *rest, Py_ssize_t count) {
     tn_py_call call;
     call.binding = binding;
     call.work = 0;
@@ -195,9 +196,8 @@ static PyObject *convert_and_run(const tn_py_binding *binding, PyObject *const *
     for (; started < binding->count && !failed; started++) {
         const tn_py_parameter *parameter = &binding->parameters[started];
         tn_py_value *value = &call.values[started];
-        PyObject *object =
-            started < count && objects[started] ? objects[started] : parameter->fallback;
-        if (read_at_once(&call, parameter, object, value))
+        PyObject *object = started == 0 ? first : started <= count ? rest[started - 1] : NULL;
+        if (read_at_once(&call, parameter, object ? object : parameter->fallback, value))
             continue;
         failed = convert(&call, parameter, value);
         owns |= value->owner != NULL;
@@ -211,49 +211,51 @@ static PyObject *convert_and_run(const tn_py_binding *binding, PyObject *const *
 }
 
 /* Packs the surplus arguments with the last positional one. */
-static PyObject *spread(const tn_py_binding *binding, PyObject *const *arguments,
+static PyObject *spread(const tn_py_binding *binding, PyObject *first, PyObject *const *rest,
                         Py_ssize_t count) {
     int last = binding->positional - 1;
     if (!(binding->flags & TN_PY_SPREAD))
         return refuse(binding, "there are too many positional arguments", NULL), NULL;
-    PyObject *packed = PyTuple_New(count - last);
-    for (Py_ssize_t i = last; packed && i < count; i++)
-        PyTuple_SET_ITEM(packed, i - last, Py_NewRef(arguments[i]));
+    PyObject *packed = PyTuple_New(1 + count - last);
+    for (Py_ssize_t i = last; packed && i <= count; i++)
+        PyTuple_SET_ITEM(packed, i - last, Py_NewRef(i ? rest[i - 1] : first));
     return packed;
 }
 
-/* For a call whose arguments are not simply the first parameters. */
+/* For a call whose arguments are not simply the first parameters. `first` is NULL if none is
+ * positional. */
 static __attribute__((noinline)) PyObject *arrange_and_run(const tn_py_binding *binding,
-                                                           PyObject *const *arguments,
+                                                           PyObject *first, PyObject *const *rest,
                                                            Py_ssize_t count, PyObject *keywords) {
     if (!binding->invoke)
         return PyErr_Format(PyExc_TypeError, "%s: %s", binding->name, binding->hint);
     PyObject *objects[TN_PY_MAX_PARAMETERS], *packed = NULL;
-    for (int i = 0; i < binding->count; i++)
-        objects[i] = i < count && i < binding->positional ? arguments[i] : NULL;
-    if (count > binding->positional) {
-        if (!(packed = spread(binding, arguments, count)))
+    objects[0] = first;
+    for (int i = 1; i < binding->count; i++)
+        objects[i] = i <= count && i < binding->positional ? rest[i - 1] : NULL;
+    if (first && count >= binding->positional) {
+        if (!(packed = spread(binding, first, rest, count)))
             return NULL;
         objects[binding->positional - 1] = packed;
     }
-    PyObject *result = keywords && match_keywords(binding, keywords, arguments + count, objects)
+    PyObject *result = keywords && match_keywords(binding, keywords, rest + count, objects)
                            ? NULL
-                           : convert_and_run(binding, objects, binding->count);
+                           : convert_and_run(binding, objects[0], objects + 1, binding->count - 1);
     Py_XDECREF(packed);
     return result;
 }
 
 /* Whether the operands are small tensors of one dtype that the binding takes as they are. */
-static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
+static bool are_ready(tn_py_call *call, PyObject *first, PyObject *const *rest) {
     const tn_py_binding *binding = call->binding;
     unsigned dtypes = binding->flags & TN_PY_INEXACT ? TN_KIND_INEXACT : TN_KIND_ANY;
     for (int i = binding->positional; i < binding->count; i++)
         call->values[i].object = Py_None;
     for (int i = 0; i < binding->positional; i++) {
-        if (!Py_IS_TYPE(arguments[i], tn_py_tensor_type))
+        PyObject *object = call->values[i].object = i ? rest[i - 1] : first;
+        if (!Py_IS_TYPE(object, tn_py_tensor_type))
             return false;
-        tn_tensor *t = call->values[i].tensor = tn_py_unwrap(arguments[i]);
-        call->values[i].object = arguments[i];
+        tn_tensor *t = call->values[i].tensor = tn_py_unwrap(object);
         if (!tn_isdtype(t->dtype, dtypes) || t->count > SMALL_OPERAND)
             return false;
         dtypes = 1U << t->dtype;
@@ -262,19 +264,38 @@ static bool are_ready(tn_py_call *call, PyObject *const *arguments) {
 }
 
 static __attribute__((noinline)) PyObject *run_on_operands(const tn_py_binding *binding,
-                                                           PyObject *const *arguments) {
+                                                           PyObject *first, PyObject *const *rest) {
     tn_py_call call;
     call.binding = binding;
     call.work = 0;
-    return are_ready(&call, arguments) ? binding->invoke(&call)
-                                       : convert_and_run(binding, arguments, binding->positional);
+    return are_ready(&call, first, rest)
+               ? binding->invoke(&call)
+               : convert_and_run(binding, first, rest, binding->positional - 1);
+}
+
+PyObject *tn_py_invoke_on(const tn_py_binding *binding, PyObject *tensor) {
+    tn_py_call call;
+    call.binding = binding;
+    call.values[0].object = tensor;
+    call.values[0].tensor = tn_py_unwrap(tensor);
+    call.work = call.values[0].tensor->count;
+    return binding->invoke(&call);
+}
+
+PyObject *tn_py_invoke_method(const tn_py_binding *binding, PyObject *self,
+                              PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+    if (keywords || count >= binding->positional)
+        return arrange_and_run(binding, self, arguments, count, keywords);
+    if (binding->flags & TN_PY_ONLY_TENSOR && Py_IS_TYPE(self, tn_py_tensor_type))
+        return tn_py_invoke_on(binding, self);
+    if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->positional - 1)
+        return run_on_operands(binding, self, arguments);
+    return convert_and_run(binding, self, arguments, count);
 }
 
 PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *keywords) {
-    if (keywords || count > binding->positional || !binding->invoke)
-        return arrange_and_run(binding, arguments, count, keywords);
-    if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->positional)
-        return run_on_operands(binding, arguments);
-    return convert_and_run(binding, arguments, count);
+
+    return count ? tn_py_invoke_method(binding, arguments[0], arguments + 1, count - 1, keywords)
+                 : arrange_and_run(binding, NULL, arguments, 0, keywords);
 }

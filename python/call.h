@@ -4,7 +4,7 @@
  *   call.c       matches the arguments to the parameters, and promotes the operands
  *   arguments.c  converts each argument to a C value
  *   results.c    gives up the GIL, opens the scope, and converts the result
- *   function.c   the callable objects, and the modules and classes that hold them */
+ *   function.c   puts them into their modules and classes, as built-in functions */
 #ifndef TN_PYTHON_CALL_H
 #define TN_PYTHON_CALL_H
 
@@ -98,7 +98,8 @@ enum {
     TN_PY_PROMOTES = 16,      /* some parameters are operands */
     TN_PY_ONLY_OPERANDS = 32, /* those are the positional ones, and the rest default to None */
     TN_PY_INEXACT = 64,       /* integer operands become floats */
-    TN_PY_PRODUCT = 128       /* under autocast, operands go straight to its dtype */
+    TN_PY_PRODUCT = 128,      /* under autocast, operands go straight to its dtype */
+    TN_PY_ONLY_TENSOR = 256   /* the one parameter is a tensor, and no operand */
 };
 
 typedef struct {
@@ -129,6 +130,13 @@ static inline void tn_py_expect_work(tn_py_call *call, int64_t work) {
 /* Calls a binding as vectorcall does. */
 PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *keywords);
+
+/* The same with `self` before the arguments. */
+PyObject *tn_py_invoke_method(const tn_py_binding *binding, PyObject *self,
+                              PyObject *const *arguments, Py_ssize_t count, PyObject *keywords);
+
+/* The same for a binding whose only parameter is a Tensor, and no operand. */
+PyObject *tn_py_invoke_on(const tn_py_binding *binding, PyObject *tensor);
 
 /* Converts the default of a parameter once for all calls, where that is possible. */
 int tn_py_prepare_default(const tn_py_binding *binding, tn_py_parameter *parameter);
@@ -166,11 +174,17 @@ PyObject *tn_py_return_new_text(tn_py_call *call, char *result);
 PyObject *tn_py_return_dict(tn_py_call *call, tn_dict *result);
 PyObject *tn_py_return_handle(tn_py_call *call, void *result, const tn_py_class *kind);
 
+/* What Python calls, as METH_FASTCALL | METH_KEYWORDS: a binding behind tn_py_invoke or its twin.
+ */
+typedef PyObject *tn_py_entry(PyObject *self, PyObject *const *arguments, Py_ssize_t count,
+                              PyObject *keywords);
+
 /* Where a binding goes: into the module or class `home`, under `name`. */
 typedef struct {
     const char *home, *name;
     tn_py_binding *binding;
     enum { TN_PY_FUNCTION, TN_PY_METHOD, TN_PY_GETTER, TN_PY_SETTER } form;
+    tn_py_entry *entry; /* of a function or a method */
 } tn_py_place;
 
 /* Generated. Each list ends with NULL, or with an entry of NULLs. */

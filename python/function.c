@@ -1,84 +1,11 @@
-/* Bindings as callable objects, put into their modules and classes. */
+/* Puts the bindings into their modules and classes. They are built-in functions and methods, which
+ * the interpreter has its shortest paths for. */
 #include "call.h"
-
-typedef struct {
-    PyObject ob_base;
-    vectorcallfunc vectorcall;
-    const tn_py_binding *binding;
-    const tn_py_place *place;
-} function;
-
-static PyObject *call_function(PyObject *self, PyObject *const *arguments, size_t count,
-                               PyObject *keywords) {
-    return tn_py_invoke(((function *)self)->binding, arguments, PyVectorcall_NARGS(count),
-                        keywords);
-}
 
 /* A home is a module's name, which starts with "tenon", or a class's. */
 static bool is_module(const char *home) {
     return strncmp(home, "tenon", 5) == 0;
 }
-
-static PyObject *get_name(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyUnicode_FromString(((function *)self)->place->name);
-}
-
-static PyObject *get_qualified_name(PyObject *self, void *Py_UNUSED(closure)) {
-    const tn_py_place *place = ((function *)self)->place;
-    return is_module(place->home) ? PyUnicode_FromString(place->name)
-                                  : PyUnicode_FromFormat("%s.%s", place->home, place->name);
-}
-
-static PyObject *get_module(PyObject *self, void *Py_UNUSED(closure)) {
-    const char *home = ((function *)self)->place->home;
-    return PyUnicode_FromString(is_module(home) ? home : "tenon");
-}
-
-static PyObject *get_doc(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyUnicode_FromString(((function *)self)->binding->doc);
-}
-
-static PyObject *get_signature(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyUnicode_FromString(((function *)self)->binding->signature);
-}
-
-static PyObject *show(PyObject *self) {
-    const tn_py_place *place = ((function *)self)->place;
-    return PyUnicode_FromFormat("<function %s.%s>", place->home, place->name);
-}
-
-/* A function is pickled and copied by its name. */
-static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return get_qualified_name(self, NULL);
-}
-
-/* Like a built-in, a function does not bind; having __get__ makes `inspect` read its signature. */
-static PyObject *bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    bool is_method = Py_TYPE(self)->tp_flags & Py_TPFLAGS_METHOD_DESCRIPTOR;
-    return is_method && instance ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
-static PyGetSetDef attributes[] = {{.name = "__name__", .get = get_name},
-                                   {.name = "__qualname__", .get = get_qualified_name},
-                                   {.name = "__module__", .get = get_module},
-                                   {.name = "__doc__", .get = get_doc},
-                                   {.name = "__text_signature__", .get = get_signature},
-                                   {0}};
-
-static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
-
-/* clang-format off */
-#define CALLABLE_TYPE(name, flags) {                                     \
-    PyVarObject_HEAD_INIT(NULL, 0)                                       \
-    .tp_name = (name), .tp_basicsize = sizeof(function),                 \
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | (flags), \
-    .tp_vectorcall_offset = offsetof(function, vectorcall),              \
-    .tp_call = PyVectorcall_Call, .tp_descr_get = bind, .tp_repr = show, \
-    .tp_getset = attributes, .tp_methods = methods }
-/* clang-format on */
-
-static PyTypeObject function_type = CALLABLE_TYPE("tenon.function", 0);
-static PyTypeObject method_type = CALLABLE_TYPE("tenon.method", Py_TPFLAGS_METHOD_DESCRIPTOR);
 
 /* Interns the names and evaluates the defaults. They last as long as the process. */
 static int prepare(tn_py_binding *binding) {
@@ -102,17 +29,34 @@ static int prepare(tn_py_binding *binding) {
     return status;
 }
 
-static PyObject *make_function(const tn_py_place *place) {
-    if (prepare(place->binding))
+/* A definition that lasts as long as the process. Its docstring starts with the signature, where
+ * `inspect` looks for that; a `$` marks what a method is bound to. */
+static PyMethodDef *define(const tn_py_place *place) {
+    const tn_py_binding *binding = place->binding;
+    const char *mark = place->form == TN_PY_METHOD && binding->invoke ? "$" : "";
+    size_t size = strlen(place->name) + strlen(binding->signature) + strlen(binding->doc) + 8;
+    PyMethodDef *definition = PyMem_RawMalloc(sizeof *definition + size);
+    if (!definition)
+        return PyErr_NoMemory(), NULL;
+    char *doc = (char *)(definition + 1);
+    snprintf(doc, size, "%s(%s%s\n--\n\n%s", place->name, mark, binding->signature + 1,
+             binding->doc);
+    *definition = (PyMethodDef){place->name, (PyCFunction)(void (*)(void))place->entry,
+                                METH_FASTCALL | METH_KEYWORDS, doc};
+    return definition;
+}
+
+static PyObject *make_function(const tn_py_place *place, PyObject *home) {
+    PyMethodDef *definition = prepare(place->binding) ? NULL : define(place);
+    if (!definition)
         return NULL;
-    function *self =
-        PyObject_New(function, place->form == TN_PY_METHOD ? &method_type : &function_type);
-    if (self) {
-        self->vectorcall = call_function;
-        self->binding = place->binding;
-        self->place = place;
-    }
-    return (PyObject *)self;
+    if (place->form == TN_PY_METHOD)
+        return PyDescr_NewMethod((PyTypeObject *)home, definition);
+
+    PyObject *module = PyUnicode_InternFromString(is_module(place->home) ? place->home : "tenon");
+    PyObject *function = module ? PyCFunction_NewEx(definition, home, module) : NULL;
+    Py_XDECREF(module);
+    return function;
 }
 
 /* The module or class, lent. The public functions of "tenon" live in this module. */
@@ -132,11 +76,7 @@ typedef struct {
 } property;
 
 static PyObject *get_property(PyObject *self, void *closure) {
-    tn_py_call call;
-    call.binding = ((const property *)closure)->getter;
-    call.values[0].object = self;
-    call.values[0].tensor = tn_py_unwrap(self);
-    return call.binding->invoke(&call);
+    return tn_py_invoke_on(((const property *)closure)->getter, self);
 }
 
 static int set_property(PyObject *self, PyObject *value, void *closure) {
@@ -171,7 +111,7 @@ static int install(PyObject *module, const tn_py_place *place) {
     PyObject *home = find_home(module, place->home);
     PyObject *item = !home                         ? NULL
                      : place->form == TN_PY_GETTER ? make_property(place)
-                                                   : make_function(place);
+                                                   : make_function(place, home);
     int status = item ? PyObject_SetAttrString(home, place->name, item) : -1;
     Py_XDECREF(item);
     return status;
@@ -211,7 +151,7 @@ static int make_record(PyObject *module, tn_py_record *record) {
 }
 
 int tn_py_install(PyObject *module) {
-    int status = PyType_Ready(&function_type) || PyType_Ready(&method_type) ? -1 : 0;
+    int status = 0;
     for (tn_py_class *const *kind = tn_py_classes; status == 0 && *kind; kind++)
         status = make_class(module, *kind);
     for (tn_py_record *const *record = tn_py_records; status == 0 && *record; record++)

@@ -2,6 +2,7 @@
 #include "adapters.h"
 
 #include "graph/op.h"
+#include "graph/write.h"
 
 PyObject *tn_py_moved(PyObject *tensor, tn_device device) {
     if (tensor && device != TN_PY_NO_DEVICE)
@@ -12,6 +13,9 @@ PyObject *tn_py_moved(PyObject *tensor, tn_device device) {
 PyObject *tn_py_make_array(PyObject *object, tn_dtype dtype, tn_device device, tn_copy_policy copy,
                            bool requires_grad) {
     bool is_tensor = tn_py_is_tensor(object);
+    if (is_tensor && dtype == TN_PY_NO_DTYPE && device == TN_PY_NO_DEVICE &&
+        copy != TN_COPY_ALWAYS && !requires_grad)
+        return Py_NewRef(object);
     if (device == TN_PY_NO_DEVICE && !is_tensor && tn_current_device() != TN_CPU)
         device = tn_current_device();
     PyObject *array = tn_py_asarray(object, dtype, copy);
@@ -37,8 +41,8 @@ PyObject *tn_py_make_leaf(PyObject *object, tn_dtype dtype, tn_device device, bo
     tn_set_grad_enabled(false);
     PyObject *copy = tn_py_make_array(object, dtype, device, TN_COPY_ALWAYS, false);
     tn_set_grad_enabled(was_enabled);
-    if (!copy)
-        return NULL;
+    if (!copy || (!requires_grad && tn_is_plain(tn_py_unwrap(copy))))
+        return copy;
     tn_scope_begin();
     tn_tensor *leaf =
         tn_scope_end_with(tn_py_created(tn_detach(tn_py_unwrap(copy)), requires_grad));
@@ -128,7 +132,24 @@ PyObject *tn_py_broadcast_shapes(tn_ints a, tn_ints b) {
     return tn_py_int_tuple(tn_dims_ints(&shape));
 }
 
+/* The commonest dtypes go round tn_number. */
+static PyObject *element_at(const char *address, tn_dtype dtype) {
+    union {
+        float f32;
+        double f64;
+        int64_t i64;
+    } element;
+    if (dtype == TN_F32)
+        return memcpy(&element, address, sizeof(float)), PyFloat_FromDouble(element.f32);
+    if (dtype != TN_F64 && dtype != TN_I64)
+        return tn_py_number(tn_load_number(address, dtype), dtype);
+    memcpy(&element, address, sizeof element);
+    return dtype == TN_F64 ? PyFloat_FromDouble(element.f64) : PyLong_FromLongLong(element.i64);
+}
+
 PyObject *tn_py_item(tn_tensor *x) {
+    if (x->count == 1 && tn_may_load_directly(x))
+        return element_at(tn_address(x), x->dtype);
     tn_number number;
     PyThreadState *paused = tn_py_pause(reading_work(x, 1));
     tn_status status = tn_item_number(x, &number);
@@ -139,7 +160,8 @@ PyObject *tn_py_item(tn_tensor *x) {
 PyObject *tn_py_item_as(tn_tensor *x, PyTypeObject *type) {
     PyObject *item = tn_py_item(x);
     if (item && !Py_IS_TYPE(item, type))
-        Py_SETREF(item, PyObject_CallOneArg((PyObject *)type, item));
+        Py_SETREF(item, type == &PyBool_Type ? PyBool_FromLong(PyObject_IsTrue(item))
+                                             : PyObject_CallOneArg((PyObject *)type, item));
     return item;
 }
 
@@ -183,14 +205,11 @@ PyObject *tn_py_from_bytes(PyObject *bytes, tn_ints shape, tn_dtype dtype) {
 }
 
 static PyObject *nested_list(const tn_tensor *x, int axis, const char **next) {
-    if (axis == x->rank) {
-        tn_number number = tn_load_number(*next, x->dtype);
-        *next += tn_itemsize(x->dtype);
-        return tn_py_number(number, x->dtype);
-    }
     PyObject *list = PyList_New(x->shape[axis]);
     for (Py_ssize_t i = 0; list && i < x->shape[axis]; i++) {
-        PyObject *item = nested_list(x, axis + 1, next);
+        bool is_last = axis == x->rank - 1;
+        PyObject *item = is_last ? element_at(*next, x->dtype) : nested_list(x, axis + 1, next);
+        *next += is_last ? tn_itemsize(x->dtype) : 0;
         if (item)
             PyList_SET_ITEM(list, i, item);
         else
@@ -203,7 +222,7 @@ PyObject *tn_py_tolist(tn_tensor *x) {
     PyObject *values = tn_check_readable("tolist", x) ? tn_py_raise() : tn_py_tobytes(x);
     if (values) {
         const char *next = PyBytes_AS_STRING(values);
-        Py_SETREF(values, nested_list(x, 0, &next));
+        Py_SETREF(values, x->rank ? nested_list(x, 0, &next) : element_at(next, x->dtype));
     }
     return values;
 }

@@ -29,7 +29,7 @@ static bool is_operand(PyObject *object) {
 static PyObject *apply(const tn_py_binding *binding, PyObject *left, PyObject *right) {
     if (!is_operand(left) || !is_operand(right))
         Py_RETURN_NOTIMPLEMENTED;
-    return tn_py_invoke(binding, (PyObject *[]){left, right}, 2, NULL);
+    return tn_py_invoke_method(binding, left, &right, 1, NULL);
 }
 
 #define DEFINE_UNARY(slot, function)                                  \

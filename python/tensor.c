@@ -5,9 +5,16 @@
 
 PyTypeObject *tn_py_tensor_type;
 
-/* Freed objects of exactly that type, kept for reuse. */
+/* Freed objects of exactly that type, kept for reuse. Each keeps its reference to the type. */
 static tn_py_tensor *spare[64];
 static size_t spare_count;
+
+/* A debugging build of Python must see each object being made. */
+#ifdef Py_REF_DEBUG
+#define KEEPS_SPARES false
+#else
+#define KEEPS_SPARES true
+#endif
 
 static PyObject *adopt(tn_py_tensor *self, tn_tensor *owned) {
     if (!self) {
@@ -32,7 +39,7 @@ PyObject *tn_py_wrap(tn_tensor *owned) {
     if (spare_count == 0)
         return adopt(PyObject_GC_New(tn_py_tensor, tn_py_tensor_type), owned);
     tn_py_tensor *self = spare[--spare_count];
-    PyObject_Init(&self->ob_base, tn_py_tensor_type);
+    Py_SET_REFCNT(self, 1);
     return adopt(self, owned);
 }
 
@@ -47,10 +54,11 @@ static void free_tensor(PyObject *object) {
     if (self->weak_references)
         PyObject_ClearWeakRefs(object);
     tn_release(self->tensor);
-    if (is_plain && spare_count < Py_ARRAY_LENGTH(spare))
+    if (KEEPS_SPARES && is_plain && spare_count < Py_ARRAY_LENGTH(spare)) {
         spare[spare_count++] = self;
-    else
-        type->tp_free(object);
+        return;
+    }
+    type->tp_free(object);
     Py_DECREF(type);
 }
 

@@ -44,9 +44,9 @@ TN_API tn_tensor *tn_diagonal(tn_tensor *x, int64_t offset, int axis1, int axis2
  * along each. If they overlap it cannot be written. */
 TN_API tn_tensor *tn_sliding_window_view(tn_tensor *x, int axis, int64_t size, int64_t step);
 
-/** A view of the complex conjugates: a flag that every op honours. Of real values, a plain view. */
+/** A view of the complex conjugates: a flag that every op honours. Of real values, `x` itself. */
 TN_API tn_tensor *tn_conj(tn_tensor *x);
-/** A view of the real parts. */
+/** A view of the real parts. Of real values, `x` itself. */
 TN_API tn_tensor *tn_real(tn_tensor *x);
 /** A view of the imaginary parts of a complex tensor; a read-only copy if it is conjugated. */
 TN_API tn_tensor *tn_imag(tn_tensor *x);

@@ -13,6 +13,14 @@ PRELUDE = """\
 #define GIVEN(name) (OBJECT(name) != Py_None)
 #define PAIR(name) {name[0], name[1]}
 #define SIZES(name) {name[0], name[1], name[2]}
+
+#define ENTRY(name, call) \\
+    static PyObject *name(PyObject *self __attribute__((unused)), PyObject *const *arguments, \\
+                          Py_ssize_t count, PyObject *keywords) { return call; }
+#define FUNCTION(row) \\
+    ENTRY(function_##row, tn_py_invoke(&tn_py_bound_##row, arguments, count, keywords))
+#define METHOD(row) \\
+    ENTRY(method_##row, tn_py_invoke_method(&tn_py_bound_##row, self, arguments, count, keywords))
 """
 
 
@@ -42,6 +50,9 @@ def flags(row: Row) -> str:
         and all(p.kind.optional and p.default == "None" for p in row.parameters[row.positional :]),
         "INEXACT": "inexact" in row.marks,
         "PRODUCT": "product" in row.marks,
+        "ONLY_TENSOR": not operands
+        and row.positional == 1
+        and [p.kind.converter for p in row.parameters] in (["array"], ["tensor"]),
     }
     return " | ".join(f"TN_PY_{flag}" for flag, on in applies.items() if on) or "0"
 
@@ -75,6 +86,15 @@ def finish(row: Row) -> str:
     return f"{text}    return tn_py_return_{result.returner}(call{extra});\n"
 
 
+def shortcut(row: Row) -> str:
+    if not row.same:
+        return ""
+    first = "call->values[0].object"
+    return (
+        f"    if (tn_py_is_tensor({first}) && ({row.same}))\n        return Py_NewRef({first});\n"
+    )
+
+
 def invoker(row: Row) -> str:
     used = set(re.findall(r"\w+", row.expression + " " + row.result.count))
     locals_ = [declare(i, p) for i, p in enumerate(row.parameters) if p.name in used]
@@ -82,7 +102,7 @@ def invoker(row: Row) -> str:
     silence = "".join(f"(void){name}; " for name in unused)
     return (
         f"static PyObject *invoke_{row.symbol}(tn_py_call *call) {{\n"
-        f"{''.join(locals_)}    {silence}\n{finish(row)}}}\n"
+        f"{''.join(locals_)}    {silence}\n{shortcut(row)}{finish(row)}}}\n"
     )
 
 
@@ -126,12 +146,25 @@ def binding(row: Row) -> str:
     )
 
 
-def place(home: str, name: str, row: Row) -> str:
+def form(home: str, name: str, row: Row) -> str:
     if row.marks & {"property", "setter"}:
-        form = "SETTER" if "setter" in row.marks else "GETTER"
-    else:
-        form = "FUNCTION" if home.startswith("tenon") or name == "__new__" else "METHOD"
-    return f"    {{{quoted(home)}, {quoted(name)}, &tn_py_bound_{row.symbol}, TN_PY_{form}}},\n"
+        return "SETTER" if "setter" in row.marks else "GETTER"
+    return "FUNCTION" if home.startswith("tenon") or name == "__new__" else "METHOD"
+
+
+def places(table: Table) -> str:
+    """The list of places, after the entries that it names."""
+    entries, lines = {}, []
+    for home, rows in [*table.homes.items(), ("Tensor", table.setters)]:
+        for name, row in rows.items():
+            kind, entry = form(home, name, row), "NULL"
+            if kind in ("FUNCTION", "METHOD"):
+                entry = f"{kind.lower()}_{row.symbol}"
+                entries[entry] = f"{kind}({row.symbol})\n"
+            bound = f"&tn_py_bound_{row.symbol}, TN_PY_{kind}, {entry}"
+            lines.append(f"    {{{quoted(home)}, {quoted(name)}, {bound}}},\n")
+    listed = f"const tn_py_place tn_py_places[] = {{\n{''.join(lines)}    {{0}}}};\n"
+    return "".join(entries.values()) + listed
 
 
 def write(table: Table) -> str:
@@ -147,9 +180,7 @@ def write(table: Table) -> str:
     parts += map(binding, table.rows())
     classes = "".join(f"&class_{name}, " for name in table.classes)
     records = "".join(f"&record_{record.stub}, " for record in table.records())
-    homes = [*table.homes.items(), ("Tensor", table.setters)]
-    places = "".join(place(home, *entry) for home, rows in homes for entry in rows.items())
     parts.append(f"tn_py_class *const tn_py_classes[] = {{{classes}NULL}};")
     parts.append(f"tn_py_record *const tn_py_records[] = {{{records}NULL}};")
-    parts.append(f"const tn_py_place tn_py_places[] = {{\n{places}    {{0}}}};\n")
+    parts.append(places(table))
     return "\n".join(parts)

@@ -18,6 +18,7 @@ MARKS = {
     "creates": "takes device= and requires_grad=, and is not a method",
     "draws": "takes those and generator=",
     "differs": "means something else in PyTorch, so refuses dim= with the given advice",
+    "same": "gives its first argument itself if the given C condition holds",
     "property": "is read as an attribute",
     "setter": "sets the property before it",
     "unscoped": "runs outside a scope of its own",
@@ -54,6 +55,7 @@ class Row:
     doc: str
     hint: str = ""
     expression: str = ""  # empty if every call is refused
+    same: str = ""  # when the result is the first argument
     marks: set[str] = field(default_factory=set)
     parameters: list[Parameter] = field(default_factory=list)
     positional_only: int = 0
@@ -148,6 +150,7 @@ class Reader:
             match["expression"],
             set(marks),
         )
+        row.same = marks.get("same", "")
         head = parse(match["head"])
         self.add_parameters(row, home, head.args)
         row.result = self.result(head.returns)

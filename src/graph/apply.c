@@ -115,11 +115,6 @@ static tn_status apply_differentiated(const tn_call *call, tn_level *level, tn_t
     return tangent ? push_forward(call, level, outputs) : TN_OK;
 }
 
-static void link_to_base(tn_tensor *view, tn_tensor *source) {
-    view->base = tn_retain(tn_base_of(source));
-    atomic_init(&view->epoch, view->base->epoch);
-}
-
 static tn_status apply_tracked(const tn_call *original, tn_tensor **outputs) {
     tn_level *level = NULL;
     tn_call call = tn_call_on(original, tn_current_all(original->name, original->inputs, &level));
@@ -128,7 +123,7 @@ static tn_status apply_tracked(const tn_call *original, tn_tensor **outputs) {
     TN_TRY(tn_is_vmap(level) ? apply_batched(&call, level, outputs)
                              : apply_differentiated(&call, level, outputs));
     if (call.op->is_view)
-        link_to_base(outputs[0], call.inputs.values[0]);
+        tn_link_to_base(outputs[0], call.inputs.values[0]);
     return TN_OK;
 }
 
@@ -159,21 +154,13 @@ static tn_status apply(const tn_call *call, tn_tensor **outputs) {
     if (history && any_is_differentiable(outputs, call->output_count))
         TN_TRY(tn_release_on_failure(tn_record(call, NULL, outputs), outputs, call->output_count));
     if (call->op->is_view)
-        link_to_base(outputs[0], call->inputs.values[0]);
+        tn_link_to_base(outputs[0], call->inputs.values[0]);
     return tn_this_thread.depth ? tn_give_all(outputs, call->output_count) : TN_OK;
 }
 
 tn_tensor *tn_apply(const tn_call *call) {
-    tn_tensor *output = NULL, *source = call->op->is_view ? call->inputs.values[0] : NULL;
-    if (!is_ordinary(source) || source->node || tn_this_thread.trace)
-        return apply(call, &output) ? tn_failure() : output;
-    /* A view with no history is only a layout. */
-    if (call->op->infer(call, &output) || !output) {
-        tn_release(output);
-        return tn_failure();
-    }
-    link_to_base(output, source);
-    return tn_result(output);
+    tn_tensor *output;
+    return apply(call, &output) ? tn_failure() : output;
 }
 
 tn_status tn_apply_all(const tn_call *call, tn_tensor **outputs) {

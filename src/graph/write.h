@@ -3,10 +3,31 @@
 #ifndef TN_GRAPH_WRITE_H
 #define TN_GRAPH_WRITE_H
 
-#include "core/tensor.h"
+#include "core/counter.h"
+#include "graph/level.h"
 
 static inline tn_tensor *tn_base_of(tn_tensor *t) {
     return t->base ? t->base : t;
+}
+
+/* Makes a new tensor a view of what `source` is one of. */
+static inline void tn_link_to_base(tn_tensor *view, tn_tensor *source) {
+    view->base = tn_base_of(source);
+    tn_counter_add(&view->base->object.references, 1);
+    atomic_init(&view->epoch, view->base->epoch);
+}
+
+/* Whether a view of `t`, which is not NULL, is only a layout: no derivative or trace is to know. */
+static inline bool tn_is_bare(const tn_tensor *t) {
+    return !t->error && tn_is_plain(t) && !tn_this_thread.trace;
+}
+
+/* In place of tn_apply, makes a new layout over a bare tensor's storage the result. NULL, after an
+ * error was raised, gives that error. */
+static inline tn_tensor *tn_bare_view(tn_tensor *owned, tn_tensor *source) {
+    if (owned)
+        tn_link_to_base(owned, source);
+    return owned && !tn_this_thread.depth ? owned : tn_result(owned);
 }
 
 /* Makes `t` a base whose derivatives have changed, so that its views follow. */

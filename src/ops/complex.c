@@ -1,4 +1,6 @@
 /* Conjugates, and complex tensors as pairs of real numbers. */
+#include "graph/place.h"
+#include "graph/write.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
@@ -11,7 +13,7 @@ static void batch(const tn_call *call, const bool *batched, int64_t size, tn_ten
 
 static tn_status infer_conj(const tn_call *call, tn_tensor **outputs) {
     if ((outputs[0] = tn_tensor_alias(call->inputs.values[0])))
-        outputs[0]->conj ^= tn_isdtype(outputs[0]->dtype, TN_KIND_COMPLEX);
+        outputs[0]->conj ^= true;
     return TN_OK;
 }
 
@@ -22,8 +24,12 @@ static void conj_seed(const tn_rule *rule, tn_tensor **results) {
 static const tn_op conj_op = {
     .infer = infer_conj, .is_view = true, .vjp = conj_seed, .jvp = conj_seed, .batch = batch};
 
+static bool is_real(const tn_tensor *x) {
+    return x && !x->error && !tn_isdtype(x->dtype, TN_KIND_COMPLEX);
+}
+
 tn_tensor *tn_conj(tn_tensor *x) {
-    return tn_apply(TN_PLAIN_CALL(&conj_op, "conj", x));
+    return is_real(x) ? tn_result(tn_retain(x)) : tn_apply(TN_PLAIN_CALL(&conj_op, "conj", x));
 }
 
 /* The (real, imaginary) pairs in the storage of a complex tensor, as a new reference. */
@@ -51,7 +57,34 @@ static void seed_as_real(const tn_rule *rule, tn_tensor **results) {
     results[0] = tn_view_as_real(seed->conj ? tn_copy(seed) : seed);
 }
 
+/* Whether pairs lie in main memory as complex values would. */
+static bool are_adjacent(const tn_tensor *pairs) {
+    int last = pairs->rank - 1;
+    bool fit = pairs->storage && tn_is_at_home(pairs) && pairs->strides[last] == 1 &&
+               pairs->offset % 2 == 0;
+    for (int i = 0; i < last; i++)
+        fit &= pairs->strides[i] % 2 == 0;
+    return fit;
+}
+
+/* A seed that nothing tracks can be read as complex where it lies. */
 static void seed_as_complex(const tn_rule *rule, tn_tensor **results) {
+    tn_tensor *seed = rule->seeds[0];
+    if (!tn_is_bare(seed) || !are_adjacent(seed)) {
+        results[0] = tn_complex_from_pairs(seed);
+        return;
+    }
+    tn_tensor *joined = tn_tensor_view(seed, (tn_ints){seed->shape, seed->rank - 1}, seed->strides,
+                                       seed->offset / 2);
+    if (joined) {
+        joined->dtype = tn_complex_dtype(seed->dtype);
+        for (int i = 0; i < joined->rank; i++)
+            joined->strides[i] /= 2;
+    }
+    results[0] = tn_result(joined);
+}
+
+static void copy_seed_as_complex(const tn_rule *rule, tn_tensor **results) {
     results[0] = tn_complex_from_pairs(rule->seeds[0]);
 }
 
@@ -91,15 +124,34 @@ static tn_tensor *part_of(const char *op, tn_tensor *x, int part) {
     return tn_reshape(part_of(op, fewer, part), tn_shape_of(x));
 }
 
+static tn_tensor *bare_part(tn_tensor *x, int part) {
+    tn_tensor *view = tn_tensor_begin_view(x, x->rank);
+    if (!view)
+        return tn_failure();
+    for (int i = 0; i < x->rank; i++) {
+        view->shape[i] = x->shape[i];
+        view->strides[i] = 2 * x->strides[i];
+    }
+    view->count = x->count;
+    view->offset = 2 * x->offset + (x->count ? part : 0);
+    view->dtype = tn_real_dtype(x->dtype);
+    view->conj = false;
+    return tn_bare_view(view, x);
+}
+
 tn_tensor *tn_real(tn_tensor *x) {
+    if (is_real(x))
+        return tn_result(tn_retain(x));
+    if (x && tn_is_bare(x))
+        return bare_part(x, 0);
     TN_REQUIRE("real", x);
-    if (!tn_isdtype(x->dtype, TN_KIND_COMPLEX))
-        return tn_apply(TN_PLAIN_CALL(&conj_op, "real", x));
     tn_scope_begin();
     return tn_scope_end_with(part_of("real", x->conj ? tn_conj(x) : x, 0));
 }
 
 tn_tensor *tn_imag(tn_tensor *x) {
+    if (x && tn_is_bare(x) && !is_real(x) && !x->conj)
+        return bare_part(x, 1);
     tn_scope_begin();
     return tn_scope_end_with(part_of("imag", x, 1));
 }
@@ -126,7 +178,7 @@ static tn_status run_from_pairs(const tn_call *call, tn_tensor *const *outputs) 
 static const tn_op from_pairs_op = {.infer = infer_from_pairs,
                                     .run = run_from_pairs,
                                     .vjp = seed_as_real,
-                                    .jvp = seed_as_complex,
+                                    .jvp = copy_seed_as_complex,
                                     .batch = batch};
 
 tn_tensor *tn_complex_from_pairs(tn_tensor *x) {

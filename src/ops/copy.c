@@ -61,26 +61,77 @@ tn_tensor *tn_astype(tn_tensor *x, tn_dtype dtype) {
                              : copy("astype", x, (copy_attrs){dtype, SAME_ORDER});
 }
 
-/* Writes a few adjacent elements in less time than a launch takes to check. False if it cannot. */
-static bool copy_directly(tn_tensor *target, tn_tensor *source) {
-    if (!tn_may_load_directly(source) || !target || target->count > FEW_ELEMENTS ||
-        target->count == 0 || target->dtype != source->dtype ||
-        !tn_is_contiguous(target, TN_ROW_MAJOR) || !tn_may_store_directly(target))
-        return false;
-    int64_t size = tn_itemsize(target->dtype);
-    char *to = tn_address(target), element[sizeof(double[2])];
-    if (source->rank == 0) {
-        tn_copy_element(element, tn_address(source), source->dtype);
-        for (const char *end = to + target->count * size; to < end; to += size)
-            tn_copy_element(to, element, source->dtype);
-    } else if (tn_ints_equal(tn_shape_of(source), tn_shape_of(target)) &&
-               tn_is_contiguous(source, TN_ROW_MAJOR)) {
-        memmove(to, tn_address(source), (size_t)(target->count * size));
-    } else {
-        return false;
-    }
+static inline __attribute__((always_inline)) void copy_run(char *to, int64_t to_step,
+                                                           const char *from, int64_t from_step,
+                                                           int64_t count, size_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, size);
+}
+
+/* Copies along `axis` and those after it. `steps` are the source's, in elements. */
+static void copy_axes(const tn_tensor *target, int axis, char *to, const char *from,
+                      const int64_t *steps) {
+    int64_t size = tn_itemsize(target->dtype), count = target->shape[axis];
+    int64_t to_step = count > 1 ? target->strides[axis] * size : 0, from_step = steps[axis] * size;
+    if (axis < target->rank - 1)
+        for (int64_t i = 0; i < count; i++)
+            copy_axes(target, axis + 1, to + i * to_step, from + i * from_step, steps);
+    else if (size == 4)
+        copy_run(to, to_step, from, from_step, count, 4);
+    else if (size == 8)
+        copy_run(to, to_step, from, from_step, count, 8);
+    else if (size == 2)
+        copy_run(to, to_step, from, from_step, count, 2);
+    else if (size == 1)
+        copy_run(to, to_step, from, from_step, count, 1);
+    else
+        copy_run(to, to_step, from, from_step, count, 16);
+}
+
+/* Whether a write into `target` takes less time than a launch does to check. */
+static bool suits_direct_write(tn_tensor *target) {
+    return target && target->count > 0 && target->count <= FEW_ELEMENTS &&
+           tn_may_store_directly(target);
+}
+
+static void write_directly(tn_tensor *target, const char *from, const int64_t *steps) {
+    if (target->rank == 0)
+        tn_copy_element(tn_address(target), from, target->dtype);
+    else
+        copy_axes(target, 0, tn_address(target), from, steps);
     tn_storage_touch(target->storage);
+}
+
+/* Returns false, having written nothing, if the copy needs a launch or is an error. */
+static bool copy_directly(tn_tensor *target, tn_tensor *source) {
+    if (!suits_direct_write(target) || !tn_may_load_directly(source) ||
+        target->dtype != source->dtype || source->rank > target->rank ||
+        tn_may_overlap(target, source))
+        return false;
+    int64_t steps[TN_MAX_RANK];
+    for (int axis = 0; axis < target->rank; axis++) {
+        int own = axis - (target->rank - source->rank);
+        bool is_repeated = own < 0 || source->shape[own] == 1;
+        if (!is_repeated && source->shape[own] != target->shape[axis])
+            return false;
+        steps[axis] = is_repeated ? 0 : source->strides[own];
+    }
+    write_directly(target, tn_address(source), steps);
     return true;
+}
+
+tn_status tn_fill_number_(tn_tensor *x, tn_number value) {
+    if (suits_direct_write(x)) {
+        static const int64_t no_steps[TN_MAX_RANK];
+        char element[sizeof(double[2])];
+        TN_TRY(tn_store_number("fill_", element, x->dtype, value));
+        write_directly(x, element, no_steps);
+        return TN_OK;
+    }
+    TN_TRY(tn_check_tensors("fill_", TN_TENSORS(x)));
+    tn_scope_begin();
+    tn_copy_from(x, tn_number_for("fill_", value, x->dtype));
+    return tn_scope_end_status();
 }
 
 tn_status tn_copy_from(tn_tensor *target, tn_tensor *source) {
@@ -106,6 +157,8 @@ tn_status tn_set_value(tn_tensor *variable, tn_tensor *value) {
                        "the variable has shape %s, and the value %s", TN_SHAPE_TEXT(variable),
                        TN_SHAPE_TEXT(value));
     tn_scope_begin();
-    tn_copy_from(tn_detach(variable), tn_detach(value));
+    tn_no_grad();
+    if (!copy_directly(variable, value))
+        tn_copy_from(tn_detach(variable), tn_detach(value));
     return tn_scope_end_status();
 }

@@ -72,13 +72,6 @@ tn_tensor *tn_full_like_number(tn_tensor *x, tn_number value, tn_dtype dtype) {
     return full_like("full_like", x, value, dtype);
 }
 
-tn_status tn_fill_number_(tn_tensor *x, tn_number value) {
-    TN_TRY(tn_check_tensors("fill_", TN_TENSORS(x)));
-    tn_scope_begin();
-    tn_copy_from(x, tn_number_for("fill_", value, x->dtype));
-    return tn_scope_end_status();
-}
-
 /* Ends the caller's scope with a vector that holds `value` of a program, cast to `dtype`. */
 static tn_tensor *end_with_vector(const char *op, int64_t count, tn_dtype dtype,
                                   tn_program *program, tn_register value, tn_tensors inputs) {

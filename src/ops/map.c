@@ -1,5 +1,6 @@
 /* Affine maps, and the three linear ops on one: view reads through it, embed is the adjoint of
  * that, and update writes through it. */
+#include "graph/write.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 #include "ops/view.h"
@@ -52,7 +53,8 @@ static void source_shape(const tn_map *map, tn_dims *shape) {
 
 /* The layout of `x` seen through the map, as a new reference. A diagonal that takes no step gets
  * no stride, since the sum of two might overflow. */
-static tn_tensor *look_through(const char *op, const tn_tensor *x, const tn_map *map) {
+static inline __attribute__((always_inline)) tn_tensor *
+look_through(const char *op, const tn_tensor *x, const tn_map *map) {
     tn_tensor *view = tn_tensor_begin_view(x, map->rank);
     if (!view)
         return NULL;
@@ -81,13 +83,16 @@ static tn_tensor *look_through(const char *op, const tn_tensor *x, const tn_map 
 
 static const tn_op view_op, embed_op, update_op;
 
-static tn_tensor *apply(const tn_op *op, const char *name, tn_tensors inputs, const tn_map *map) {
+static __attribute__((noinline)) tn_tensor *apply(const tn_op *op, const char *name,
+                                                  tn_tensors inputs, const tn_map *map) {
     if (map->rank > TN_MAX_RANK && tn_check_rank(name, map->rank))
         return tn_failure();
     return tn_apply(&(tn_call){op, name, inputs, map, map_size(map), 1});
 }
 
 tn_tensor *tn_apply_map(const char *name, tn_tensor *x, const tn_map *map) {
+    if (x && tn_is_bare(x) && map->rank <= TN_MAX_RANK)
+        return tn_bare_view(look_through(name, x, map), x);
     return apply(&view_op, name, TN_TENSORS(x), map);
 }
 

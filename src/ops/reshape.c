@@ -1,4 +1,5 @@
 /* Reshaping: a view whenever the strides allow one. */
+#include "graph/write.h"
 #include "ops/rules.h"
 
 /* Finds the strides with which `shape` lists the elements of `x` in the same row-major order. Runs
@@ -61,10 +62,13 @@ static const tn_op reshape_op = {
     .infer = infer, .is_view = true, .vjp = vjp, .jvp = jvp, .batch = batch};
 
 static tn_tensor *reshape(const char *name, tn_tensor *x, const tn_dims *shape) {
+    int64_t strides[TN_MAX_RANK];
+    bool is_view = restride(x, tn_dims_ints(shape), strides);
+    if (is_view && tn_is_bare(x))
+        return tn_bare_view(tn_tensor_view(x, tn_dims_ints(shape), strides, x->offset), x);
     tn_call call = {
         &reshape_op, name, {&x, 1}, shape->sizes, (size_t)shape->rank * sizeof(int64_t), 1};
-    int64_t strides[TN_MAX_RANK];
-    if (restride(x, tn_dims_ints(shape), strides))
+    if (is_view)
         return tn_apply(&call);
     tn_scope_begin();
     x = tn_copy_in_order(x, TN_ROW_MAJOR);
@@ -97,6 +101,12 @@ tn_tensor *tn_reshape(tn_tensor *x, tn_ints shape) {
 }
 
 tn_tensor *tn_flatten(tn_tensor *x, int start_axis, int end_axis) {
+    tn_dims dims;
+    if (x && !x->error && start_axis == 0 && end_axis == -1) {
+        dims.rank = 1;
+        dims.sizes[0] = x->count;
+        return reshape("flatten", x, &dims);
+    }
     TN_REQUIRE("flatten", x);
     int rank = x->rank ? x->rank : 1;
     if (tn_check_axis("flatten", &start_axis, rank) || tn_check_axis("flatten", &end_axis, rank))
@@ -105,7 +115,6 @@ tn_tensor *tn_flatten(tn_tensor *x, int start_axis, int end_axis) {
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, "flatten",
                                "the start axis %d comes after the end axis %d", start_axis,
                                end_axis);
-    tn_dims dims;
     dims.rank = 0;
     for (int i = 0; i < rank; i++) {
         if (i <= start_axis || i > end_axis)

@@ -1,6 +1,7 @@
 /* The public views, each of which builds an affine map. */
 #include "ops/view.h"
 
+#include "graph/write.h"
 #include "ops/rules.h"
 
 #include <inttypes.h>
@@ -14,7 +15,20 @@ static void map_range(tn_map *map, const tn_tensor *x, int axis, int64_t start, 
         tn_map_add(map, i, i == axis ? length : x->shape[i], i == axis ? step : 1);
 }
 
-static tn_tensor *permute(const char *op, tn_tensor *x, const int64_t *axes) {
+/* tn_check_tensors for one, where a call would be a tenth of the work. */
+static inline bool is_refused(const char *op, tn_tensor *x) {
+    return (!x || x->error) && tn_check_tensors(op, TN_TENSORS(x));
+}
+
+/* tn_check_axis, likewise. */
+static inline bool is_no_axis(const char *op, int *axis, int rank) {
+    if (*axis < -rank || *axis >= rank)
+        return tn_check_axis(op, axis, rank);
+    *axis += *axis < 0 ? rank : 0;
+    return false;
+}
+
+static tn_tensor *permute_by_map(const char *op, tn_tensor *x, const int64_t *axes) {
     tn_map map;
     tn_map_begin(&map, tn_shape_of(x));
     for (int i = 0; i < x->rank; i++)
@@ -22,8 +36,24 @@ static tn_tensor *permute(const char *op, tn_tensor *x, const int64_t *axes) {
     return tn_apply_map(op, x, &map);
 }
 
+tn_tensor *tn_permute(const char *op, tn_tensor *x, const int64_t *axes) {
+    if (!tn_is_bare(x))
+        return permute_by_map(op, x, axes);
+    tn_tensor *view = tn_tensor_begin_view(x, x->rank);
+    if (!view)
+        return tn_failure();
+    view->count = x->count;
+    for (int i = 0; i < x->rank; i++) {
+        int64_t axis = axes[i] < 0 ? axes[i] + x->rank : axes[i];
+        view->shape[i] = x->shape[axis];
+        view->strides[i] = x->strides[axis];
+    }
+    return tn_bare_view(view, x);
+}
+
 tn_tensor *tn_permute_dims(tn_tensor *x, tn_ints axes) {
-    TN_REQUIRE("permute_dims", x);
+    if (is_refused("permute_dims", x))
+        return tn_failure();
     uint64_t mask;
     if (axes.count != x->rank)
         return tn_error_tensor(TN_ERROR_WRONG_RANK, "permute_dims",
@@ -31,25 +61,27 @@ tn_tensor *tn_permute_dims(tn_tensor *x, tn_ints axes) {
                                tn_ints_text(axes).text, x->rank, TN_SHAPE_TEXT(x));
     return tn_check_axes("permute_dims", axes, x->rank, &mask)
                ? tn_failure()
-               : permute("permute_dims", x, axes.values);
+               : tn_permute("permute_dims", x, axes.values);
 }
 
 static tn_tensor *swap(const char *op, tn_tensor *x, int axis1, int axis2) {
-    if (tn_check_axis(op, &axis1, x->rank) || tn_check_axis(op, &axis2, x->rank))
+    if (is_no_axis(op, &axis1, x->rank) || is_no_axis(op, &axis2, x->rank))
         return tn_failure();
     int64_t axes[TN_MAX_RANK];
     for (int i = 0; i < x->rank; i++)
         axes[i] = i == axis1 ? axis2 : i == axis2 ? axis1 : i;
-    return permute(op, x, axes);
+    return tn_permute(op, x, axes);
 }
 
 tn_tensor *tn_swapaxes(tn_tensor *x, int axis1, int axis2) {
-    TN_REQUIRE("swapaxes", x);
+    if (is_refused("swapaxes", x))
+        return tn_failure();
     return swap("swapaxes", x, axis1, axis2);
 }
 
 tn_tensor *tn_matrix_transpose(tn_tensor *x) {
-    TN_REQUIRE("matrix_transpose", x);
+    if (is_refused("matrix_transpose", x))
+        return tn_failure();
     if (x->rank < 2)
         return tn_error_tensor(TN_ERROR_WRONG_RANK, "matrix_transpose",
                                "shape %s has fewer than 2 axes", TN_SHAPE_TEXT(x));
@@ -57,7 +89,8 @@ tn_tensor *tn_matrix_transpose(tn_tensor *x) {
 }
 
 tn_tensor *tn_moveaxis(tn_tensor *x, tn_ints source, tn_ints destination) {
-    TN_REQUIRE("moveaxis", x);
+    if (is_refused("moveaxis", x))
+        return tn_failure();
     uint64_t moved, taken;
     if (tn_check_axes("moveaxis", source, x->rank, &moved) ||
         tn_check_axes("moveaxis", destination, x->rank, &taken))
@@ -76,11 +109,12 @@ tn_tensor *tn_moveaxis(tn_tensor *x, tn_ints source, tn_ints destination) {
             next++;
         axes[place] = next++;
     }
-    return permute("moveaxis", x, axes);
+    return tn_permute("moveaxis", x, axes);
 }
 
 tn_tensor *tn_squeeze(tn_tensor *x, tn_ints axes) {
-    TN_REQUIRE("squeeze", x);
+    if (is_refused("squeeze", x))
+        return tn_failure();
     uint64_t mask;
     if (tn_check_axes("squeeze", axes, x->rank, &mask))
         return tn_failure();
@@ -97,15 +131,11 @@ tn_tensor *tn_squeeze(tn_tensor *x, tn_ints axes) {
     return tn_apply_map("squeeze", x, &map);
 }
 
-static tn_tensor *expand_dims(const char *op, tn_tensor *x, tn_ints axes) {
-    TN_REQUIRE(op, x);
-    uint64_t mask;
-    if (tn_check_ints(op, axes) || tn_check_rank(op, x->rank + axes.count) ||
-        tn_check_axes(op, axes, x->rank + axes.count, &mask))
-        return tn_failure();
+/* `count` new axes, at the places in `mask`. */
+static inline tn_tensor *add_axes(const char *op, tn_tensor *x, int count, uint64_t mask) {
     tn_map map;
     tn_map_begin(&map, tn_shape_of(x));
-    for (int place = 0, next = 0; place < x->rank + axes.count; place++)
+    for (int place = 0, next = 0; place < x->rank + count; place++)
         if (mask >> place & 1)
             tn_map_add(&map, -1, 1, 0);
         else
@@ -114,15 +144,24 @@ static tn_tensor *expand_dims(const char *op, tn_tensor *x, tn_ints axes) {
 }
 
 tn_tensor *tn_expand_dims(tn_tensor *x, tn_ints axes) {
-    return expand_dims("expand_dims", x, axes);
+    const char *op = "expand_dims";
+    uint64_t mask;
+    if (is_refused(op, x) || tn_check_ints(op, axes) || tn_check_rank(op, x->rank + axes.count) ||
+        tn_check_axes(op, axes, x->rank + axes.count, &mask))
+        return tn_failure();
+    return add_axes(op, x, axes.count, mask);
 }
 
 tn_tensor *tn_unsqueeze(tn_tensor *x, int axis) {
-    return expand_dims("unsqueeze", x, TN_AXES(axis));
+    if (is_refused("unsqueeze", x) || tn_check_rank("unsqueeze", x->rank + 1) ||
+        is_no_axis("unsqueeze", &axis, x->rank + 1))
+        return tn_failure();
+    return add_axes("unsqueeze", x, 1, (uint64_t)1 << axis);
 }
 
 tn_tensor *tn_broadcast_to(tn_tensor *x, tn_ints shape) {
-    TN_REQUIRE("broadcast_to", x);
+    if (is_refused("broadcast_to", x))
+        return tn_failure();
     if (tn_check_ints("broadcast_to", shape))
         return tn_failure();
     if (!tn_broadcasts_to(tn_shape_of(x), shape))
@@ -153,14 +192,16 @@ static tn_tensor *slice_axes(const char *op, tn_tensor *x, uint64_t mask, int64_
 }
 
 tn_tensor *tn_slice(tn_tensor *x, int axis, int64_t start, int64_t stop, int64_t step) {
-    TN_REQUIRE("slice", x);
-    return tn_check_axis("slice", &axis, x->rank)
+    if (is_refused("slice", x))
+        return tn_failure();
+    return is_no_axis("slice", &axis, x->rank)
                ? tn_failure()
                : slice_axes("slice", x, (uint64_t)1 << axis, start, stop, step);
 }
 
 tn_tensor *tn_flip(tn_tensor *x, tn_ints axes) {
-    TN_REQUIRE("flip", x);
+    if (is_refused("flip", x))
+        return tn_failure();
     uint64_t mask;
     return tn_check_axes("flip", axes, x->rank, &mask)
                ? tn_failure()
@@ -168,8 +209,7 @@ tn_tensor *tn_flip(tn_tensor *x, tn_ints axes) {
 }
 
 tn_tensor *tn_narrow(tn_tensor *x, int axis, int64_t start, int64_t length) {
-    TN_REQUIRE("narrow", x);
-    if (tn_check_axis("narrow", &axis, x->rank))
+    if (is_refused("narrow", x) || is_no_axis("narrow", &axis, x->rank))
         return tn_failure();
     int64_t size = x->shape[axis], first = start < 0 ? start + size : start;
     if (first < 0 || length < 0 || length > size - first)
@@ -183,10 +223,11 @@ tn_tensor *tn_narrow(tn_tensor *x, int axis, int64_t start, int64_t length) {
 }
 
 tn_tensor *tn_select(tn_tensor *x, int axis, int64_t index) {
-    TN_REQUIRE("select", x);
+    if (is_refused("select", x))
+        return tn_failure();
     tn_map map;
     tn_map_begin(&map, tn_shape_of(x));
-    if (tn_check_axis("select", &axis, x->rank) || tn_map_select("select", &map, axis, index))
+    if (is_no_axis("select", &axis, x->rank) || tn_map_select("select", &map, axis, index))
         return tn_failure();
     for (int i = 0; i < x->rank; i++)
         if (i != axis)
@@ -195,7 +236,8 @@ tn_tensor *tn_select(tn_tensor *x, int axis, int64_t index) {
 }
 
 tn_tensor *tn_diagonal(tn_tensor *x, int64_t offset, int axis1, int axis2) {
-    TN_REQUIRE("diagonal", x);
+    if (is_refused("diagonal", x))
+        return tn_failure();
     uint64_t mask;
     if (tn_check_axes("diagonal", TN_AXES(axis1, axis2), x->rank, &mask))
         return tn_failure();
@@ -216,8 +258,7 @@ tn_tensor *tn_diagonal(tn_tensor *x, int64_t offset, int axis1, int axis2) {
 
 tn_tensor *tn_sliding_window_view(tn_tensor *x, int axis, int64_t size, int64_t step) {
     const char *op = "sliding_window_view";
-    TN_REQUIRE(op, x);
-    if (tn_check_axis(op, &axis, x->rank))
+    if (is_refused(op, x) || is_no_axis(op, &axis, x->rank))
         return tn_failure();
     if (size < 0 || size > x->shape[axis] || step < 1)
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, op,

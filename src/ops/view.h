@@ -58,6 +58,9 @@ tn_status tn_map_select(const char *op, tn_map *map, int axis, int64_t index);
 /* The view of `x` through a map that stays inside it. */
 tn_tensor *tn_apply_map(const char *name, tn_tensor *x, const tn_map *map);
 
+/* tn_permute_dims of a valid tensor, with a valid list of all its axes. */
+tn_tensor *tn_permute(const char *op, tn_tensor *x, const int64_t *axes);
+
 /* `x` with the elements that the map names, each at most once, replaced by those of `part`. */
 tn_tensor *tn_apply_update(tn_tensor *x, tn_tensor *part, const tn_map *map);
 

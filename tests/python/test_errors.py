@@ -118,7 +118,7 @@ def test_what_pytorch_means_otherwise_names_the_replacement(port, replacement):
         (lambda x: x.astype("float"), "dtype must be a dtype"),
         (lambda x: tn.asarray([1, None]), "NoneType"),
         (lambda x: tn.rand(2, generator=x), "must be a Generator"),
-        (lambda x: tn.Generator.get_state(x), "must be a Generator"),
+        (lambda x: tn.Generator.get_state(x), "for 'tenon.Generator' objects"),
     ],
 )
 def test_bad_arguments(call, text):
