@@ -22,6 +22,9 @@ static int read_large_integer(PyObject *integer, tn_dtype dtype, tn_number *numb
         return -1;
     }
     *number = tn_float(PyLong_AsDouble(integer));
+    /* If the dtype turns out to be int64, it must not seem to fit. */
+    if (dtype == TN_PY_NO_DTYPE && number->real == (double)INT64_MIN)
+        number->real = nextafter(number->real, -INFINITY);
     return PyErr_Occurred() ? -1 : 0;
 }
 

@@ -82,7 +82,9 @@ tn_status tn_set_element_number(tn_tensor *x, tn_ints position, tn_number value)
         return TN_OK;
     }
     tn_scope_begin();
-    tn_fill_number_(element("set_element", x, position), value);
+    tn_tensor *place = element("set_element", x, position);
+    if (!place->error && tn_check_writable("set_element", x) == TN_OK)
+        tn_fill_number_(place, value);
     return tn_scope_end_status();
 }
 

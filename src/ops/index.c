@@ -1,5 +1,6 @@
 /* NumPy's indexing. The basic items make one view, and the advanced ones (tensors and bools) one
  * lookup in that view. */
+#include "graph/write.h"
 #include "kernel/emit.h"
 #include "ops/lookup.h"
 #include "ops/program.h"
@@ -232,6 +233,7 @@ tn_status tn_index_put_(tn_tensor *x, tn_index_items at, tn_tensor *values) {
     TN_TRY(parse(op, x, at, &s));
     TN_TRY(tn_check_tensors(op, TN_TENSORS(values)));
     TN_TRY(tn_check_same_dtype(op, x->dtype, values->dtype));
+    TN_TRY(tn_check_writable(op, x));
     tn_scope_begin();
     values = tn_bring(values, x);
     tn_tensor *view = basic_view(op, x, &s.map);
