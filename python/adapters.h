@@ -15,7 +15,8 @@ static inline tn_dtype tn_py_dtype_or(tn_dtype dtype, tn_dtype fallback) {
     return dtype == TN_PY_NO_DTYPE ? fallback : dtype;
 }
 
-/* adapters.c. These run in the row's scope, perhaps without the GIL, and may return an argument. */
+/* adapters.c. These run in the row's scope, perhaps without the GIL, and may return an argument.
+ * Those of rows marked @unscoped leave nothing else behind. */
 
 /* Has the row make its tensors on `device`, if there is one. */
 static inline tn_status tn_py_use(tn_device device) {

@@ -64,6 +64,8 @@ PyObject *tn_py_raise_as(tn_tensor *owned, PyObject *type);
 tn_status tn_py_catch(const char *op);
 /* Calls `release` with the GIL, from any thread, unless the interpreter is gone. */
 void tn_py_release_with_gil(void (*release)(void *), void *context);
+/* Py_DECREF in that way. */
+void tn_py_release_object(void *object);
 
 int tn_py_init_errors(PyObject *module);
 

@@ -135,7 +135,7 @@ PyObject *tn_py_invoke(const tn_py_binding *binding, PyObject *const *arguments,
 PyObject *tn_py_invoke_method(const tn_py_binding *binding, PyObject *self,
                               PyObject *const *arguments, Py_ssize_t count, PyObject *keywords);
 
-/* The same for a binding whose only parameter is a Tensor, and no operand. */
+/* tn_py_invoke for a binding whose only parameter is a Tensor, and no operand. */
 PyObject *tn_py_invoke_on(const tn_py_binding *binding, PyObject *tensor);
 
 /* Converts the default of a parameter once for all calls, where that is possible. */

@@ -5,14 +5,6 @@
 #include "graph/level.h"
 #include "transforms.h"
 
-static void drop(void *object) {
-    Py_DECREF(object);
-}
-
-static void release_callable(void *callable) {
-    tn_py_release_with_gil(drop, callable);
-}
-
 static PyObject *wrap_all(tn_tensors tensors) {
     PyObject *tuple = PyTuple_New(tensors.count);
     for (int i = 0; tuple && i < tensors.count; i++) {
@@ -64,7 +56,7 @@ tn_list *tn_py_call_body(tn_tensors inputs, void *body) {
 }
 
 tn_function *tn_py_function(PyObject *body) {
-    return tn_function_new(tn_py_call_body, Py_NewRef(body), release_callable);
+    return tn_function_new(tn_py_call_body, Py_NewRef(body), tn_py_release_object);
 }
 
 PyObject *tn_py_finish_list(PyThreadState *paused, tn_list *list) {
@@ -119,7 +111,7 @@ tn_hook *tn_py_register_hook(PyObject *tensor, PyObject *hook) {
     self->has_hooks = true;
     if (!PyObject_GC_IsTracked(tensor))
         PyObject_GC_Track(tensor);
-    return tn_register_hook(self->tensor, call_hook, Py_NewRef(hook), release_callable);
+    return tn_register_hook(self->tensor, call_hook, Py_NewRef(hook), tn_py_release_object);
 }
 
 typedef struct {

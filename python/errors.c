@@ -101,8 +101,8 @@ static void drop_object(void *object) {
     Py_DECREF(object);
 }
 
-static void release_exception(void *exception) {
-    tn_py_release_with_gil(drop_object, exception);
+void tn_py_release_object(void *object) {
+    tn_py_release_with_gil(drop_object, object);
 }
 
 tn_status tn_py_catch(const char *op) {
@@ -113,7 +113,7 @@ tn_status tn_py_catch(const char *op) {
         PyException_SetTraceback(exception, traceback);
     Py_XDECREF(type);
     Py_XDECREF(traceback);
-    return tn_fail_foreign(op, Py_TYPE(exception)->tp_name, exception, release_exception);
+    return tn_fail_foreign(op, Py_TYPE(exception)->tp_name, exception, tn_py_release_object);
 }
 
 int tn_py_init_errors(PyObject *module) {

@@ -4,7 +4,6 @@
 #define TN_PYTHON_TRANSFORMS_H
 
 #include "call.h"
-#include "core/thread.h"
 
 /* tree.c: nested dictionaries, lists and tuples. tenon/_tree.py describes a structure. */
 

@@ -1,4 +1,4 @@
-/* The names of dtypes and devices, promotion, and checks. */
+/* The names of dtypes, promotion, and checks. */
 #include "core/dtype.h"
 
 #include "core/error.h"
