@@ -37,8 +37,6 @@ CONVERTER(tn_py_to_indices) {
 
 /* A Python scalar has no tensor until its dtype is known. */
 CONVERTER(tn_py_to_operand) {
-    if (Py_IS_TYPE(value->object, tn_py_tensor_type))
-        return hold_tensor(call, value, value->object);
     if (tn_py_scalar_dtype(value->object) != TN_PY_NO_DTYPE)
         return 0;
     return tn_py_to_array(call, parameter, value);

@@ -31,8 +31,13 @@ typedef struct {
 
 extern PyTypeObject *tn_py_tensor_type;
 
+/* Whether its class is Tensor or a child of that, such as Parameter. It makes no call. */
+static inline bool tn_py_is_plainly_tensor(PyObject *object) {
+    return Py_IS_TYPE(object, tn_py_tensor_type) || Py_TYPE(object)->tp_base == tn_py_tensor_type;
+}
+
 static inline bool tn_py_is_tensor(PyObject *object) {
-    return PyObject_TypeCheck(object, tn_py_tensor_type);
+    return tn_py_is_plainly_tensor(object) || PyType_IsSubtype(Py_TYPE(object), tn_py_tensor_type);
 }
 
 /* The tensor in a Tensor, lent. */

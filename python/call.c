@@ -82,7 +82,7 @@ static inline bool read_at_once(tn_py_call *call, const tn_py_parameter *paramet
     value->integer = parameter->known_word;
     if (!object)
         return false;
-    if (parameter->is_tensor && Py_IS_TYPE(object, tn_py_tensor_type)) {
+    if (parameter->is_tensor && tn_py_is_plainly_tensor(object)) {
         value->tensor = tn_py_unwrap(object);
         tn_py_expect_work(call, value->tensor->count);
         return true;
@@ -253,7 +253,7 @@ static bool are_ready(tn_py_call *call, PyObject *first, PyObject *const *rest) 
         call->values[i].object = Py_None;
     for (int i = 0; i < binding->positional; i++) {
         PyObject *object = call->values[i].object = i ? rest[i - 1] : first;
-        if (!Py_IS_TYPE(object, tn_py_tensor_type))
+        if (!tn_py_is_plainly_tensor(object))
             return false;
         tn_tensor *t = call->values[i].tensor = tn_py_unwrap(object);
         if (!tn_isdtype(t->dtype, dtypes) || t->count > SMALL_OPERAND)
@@ -286,7 +286,7 @@ PyObject *tn_py_invoke_method(const tn_py_binding *binding, PyObject *self,
                               PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     if (keywords || count >= binding->positional)
         return arrange_and_run(binding, self, arguments, count, keywords);
-    if (binding->flags & TN_PY_ONLY_TENSOR && Py_IS_TYPE(self, tn_py_tensor_type))
+    if (binding->flags & TN_PY_ONLY_TENSOR && tn_py_is_plainly_tensor(self))
         return tn_py_invoke_on(binding, self);
     if (binding->flags & TN_PY_ONLY_OPERANDS && count == binding->positional - 1)
         return run_on_operands(binding, self, arguments);

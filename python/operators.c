@@ -22,7 +22,7 @@ extern tn_py_binding tn_py_bound_pow, tn_py_bound_tensor_pow_, tn_py_bound_matmu
     tn_py_bound_not_equal, tn_py_bound_greater, tn_py_bound_greater_equal;
 
 static bool is_operand(PyObject *object) {
-    return Py_IS_TYPE(object, tn_py_tensor_type) || PyFloat_CheckExact(object) ||
+    return tn_py_is_plainly_tensor(object) || PyFloat_CheckExact(object) ||
            (tn_py_is_array_like(object) && !PyBytes_Check(object));
 }
 
