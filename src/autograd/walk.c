@@ -168,6 +168,13 @@ static bool can_use_vjp_add(const tn_rule *rule, tn_tensor *const *slot) {
     return plain;
 }
 
+/* A gradient in the shape and dtype of its input. A real input's is a view of a complex one. */
+static tn_tensor *fit_to(tn_tensor *grad, const tn_tensor *input) {
+    if (tn_isdtype(grad->dtype, TN_KIND_COMPLEX) && !tn_isdtype(input->dtype, TN_KIND_COMPLEX))
+        grad = tn_real(grad);
+    return tn_astype(tn_sum_to(grad, tn_shape_of(input)), input->dtype);
+}
+
 /* Sends the gradients of a node's outputs on to its inputs. */
 static tn_status pull_back(walk *w, const visit *v, tn_tensor *const *seeds) {
     tn_node *node = v->node;
@@ -197,7 +204,7 @@ static tn_status pull_back(walk *w, const visit *v, tn_tensor *const *seeds) {
         tn_tensor *grad = grads[i];
         if (grad->error || grad->dtype != values[i]->dtype ||
             !tn_ints_equal(tn_shape_of(grad), tn_shape_of(values[i])))
-            grad = tn_astype(tn_sum_to(grad, tn_shape_of(values[i])), values[i]->dtype);
+            grad = fit_to(grad, values[i]);
         tn_device space = node->edges[i].space;
         if (grad->storage && grad->storage->device != space && space != TN_META)
             grad = tn_to(grad, space);
