@@ -105,19 +105,19 @@ static tn_status run_pad(const tn_call *call, tn_tensor *const *outputs) {
     return tn_copy_runs(call->name, *outputs, x, by_axis);
 }
 
-/* Adds the margins of one axis of `whole` to the entries that they came from, in place, and returns
- * the view of those. */
-static tn_tensor *fold_margins(tn_tensor *whole, int axis, tn_runs along) {
+/* Adds the margins of one axis of `whole` to the entries that they came from, and returns those: a
+ * view of it if it is `own`, else a copy. */
+static tn_tensor *fold_margins(tn_tensor *whole, bool own, int axis, tn_runs along) {
     tn_tensor *inside = tn_narrow(whole, axis, along.runs[0].count, along.runs[1].count);
+    inside = own ? inside : tn_copy(inside);
     for (int side = 0; side <= 2; side += 2) {
         int64_t start = along.runs[side].start, step = along.runs[side].step,
                 count = along.runs[side].count;
         if (count == 0)
             continue;
         tn_tensor *margin = tn_narrow(whole, axis, side ? tn_size(whole, axis) - count : 0, count);
-        margin = step == 0  ? tn_sum(margin, TN_AXES(axis), true)
-                 : step < 0 ? tn_flip(margin, TN_AXES(axis))
-                            : margin;
+        if (count > 1 && step <= 0)
+            margin = step ? tn_flip(margin, TN_AXES(axis)) : tn_sum(margin, TN_AXES(axis), true);
         tn_add_(tn_narrow(inside, axis, step < 0 ? start + 1 - count : start, step ? count : 1),
                 margin);
     }
@@ -141,10 +141,11 @@ static void vjp_pad(const tn_rule *rule, tn_tensor **grads) {
         grads[0] = drop_margins(rule->seeds[0], x, widths);
         return;
     }
-    grads[0] = tn_copy(rule->seeds[0]);
+    grads[0] = rule->seeds[0];
     for (int axis = 0; axis < x->rank; axis++)
         if (widths[axis].before || widths[axis].after)
-            grads[0] = fold_margins(grads[0], axis, runs_of(widths[axis], x->shape[axis], mode));
+            grads[0] = fold_margins(grads[0], grads[0] != rule->seeds[0], axis,
+                                    runs_of(widths[axis], x->shape[axis], mode));
 }
 
 static void batch_pad(const tn_call *call, const bool *batched, int64_t size, tn_tensor **outputs) {
