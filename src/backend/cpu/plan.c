@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* Sizes of tiles, in elements. */
+/* Sizes of tiles, in elements of about four bytes. */
 enum {
     MIN_TILE = 512, /* below this, the cost of calling each step shows */
     MAX_TILE = 2048,
@@ -18,9 +18,10 @@ enum {
 };
 
 enum {
-    TILE_BYTES = 32 << 10,     /* the registers and operands of a tile, to fit the first cache */
-    UNCACHED_BYTES = 32 << 20, /* data of this size outgrows the last cache */
-    PREFETCH_BYTES = 4096      /* how far ahead to ask for it */
+    TILE_BYTES = 32 << 10,      /* the registers and operands of a tile, to fit the first cache */
+    UNCACHED_BYTES = 32 << 20,  /* data of this size outgrows the last cache */
+    STREAMED_BYTES = 256 << 20, /* outputs of this size are streamed even if little is read */
+    PREFETCH_BYTES = 4096       /* how far ahead to ask for it */
 };
 
 static int64_t divide_up(int64_t a, int64_t b) {
@@ -96,14 +97,16 @@ static void gather_tile_axes(tn_plan *plan) {
     }
 }
 
-/* A box that is long enough in the memory of both kinds of operand to use whole cache lines. */
-static void shape_transposed_tile(tn_plan *plan, int operand, bool whole_rows) {
+/* A box that is long enough in the memory of both kinds of operand to use whole cache lines,
+ * with fewer elements where they are wide. */
+static void shape_transposed_tile(tn_plan *plan, int operand, tn_dtype dtype, bool whole_rows) {
     if (whole_rows)
         plan->extents[0] = plan->axes[0].size;
-    extend_in_memory(plan, operand, whole_rows ? TRANSPOSED_RUN / 4 : TRANSPOSED_RUN);
+    int64_t size = tn_itemsize(dtype), narrowing = size > 4 ? size / 4 : 1;
+    extend_in_memory(plan, operand, TRANSPOSED_RUN / (whole_rows ? 4 : narrowing));
     for (int64_t run = TRANSPOSED_RUN; run <= MAX_TILE; run *= 2) {
         extend_in_order(plan, run);
-        if (tile_count(plan, 0, plan->rank) >= MAX_TILE)
+        if (tile_count(plan, 0, plan->rank) * tn_least(narrowing, 2) >= MAX_TILE)
             break;
     }
     gather_tile_axes(plan);
@@ -132,12 +135,17 @@ static void cut_long_rows(tn_plan *plan) {
 static int64_t tile_capacity(const tn_plan *plan, bool uncached) {
     if (plan->step_count == plan->operands + 1)
         return plan->tile_rank > 2 ? COPY_TILE : INT64_MAX;
-    int64_t bytes = plan->widths[TN_PER_ELEMENT], most = uncached ? UNCACHED_TILE : MAX_TILE;
+    int64_t bytes = plan->widths[TN_PER_ELEMENT], widest = 1;
     if (plan->axes[0].size < MIN_TILE)
         bytes += plan->widths[TN_PER_ROW] / (plan->axes[0].size ? plan->axes[0].size : 1);
     for (int k = 0; k < plan->operands; k++)
         if (plan->steps[k].variation == TN_PER_ELEMENT)
             bytes += tn_itemsize(plan->steps[k].dtype);
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].variation == TN_PER_ELEMENT &&
+            tn_itemsize(plan->steps[i].dtype) > widest)
+            widest = tn_itemsize(plan->steps[i].dtype);
+    int64_t most = (uncached ? UNCACHED_TILE : MAX_TILE) * (widest < 4 ? 4 / widest : 1);
     return bytes * most <= TILE_BYTES ? most : TILE_BYTES / bytes;
 }
 
@@ -182,20 +190,26 @@ double tn_instruction_cost(tn_opcode code, tn_dtype operand_dtype) {
     return per_byte * (double)bytes;
 }
 
-/* Roughly the nanoseconds that one element takes. */
+/* Roughly the nanoseconds that reaching one element of an operand takes. */
+static double access_cost(const tn_plan *plan, int operand) {
+    int64_t stride = plan->axes[0].strides[operand], size = tn_itemsize(plan->steps[operand].dtype);
+    int nearest = next_in_memory(plan, operand, 0);
+    if (nearest >= 0 && stride && llabs(plan->axes[nearest].strides[operand]) >= TN_ALIGNMENT)
+        return 0.6; /* a cache line each */
+    double cost = stride == 0 || stride == size ? 0.002 * (double)size : 0.15;
+    bool by_rows =
+        nearest >= 0 && plan->axes[0].size && !tn_is_like_register(plan, operand, TN_PER_ELEMENT);
+    return by_rows ? cost + 0.4 / (double)plan->axes[0].size : cost;
+}
+
 static double element_cost(const tn_plan *plan, const tn_program *program) {
     double cost = 0;
     for (int i = 0; i < program->count; i++) {
         const tn_instruction *instruction = &program->instructions[i];
         cost += tn_instruction_cost(instruction->code, instruction->dtype);
     }
-    for (int k = 0; k < plan->operands; k++) {
-        int64_t stride = plan->axes[0].strides[k], size = tn_itemsize(plan->steps[k].dtype);
-        cost += stride == 0 || stride == size ? 0.002 * (double)size : 0.15;
-        if (plan->axes[0].size && !tn_is_like_register(plan, k, TN_PER_ELEMENT) &&
-            plan->steps[k].variation != TN_UNIFORM)
-            cost += 0.3 / (double)plan->axes[0].size;
-    }
+    for (int k = 0; k < plan->operands; k++)
+        cost += access_cost(plan, k);
     return cost;
 }
 
@@ -231,11 +245,16 @@ static void count_tiles(tn_plan *plan, int64_t elements) {
     plan->parts = (int)tn_least(plan->parts, plan->tiles ? plan->tiles : 1);
 }
 
-static double total_bytes(tn_tensor *const *operands, int count) {
-    double bytes = 0;
-    for (int k = 0; k < count; k++)
-        bytes += (double)(operands[k]->count * tn_itemsize(operands[k]->dtype));
-    return bytes;
+/* The bytes that some operands hold, with each broadcast element counted once. */
+static double total_bytes(const tn_plan *plan, tn_tensor *const *operands, int begin, int end) {
+    double total = 0;
+    for (int k = begin; k < end; k++) {
+        double bytes = (double)tn_itemsize(operands[k]->dtype);
+        for (int i = 0; i < plan->rank; i++)
+            bytes *= plan->axes[i].strides[k] ? (double)plan->axes[i].size : 1;
+        total += bytes;
+    }
+    return total;
 }
 
 static bool is_streamed(const tn_plan *plan, int operand) {
@@ -266,12 +285,13 @@ static void plan_prefetches(tn_plan *plan) {
 }
 
 /* Chooses the tile's axes. Returns whether its extents are final. */
-static bool shape_tile(tn_plan *plan, row_needs needs, int64_t elements, bool copies) {
+static bool shape_tile(tn_plan *plan, tn_tensor *const *operands, row_needs needs, int64_t elements,
+                       bool copies) {
     for (int i = 0; i < plan->rank; i++)
         plan->extents[i] = 1;
     int transposed = elements > MIN_TILE && plan->axes[0].size ? find_transposed(plan) : -1;
     if (transposed >= 0)
-        shape_transposed_tile(plan, transposed, needs.whole_rows);
+        shape_transposed_tile(plan, transposed, operands[transposed]->dtype, needs.whole_rows);
     else
         shape_plain_tile(plan, copies ? MAX_TILE : MIN_TILE);
     bool final = transposed >= 0 || (needs.whole_rows && plan->tile_rank == 1);
@@ -301,11 +321,15 @@ tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch) {
     plan->rank = tn_merge_axes((tn_tensors){operands, plan->operands}, needs.keep_last, plan->axes);
     int64_t elements = count_elements(plan);
     bool copies = ((const tn_program *)launch->params)->count == 1;
-    bool final = shape_tile(plan, needs, elements, copies), small = elements <= TN_SURELY_SMALL;
-    plan->streams = !small && total_bytes(operands, plan->outputs) >= UNCACHED_BYTES;
+    bool final = shape_tile(plan, operands, needs, elements, copies),
+         small = elements <= TN_SURELY_SMALL;
+    double written = small ? 0 : total_bytes(plan, operands, 0, plan->outputs);
+    double read = small ? 0 : total_bytes(plan, operands, plan->outputs, plan->operands);
+    /* With little to read, the last cache keeps much of an output that is somewhat larger. */
+    plan->streams = written >= (4 * read >= written ? UNCACHED_BYTES : STREAMED_BYTES);
     TN_TRY(tn_lower_program(plan, launch, operands));
 
-    bool uncached = !small && total_bytes(operands, plan->operands) >= UNCACHED_BYTES;
+    bool uncached = written + read >= 2 * UNCACHED_BYTES;
     plan->parts =
         small ? 1 : tn_parts(elements, (double)elements * element_cost(plan, launch->params));
     if (!final && !small)
