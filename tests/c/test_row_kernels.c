@@ -1,4 +1,5 @@
 /* The pointwise kernels' contract for every row and dtype, and their integer arithmetic. */
+#include "backend/cpu/cast.h"
 #include "backend/cpu/pointwise.h"
 #include "support.h"
 
@@ -88,6 +89,39 @@ TEST_CASE(a_result_depends_on_neither_count_nor_place) {
         for (tn_opcode row = 0; row < TN_ROW_COUNT; row++)
             if (tn_find_pointwise(row, dtype))
                 check_runs(row, dtype, operands);
+    }
+}
+
+static void check_narrow(tn_opcode row, tn_dtype dtype, const buffer operands[3]) {
+    static buffer wide[3], exact, expected, actual;
+    bool selects = tn_rows[row].form == TN_FORM_SELECT;
+    tn_instruction instruction = {row, tn_row_dtype(row, dtype), {0}, 0};
+    tn_pointwise_kernel *kernel =
+        tn_find_narrow(&instruction, selects ? TN_BOOL : dtype, dtype, dtype);
+    if (!kernel)
+        return;
+    for (int k = 0; k < 3; k++)
+        tn_convert(wide[k].bytes, TN_F32, operands[k].bytes, dtype, MOST);
+    tn_find_pointwise(row, TN_F32)(MOST, exact.bytes, selects ? operands[0].bytes : wide[0].bytes,
+                                   wide[1].bytes, wide[2].bytes);
+    tn_convert(expected.bytes, instruction.dtype, exact.bytes, tn_row_dtype(row, TN_F32), MOST);
+    for (int count = 0; count <= MOST; count++) {
+        size_t end = (size_t)count * tn_dtype_size(instruction.dtype);
+        actual.bytes[end] = GUARD;
+        kernel(count, actual.bytes, operands[0].bytes, operands[1].bytes, operands[2].bytes);
+        if (!same_elements(actual.bytes, expected.bytes, count, instruction.dtype) ||
+            actual.bytes[end] != GUARD)
+            fail_msg("%s of %d %s", tn_rows[row].name, count, tn_dtype_name(dtype));
+    }
+}
+
+TEST_CASE(a_kernel_for_sixteen_bit_floats_rounds_what_that_for_f32_gives) {
+    static buffer operands[3];
+    for (int i = 0; i < 3; i++)
+        fill(&operands[i], TN_U16, (uint64_t)i + 1);
+    for (tn_opcode row = 0; row < TN_ROW_COUNT; row++) {
+        check_narrow(row, TN_F16, operands);
+        check_narrow(row, TN_BF16, operands);
     }
 }
 
@@ -237,6 +271,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_row_has_a_kernel_for_each_of_its_dtypes_and_no_other),
         cmocka_unit_test(a_result_depends_on_neither_count_nor_place),
+        cmocka_unit_test(a_kernel_for_sixteen_bit_floats_rounds_what_that_for_f32_gives),
         cmocka_unit_test(where_and_comparisons_move_bools_for_every_size_of_element),
         cmocka_unit_test(any_nonzero_byte_is_true),
         cmocka_unit_test(integers_wrap_and_never_trap),

@@ -11,8 +11,8 @@ typedef void tn_cast_kernel(int64_t count, void *restrict to, const void *restri
 typedef struct {
     /* By source and target; NULL where a cast takes more than one step. */
     tn_cast_kernel *direct[TN_DTYPE_COUNT][TN_DTYPE_COUNT];
-    /* By source: f64 to f32, and integers to the float of their size, where an inexact result gets
-     * an odd last bit. Rounding that to a narrower float gives what rounding the source would. */
+    /* By source: integers to the float of their size, with a sticky bit in place of those that are
+     * dropped. Rounding that to 16 bits gives what rounding the source would. */
     tn_cast_kernel *round_to_odd[TN_DTYPE_COUNT];
     tn_cast_kernel *conjugate[TN_DTYPE_COUNT];
 } tn_cast_kernels;

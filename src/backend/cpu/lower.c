@@ -206,6 +206,19 @@ static int lower_arithmetic(lowering *l, const tn_instruction *instruction, cons
     return value;
 }
 
+/* The kernel that spares widening a row's operands and rounding its result, if there is one. */
+static tn_pointwise_kernel *find_narrow(const lowering *l, const tn_instruction *row,
+                                        const int *values) {
+    tn_register r = (tn_register)(row - l->program->instructions);
+    int last = tn_rows[row->code].arity - 1;
+    for (int i = 0; l->reads[r] == 1 && i < l->plan->outputs; i++)
+        if (l->program->outputs[i] == r && l->operands[i]->dtype == row->dtype)
+            return tn_find_narrow(row, step_at(l, values[row->args[0]])->dtype,
+                                  step_at(l, values[row->args[last > 0]])->dtype,
+                                  step_at(l, values[row->args[last]])->dtype);
+    return NULL;
+}
+
 /* NONE if there is no kernel, here and below. */
 static int lower_row(lowering *l, const tn_instruction *instruction, const int *values) {
     int arity = tn_rows[instruction->code].arity, arguments[3];
@@ -213,21 +226,20 @@ static int lower_row(lowering *l, const tn_instruction *instruction, const int *
     for (int k = 0; k < arity; k++)
         if (step_at(l, values[instruction->args[k]])->variation > variation)
             variation = step_at(l, values[instruction->args[k]])->variation;
-    if (tn_is_arithmetic(instruction->code, tn_compute_dtype(instruction->dtype)))
+    tn_pointwise_kernel *narrow = find_narrow(l, instruction, values);
+    if (!narrow && tn_is_arithmetic(instruction->code, tn_compute_dtype(instruction->dtype)))
         return lower_arithmetic(l, instruction, values, variation);
-    tn_dtype dtypes[3];
-    for (int k = 0; k < 3; k++)
-        dtypes[k] = step_at(l, values[instruction->args[tn_least(k, arity - 1)]])->dtype;
-    tn_pointwise_kernel *narrow =
-        tn_find_narrow(instruction->code, dtypes[0], dtypes[1], dtypes[2]);
-    for (int k = 0; k < arity; k++)
+    tn_dtype dtype = TN_BOOL;
+    for (int k = 0; k < arity; k++) {
         arguments[k] = (narrow ? as_rows : as_argument)(l, values[instruction->args[k]], variation);
-    int value = add_step(l, TN_STEP_KERNEL,
-                         narrow ? dtypes[2] : tn_compute_dtype(instruction->dtype), variation);
+        dtype = step_at(l, arguments[k])->dtype;
+    }
+    int value =
+        add_step(l, TN_STEP_KERNEL,
+                 narrow ? instruction->dtype : tn_compute_dtype(instruction->dtype), variation);
     for (int k = 0; k < arity; k++)
         add_source(l, value, arguments[k]);
-    step_at(l, value)->kernel =
-        narrow ? narrow : tn_find_pointwise(instruction->code, tn_compute_dtype(dtypes[2]));
+    step_at(l, value)->kernel = narrow ? narrow : tn_find_pointwise(instruction->code, dtype);
     return step_at(l, value)->kernel ? value : NONE;
 }
 

@@ -121,9 +121,7 @@ static bool run_row(const tn_launch *launch, const tn_instruction *row, tn_tenso
                 tn_compute_dtype(w->dtype) == w->dtype &&
                 tn_compute_dtype(row->dtype) == row->dtype;
     tn_pointwise_kernel *kernel = wide ? tn_find_pointwise(row->code, w->dtype)
-                                  : w->dtype == row->dtype
-                                      ? tn_find_narrow(row->code, x->dtype, z->dtype, w->dtype)
-                                      : NULL;
+                                       : tn_find_narrow(row, x->dtype, z->dtype, w->dtype);
     if (kernel)
         call_kernel(kernel, row, output, x, z, w);
     return kernel != NULL;

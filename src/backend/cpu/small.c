@@ -20,8 +20,8 @@ typedef struct {
     const tn_tensor *output;
     const int64_t *strides; /* of every register, along the output's axes */
     int64_t count;
-    char *free;   /* the room that is left */
-    char *target; /* the output, while the last instruction may write into it; else NULL */
+    char *free;     /* the room that is left */
+    bool may_write; /* whether a value of its dtype may be made in the output */
     value values[TN_MAX_INSTRUCTIONS];
 } machine;
 
@@ -43,8 +43,8 @@ static bool fits(const tn_program *program, const tn_tensor *output) {
 }
 
 static char *new_register(machine *m, tn_dtype dtype) {
-    if (m->target && dtype == m->output->dtype)
-        return m->target;
+    if (m->may_write && dtype == m->output->dtype)
+        return tn_address(m->output);
     char *elements = m->free;
     m->free += padded(m->count) * tn_itemsize(dtype);
     return elements;
@@ -113,29 +113,31 @@ static value conjugate(machine *m, value source) {
     return (value){elements, source.dtype};
 }
 
-static value apply_row(machine *m, const tn_instruction *instruction, char *target) {
+static value apply_row(machine *m, const tn_instruction *instruction, bool is_result) {
     int last = tn_rows[instruction->code].arity - 1;
     value *x = &m->values[instruction->args[0]], *z = &m->values[instruction->args[last > 0]],
           *w = &m->values[instruction->args[last]];
-    tn_dtype dtype = w->dtype;
-    tn_pointwise_kernel *kernel = tn_find_narrow(instruction->code, x->dtype, z->dtype, w->dtype);
+    tn_dtype dtype = instruction->dtype;
+    tn_pointwise_kernel *kernel = is_result && dtype == m->output->dtype
+                                      ? tn_find_narrow(instruction, x->dtype, z->dtype, w->dtype)
+                                      : NULL;
     if (!kernel) {
         *x = converted(m, *x, tn_compute_dtype(x->dtype));
         *z = converted(m, *z, tn_compute_dtype(z->dtype));
         *w = converted(m, *w, tn_compute_dtype(w->dtype));
         kernel = tn_find_pointwise(instruction->code, w->dtype);
-        dtype = tn_compute_dtype(instruction->dtype);
+        dtype = tn_compute_dtype(dtype);
     }
     if (!kernel)
         return (value){0};
-    m->target = target;
+    /* Only a row's kernel may write what it reads, so only from here on is the output free. */
+    m->may_write = is_result && m->strides == m->output->strides;
     char *elements = new_register(m, dtype);
     kernel(m->count, elements, x->elements, z->elements, w->elements);
     return (value){elements, dtype};
 }
 
-/* Only a row's kernel is given `target`, since only it may write what it reads. */
-static value execute(machine *m, const tn_instruction *instruction, char *target) {
+static value execute(machine *m, const tn_instruction *instruction, bool is_result) {
     switch (instruction->code) {
     case TN_LOAD:
         return load(m, instruction);
@@ -146,7 +148,7 @@ static value execute(machine *m, const tn_instruction *instruction, char *target
     case TN_CONJ:
         return conjugate(m, m->values[instruction->args[0]]);
     default:
-        return apply_row(m, instruction, target);
+        return apply_row(m, instruction, is_result);
     }
 }
 
@@ -172,11 +174,10 @@ static bool interpret(const tn_launch *launch, const tn_tensor *output) {
     machine m; /* its values are many, and each is set before it is read */
     m.launch = launch, m.output = output, m.count = output->count;
     m.strides = one_run ? output->strides : row_major;
-    m.free = room, m.target = NULL;
-    char *target = one_run ? tn_address(output) : NULL;
+    m.free = room, m.may_write = false;
     int last = program->outputs[0];
     for (int i = 0; i <= last; i++) {
-        m.values[i] = execute(&m, &program->instructions[i], i == last ? target : NULL);
+        m.values[i] = execute(&m, &program->instructions[i], i == last);
         if (!m.values[i].elements)
             return false;
     }

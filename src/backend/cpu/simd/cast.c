@@ -4,11 +4,8 @@
  */
 #include "backend/cpu/cast.h"
 
-#include "backend/cpu/simd/vector.h"
-
-#include <math.h>
-
-enum { BLOCK = 64 };
+#include "backend/cpu/simd/doubles.h"
+#include "backend/cpu/simd/half.h"
 
 /* Each element's statement sees `x` and `y`, pointing to its parts in the source and the target.
  * The last block moves back to overlap the one before. */
@@ -17,6 +14,7 @@ enum { BLOCK = 64 };
         statement;                                                                           \
     }                                                                                        \
     static void name(int64_t count, void *restrict to, const void *restrict from) {          \
+        enum { BLOCK = 64 / (sizeof(From) < sizeof(To) ? sizeof(From) : sizeof(To)) };       \
         for (int64_t next = 0; count >= BLOCK && next < count; next += BLOCK) {              \
             To *y = (To *)to + tn_least(next, count - BLOCK) * to_parts;                     \
             const From *x = (const From *)from + tn_least(next, count - BLOCK) * from_parts; \
@@ -50,10 +48,6 @@ BIT_CASTS(f64, u64)
 
 /* All ones if `condition` holds. */
 #define MASK(U, condition) ((U)0 - (U)(condition))
-
-INLINE u32 pick(int condition, u32 yes, u32 no) {
-    return (MASK(u32, condition) & yes) | (~MASK(u32, condition) & no);
-}
 
 /* Integers and bool. A target's sign does not change its bits, so the unsigned kernel serves both.
  */
@@ -97,10 +91,10 @@ FROM_INTEGER(u64, u64, *x)
     }                                                                                      \
     MAP(F##_to_##To, F, To, clamp_##F##_##To(*x))
 
-#define FROM_FLOAT(F, U, C, Other, OtherC)                                                     \
+#define FROM_FLOAT(F, U, C, Other, OtherC, TO_I32)                                             \
     CLAMP(F, U, i8, INT8_MIN, INT8_MAX)                                                        \
     CLAMP(F, U, i16, INT16_MIN, INT16_MAX)                                                     \
-    SATURATE(F, U, i32, INT32_MIN, INT32_MAX)                                                  \
+    TO_I32(F, U, i32, INT32_MIN, INT32_MAX)                                                    \
     SATURATE(F, U, i64, INT64_MIN, INT64_MAX)                                                  \
     CLAMP(F, U, u8, 0, UINT8_MAX)                                                              \
     CLAMP(F, U, u16, 0, UINT16_MAX)                                                            \
@@ -114,100 +108,54 @@ FROM_INTEGER(u64, u64, *x)
     static void C##_to_##OtherC(int64_t count, void *restrict to, const void *restrict from) { \
         F##_to_##Other(2 * count, to, from);                                                   \
     }
-FROM_FLOAT(f32, u32, c64, f64, c128)
-FROM_FLOAT(f64, u64, c128, f32, c64)
+FROM_FLOAT(f32, u32, c64, f64, c128, SATURATE)
+FROM_FLOAT(f64, u64, c128, f32, c64, CLAMP)
 
 /* 16-bit floats. */
 
-INLINE u32 round_to_bf16(f32 x) {
-    u32 bits = bits_of_f32(x);
-    int is_nan = (i32)(bits & 0x7fffffff) > 0x7f800000;
-    return pick(is_nan, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+/* The bits under `low` become one sticky bit above them. A conversion is then exact, and rounding
+ * its result to 16 bits gives what rounding the source would. */
+#define STICKY(x, low) (((x) | (((x) & (low)) + (low))) & ~(low))
+
+MAP(i32_to_odd, u32, f32, (i32)STICKY(*x, MASK(u32, (*x + (1U << 24)) >> 25 != 0) & 255))
+MAP(u32_to_odd, u32, f32, STICKY(*x, MASK(u32, *x >> 24 != 0) & 255))
+MAP(i64_to_odd, u64, f64, (i64)STICKY(*x, MASK(u64, (*x + (1ULL << 53)) >> 54 != 0) & 2047))
+MAP(u64_to_odd, u64, f64, STICKY(*x, MASK(u64, *x >> 53 != 0) & 2047))
+
+/* Thirteen bits are left, which an f32 holds even where a bf16 is subnormal. */
+INLINE vf32 odd_singles(vu64 first, vu64 second) {
+    const u64 low = (1ULL << 40) - 1;
+    return from_doubles((vf64)STICKY(first, low), (vf64)STICKY(second, low));
 }
 
-MAP(f32_to_bf16, f32, u16, round_to_bf16(*x))
-MAP(bf16_to_f32, u16, u32, (u32)*x << 16)
+/* An f64 that is read as an f32, on its way to 16 bits. */
+typedef f64 odd;
 
-#if defined(__F16C__)
-typedef long long halves __attribute__((vector_size(VECTOR_BYTES / 2)));
-typedef union {
-    vu16 whole;
-    halves low;
-} short_run;
+INLINE vf32 load_odd(const f64 *from) {
+    return odd_singles(load_u64(from), load_u64(from + LANES(f64)));
+}
 
-static void f32_to_f16(int64_t count, void *restrict to, const void *restrict from) {
-    u16 *y = to;
-    const f32 *x = from;
-    for (; count >= LANES(f32); count -= LANES(f32), x += LANES(f32), y += LANES(f32)) {
-        halves rounded = X86(cvtps_ph)(load_f32(x), _MM_FROUND_TO_NEAREST_INT);
-        memcpy(y, &rounded, sizeof rounded);
+INLINE vf32 load_part_odd(const f64 *from, int64_t count) {
+    int64_t first = tn_least(count, LANES(f64));
+    return odd_singles(load_part_u64(from, first), load_part_u64(from + first, count - first));
+}
+
+#define BY_VECTORS(From, To)                                                                  \
+    static void From##_to_##To(int64_t count, void *restrict to, const void *restrict from) { \
+        To *y = to;                                                                           \
+        const From *x = from;                                                                 \
+        int64_t i = 0;                                                                        \
+        for (; i + LANES(f32) <= count; i += LANES(f32))                                      \
+            store_##To(y + i, load_##From(x + i));                                            \
+        if (i < count)                                                                        \
+            store_part_##To(y + i, load_part_##From(x + i, count - i), count - i);            \
     }
-    if (count) {
-        short_run rounded = {.low =
-                                 X86(cvtps_ph)(load_part_f32(x, count), _MM_FROUND_TO_NEAREST_INT)};
-        store_part_u16(y, rounded.whole, count);
-    }
-}
-
-static void f16_to_f32(int64_t count, void *restrict to, const void *restrict from) {
-    f32 *y = to;
-    const u16 *x = from;
-    for (; count >= LANES(f32); count -= LANES(f32), x += LANES(f32), y += LANES(f32)) {
-        halves narrow;
-        memcpy(&narrow, x, sizeof narrow);
-        store_f32(y, X86(cvtph_ps)(narrow));
-    }
-    if (count)
-        store_part_f32(y, X86(cvtph_ps)((short_run){load_part_u16(x, count)}.low), count);
-}
-#elif defined(__aarch64__)
-MAP(f32_to_f16, f32, __fp16, *x)
-MAP(f16_to_f32, __fp16, f32, *x)
-#else
-enum { REBIAS = (127 - 15) << 23 }; /* the difference between the exponents of f32 and f16 */
-
-INLINE u32 round_to_f16(f32 x) {
-    u32 bits = bits_of_f32(x) & 0x7fffffff, sign = bits_of_f32(x) >> 16 & 0x8000;
-    u32 normal = (bits - REBIAS + 0xfff + (bits >> 13 & 1)) >> 13;
-    /* The last place of a number just above 0.5 is that of a subnormal f16. */
-    u32 subnormal = bits_of_f32(f32_of_bits(bits) + 0.5f) - bits_of_f32(0.5f);
-    u32 special = pick((i32)bits > 0x7f800000, 0x7e00 | (bits >> 13 & 0x3ff), 0x7c00);
-    u32 finite = pick((i32)bits < (i32)bits_of_f32(0x1p-14f), subnormal, normal);
-    return sign | pick((i32)bits < (i32)bits_of_f32(0x1p16f), finite, special);
-}
-
-INLINE u32 widen_f16(u32 x) {
-    i32 bits = (i32)(x & 0x7fff);
-    u32 normal = ((u32)bits << 13) + pick(bits >= 0x7c00, 2 * REBIAS, REBIAS);
-    return (x & 0x8000) << 16 | pick(bits < 0x400, bits_of_f32((f32)bits * 0x1p-24f), normal);
-}
-
-MAP(f32_to_f16, f32, u16, round_to_f16(*x))
-MAP(f16_to_f32, u16, u32, widen_f16(*x))
-#endif
-
-INLINE u32 odd_f32(f64 x) {
-    f32 nearest = (f32)x;
-    return (bits_of_f32(nearest) - (fabs((f64)nearest) > fabs(x))) | ((f64)nearest != x);
-}
-
-/* Past 53 bits, the low 11 become one sticky bit, which makes the conversion exact. */
-INLINE u64 fit_f64(u64 x, int is_long) {
-    u64 low = MASK(u64, is_long) & 2047;
-    return (x | ((x & low) + low)) & ~low;
-}
-
-/* Likewise the low 8, past 24 bits. */
-INLINE u32 fit_f32(u32 x, int is_long) {
-    u32 low = MASK(u32, is_long) & 255;
-    return (x | ((x & low) + low)) & ~low;
-}
-
-MAP(i32_to_odd, u32, f32, (i32)fit_f32(*x, (*x + (1U << 24)) >> 25 != 0))
-MAP(u32_to_odd, u32, f32, fit_f32(*x, *x >> 24 != 0))
-MAP(f64_to_odd, f64, u32, odd_f32(*x))
-MAP(i64_to_odd, u64, f64, (i64)fit_f64(*x, (*x + (1ULL << 53)) >> 54 != 0))
-MAP(u64_to_odd, u64, f64, fit_f64(*x, *x >> 53 != 0))
+BY_VECTORS(f16, f32)
+BY_VECTORS(bf16, f32)
+BY_VECTORS(f32, f16)
+BY_VECTORS(f32, bf16)
+BY_VECTORS(odd, f16)
+BY_VECTORS(odd, bf16)
 
 /* clang-format off */
 #define INTEGER_ROW(T)                                                                       \
@@ -226,12 +174,13 @@ const tn_cast_kernels TN_SIMD(tn_cast_kernels) = {
         [TN_BF16] = {[TN_F32] = bf16_to_f32},
         [TN_F32] = {TO_INTEGERS(f32), [TN_F16] = f32_to_f16, [TN_BF16] = f32_to_bf16,
                     [TN_F64] = f32_to_f64, [TN_C64] = f32_to_c64},
-        [TN_F64] = {TO_INTEGERS(f64), [TN_F32] = f64_to_f32, [TN_C128] = f64_to_c128},
+        [TN_F64] = {TO_INTEGERS(f64), [TN_F16] = odd_to_f16, [TN_BF16] = odd_to_bf16,
+                    [TN_F32] = f64_to_f32, [TN_C128] = f64_to_c128},
         [TN_C64] = {[TN_BOOL] = c64_to_bool,  [TN_C128] = c64_to_c128},
         [TN_C128] = {[TN_BOOL] = c128_to_bool,  [TN_C64] = c128_to_c64},
     },
     .round_to_odd = {[TN_I32] = i32_to_odd, [TN_U32] = u32_to_odd, [TN_I64] = i64_to_odd,
-                     [TN_U64] = u64_to_odd, [TN_F64] = f64_to_odd},
+                     [TN_U64] = u64_to_odd},
     .conjugate = {[TN_C64] = conjugate_c64, [TN_C128] = conjugate_c128},
 };
 /* clang-format on */

@@ -3,32 +3,8 @@
 #ifndef TN_BACKEND_CPU_SIMD_POWER_H
 #define TN_BACKEND_CPU_SIMD_POWER_H
 
+#include "backend/cpu/simd/doubles.h"
 #include "backend/cpu/simd/math.h"
-
-INLINE vf64 widen_half(vf32 x, bool high) {
-#if VECTOR_BYTES == 64
-    return _mm512_cvtps_pd(high ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
-#elif VECTOR_BYTES == 32
-    return _mm256_cvtps_pd(high ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
-#elif defined(__x86_64__)
-    return _mm_cvtps_pd(high ? _mm_movehl_ps(x, x) : (__m128)x);
-#else
-    return high ? vcvt_high_f64_f32(x) : vcvt_f64_f32(vget_low_f32(x));
-#endif
-}
-
-INLINE vf32 narrow_halves(vf64 low, vf64 high) {
-#if VECTOR_BYTES == 64
-    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high),
-                              1);
-#elif VECTOR_BYTES == 32
-    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
-#elif defined(__x86_64__)
-    return _mm_movelh_ps(_mm_cvtpd_ps(low), _mm_cvtpd_ps(high));
-#else
-    return vcvt_high_f32_f64(vcvt_f32_f64(low), high);
-#endif
-}
 
 #define T f64
 
@@ -42,8 +18,8 @@ INLINE V rough_power(V size, V z) {
 }
 
 INLINE vf32 power_of_size_f32(vf32 size, vf32 z) {
-    return narrow_halves(rough_power(widen_half(size, false), widen_half(z, false)),
-                         rough_power(widen_half(size, true), widen_half(z, true)));
+    return from_doubles(rough_power(to_doubles(size, false), to_doubles(z, false)),
+                        rough_power(to_doubles(size, true), to_doubles(z, true)));
 }
 
 #if defined(__FMA__) || defined(__aarch64__)

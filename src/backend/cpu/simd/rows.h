@@ -1,8 +1,9 @@
 /* Reads the op table as loops over vectors of one dtype, whose words have been defined. Included
  * once for each dtype, with:
- *   DTYPE    the element type, and the suffix of its words
- *   T        the type of its parts: DTYPE, unless that is complex
+ *   DTYPE    the element type
+ *   T        the type of the lanes that hold it: DTYPE, unless that is complex or a 16-bit float
  *   FAMILY   IF_BOOL, IF_INTEGER, IF_FLOAT or IF_COMPLEX
+ *   CHOOSE(row, kernel)  if some rows are to have another kernel than their own, or none
  * It defines the table TN_SIMD(tn_kernels_<DTYPE>). */
 #ifndef TN_BACKEND_CPU_SIMD_ROWS_H
 #define TN_BACKEND_CPU_SIMD_ROWS_H
@@ -31,10 +32,11 @@
 #define DROP(...)
 
 #define WORD(name) TN_PASTE(name, DTYPE)
-#define WORD1(name, a) WORD(name)(a)
-#define WORD2(name, a, b) WORD(name)(a, b)
-#define WORD3(name, a, b, c) WORD(name)(a, b, c)
-#define K(value) WORD(constant)(value)
+#define LANE_WORD(name) TN_PASTE(name, FAMILY(T, T, T, DTYPE))
+#define WORD1(name, a) LANE_WORD(name)(a)
+#define WORD2(name, a, b) LANE_WORD(name)(a, b)
+#define WORD3(name, a, b, c) LANE_WORD(name)(a, b, c)
+#define K(value) LANE_WORD(constant)(value)
 
 /* C's own operators serve for these, on masks and integers alike. */
 #undef NOT
@@ -55,7 +57,7 @@
     (n == LANES(T) ? TN_PASTE(store, type)((type *)ys + (i), y) \
                    : TN_PASTE(store_part, type)((type *)ys + (i), y, n))
 #define PUT_SAME(i, n, y) PUT_AS(DTYPE, i, n, y)
-#define PUT_PARTS(i, n, y) PUT_AS(T, i, n, y)
+#define PUT_PARTS(i, n, y) PUT_AS(FAMILY(DTYPE, DTYPE, DTYPE, T), i, n, y)
 #define PUT_BOOLS(i, n, y) store_mask((char *)ys + (i), (vi8)(y), n, sizeof(T))
 #define VECTOR_SAME JOIN(v, DTYPE)
 #define VECTOR_PARTS V
@@ -103,7 +105,11 @@
         }                                                                                        \
     }
 
-#define ENTRY(name, dtypes, ...) TAKES_##dtypes([TN_OP_##name] = WORD(kernel_##name), )
+#ifndef CHOOSE
+#define CHOOSE(row, kernel) kernel
+#endif
+#define ENTRY(name, dtypes, ...) \
+    TAKES_##dtypes([TN_OP_##name] = CHOOSE(TN_OP_##name, WORD(kernel_##name)), )
 
 #endif
 

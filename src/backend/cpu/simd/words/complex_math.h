@@ -42,6 +42,12 @@ INLINE MASK COP(exp_is_normal)(CV x) {
     return (OP(abs)(x.re) < SPLAT(BY_WIDTH(87, 708))) & OP(finite)(x.im);
 }
 
+/* exp(i angle). */
+INLINE CV COP(turn)(V angle) {
+    __auto_type both = SLEEF_NAME(sincos, u35)(angle);
+    return (CV){both.y, both.x};
+}
+
 INLINE CV COP(sqrt)(CV x) {
     V major = OP(sqrt)((OP(abs)(x.re) + COP(abs)(x)) * SPLAT(0.5));
     V minor = IF(major == 0, major, OP(abs)(x.im) / (major + major));
@@ -50,14 +56,15 @@ INLINE CV COP(sqrt)(CV x) {
 }
 
 INLINE CV COP(exp)(CV x) {
-    CV y = COP(times_real)((CV){OP(cos)(x.im), OP(sin)(x.im)}, OP(call_exp)(x.re));
+    CV y = COP(times_real)(COP(turn)(x.im), OP(call_exp)(x.re));
     return COP(mend)(y, COP(exp_is_normal)(x), cexp, x);
 }
 
 INLINE CV COP(expm1)(CV x) {
     V half_sine = OP(sin)(x.im * SPLAT(0.5));
-    CV y = {OP(expm1)(x.re) * OP(cos)(x.im) - 2 * half_sine * half_sine + 0,
-            OP(call_exp)(x.re) * OP(sin)(x.im)};
+    CV unit = COP(turn)(x.im);
+    CV y = {OP(expm1)(x.re) * unit.re - 2 * half_sine * half_sine + 0,
+            OP(call_exp)(x.re) * unit.im};
     return COP(mend)(y, COP(exp_is_normal)(x), cexp_minus_one, x);
 }
 
@@ -109,12 +116,12 @@ INLINE CV COP(pow)(CV x, CV z) {
 }
 
 INLINE CV COP(sinh)(CV x) {
-    CV y = {OP(call_sinh)(x.re) * OP(cos)(x.im), OP(call_cosh)(x.re) * OP(sin)(x.im)};
+    CV unit = COP(turn)(x.im), y = {OP(call_sinh)(x.re) * unit.re, OP(call_cosh)(x.re) * unit.im};
     return COP(mend)(y, COP(exp_is_normal)(x), csinh, x);
 }
 
 INLINE CV COP(cosh)(CV x) {
-    CV y = {OP(call_cosh)(x.re) * OP(cos)(x.im), OP(call_sinh)(x.re) * OP(sin)(x.im)};
+    CV unit = COP(turn)(x.im), y = {OP(call_cosh)(x.re) * unit.re, OP(call_sinh)(x.re) * unit.im};
     return COP(mend)(y, COP(exp_is_normal)(x), ccosh, x);
 }
 

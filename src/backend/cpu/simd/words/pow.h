@@ -11,13 +11,14 @@ INLINE V OP(general_pow)(V x, V z) {
 
 /* The powers that programs mostly ask for, and those of their derivatives, cost far less as
  * products, roots and quotients. */
-INLINE V OP(pow)(V x, V z) {
-    V square = x * x;
-    if (!ANY_LANE(z != 2))
-        return square;
+INLINE MASK OP(is_simple_exponent)(V z) {
     V size = OP(abs)(z);
-    MASK root = size == SPLAT(0.5),
-         simple = root | (z == 3) | (OP(round)(OP(at_most)(size, SPLAT(2))) == size);
+    return (size == SPLAT(0.5)) | (z == 3) | (OP(round)(OP(at_most)(size, SPLAT(2))) == size);
+}
+
+INLINE V OP(pow)(V x, V z) {
+    MASK simple = OP(is_simple_exponent)(z), root = OP(abs)(z) == SPLAT(0.5);
+    V square = x * x;
     V y = IF(z == 2, square, IF(z == 3, square * x, IF(z == 0, SPLAT(1), x)));
     if (ANY_LANE(root))
         y = IF(root, OP(sqrt)(IF(x == SPLAT(-INFINITY), -x, x + 0)), y);

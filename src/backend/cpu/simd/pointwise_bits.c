@@ -44,4 +44,4 @@ INLINE void run(tn_opcode row, int64_t count, u16 *y, const void *x, const void 
 
 ROWS(KERNEL)
 
-tn_pointwise_kernel *const TN_SIMD(tn_kernels_narrow)[TN_ROW_COUNT] = {ROWS(ENTRY)};
+tn_pointwise_kernel *const TN_SIMD(tn_kernels_bits)[TN_ROW_COUNT] = {ROWS(ENTRY)};
