@@ -6,6 +6,8 @@
 
 #include "backend/cpu/simd/doubles.h"
 #include "backend/cpu/simd/half.h"
+#include "backend/cpu/simd/lanes.h"
+#include "backend/cpu/simd/math.h"
 
 /* Each element's statement sees `x` and `y`, pointing to its parts in the source and the target.
  * The last block moves back to overlap the one before. */
@@ -47,7 +49,7 @@ BIT_CASTS(f32, u32)
 BIT_CASTS(f64, u64)
 
 /* All ones if `condition` holds. */
-#define MASK(U, condition) ((U)0 - (U)(condition))
+#define ALL_IF(U, condition) ((U)0 - (U)(condition))
 
 /* Integers and bool. A target's sign does not change its bits, so the unsigned kernel serves both.
  */
@@ -74,22 +76,39 @@ FROM_INTEGER(u64, u64, *x)
 
 /* A value that is out of range, or NaN, is converted as 0, and the bound is merged in afterwards.
  */
-#define SATURATE(F, U, To, least, most)                                                  \
-    INLINE To saturate_##F##_##To(F x) {                                                 \
-        F low = (F)(least), high = 2 * (F)(((most) >> 1) + 1);                           \
-        To inside = (To)F##_of_bits(bits_of_##F(x) & MASK(U, (x > low) & (x < high)));   \
-        return inside | (MASK(To, x <= low) & (least)) | (MASK(To, x >= high) & (most)); \
-    }                                                                                    \
+#define SATURATE(F, U, To, least, most)                                                      \
+    INLINE To saturate_##F##_##To(F x) {                                                     \
+        F low = (F)(least), high = 2 * (F)(((most) >> 1) + 1);                               \
+        To inside = (To)F##_of_bits(bits_of_##F(x) & ALL_IF(U, (x > low) & (x < high)));     \
+        return inside | (ALL_IF(To, x <= low) & (least)) | (ALL_IF(To, x >= high) & (most)); \
+    }                                                                                        \
     MAP(F##_to_##To, F, To, saturate_##F##_##To(*x))
 
-/* Where the float holds both bounds exactly, they are merged in before it is narrowed. */
+/* Where the float holds both bounds exactly, it is faster to bring a chunk inside them first. */
 #define CLAMP(F, U, To, least, most)                                                       \
-    INLINE i32 clamp_##F##_##To(F x) {                                                     \
-        return (i32)F##_of_bits((bits_of_##F(x) & MASK(U, (x > (least)) & (x < (most)))) | \
-                                (bits_of_##F(least) & MASK(U, x <= (least))) |             \
-                                (bits_of_##F(most) & MASK(U, x >= (most))));               \
-    }                                                                                      \
-    MAP(F##_to_##To, F, To, clamp_##F##_##To(*x))
+    MAP(clamped_##F##_to_##To, F, To, (i32)*x)                                             \
+    static void F##_to_##To(int64_t count, void *restrict to, const void *restrict from) { \
+        _Alignas(VECTOR_BYTES) F chunk[CHUNK];                                             \
+        for (int64_t done = 0; done < count; done += CHUNK) {                              \
+            int64_t size = tn_least(CHUNK, count - done);                                  \
+            clamp_##F(chunk, (const F *)from + done, size, least, most);                   \
+            clamped_##F##_to_##To(size, (To *)to + done, chunk);                           \
+        }                                                                                  \
+    }
+
+enum { CHUNK = 256 };
+
+/* It writes whole vectors, and NaN as 0. */
+#define CLAMP_RUN(F)                                                                            \
+    INLINE void clamp_##F(F *to, const F *from, int64_t count, F least, F most) {               \
+        for (int64_t i = 0; i < count; i += LANES(F)) {                                         \
+            v##F x = load_some_##F(from + i, count - i);                                        \
+            x = select_##F(x == x, x, splat_##F(0));                                            \
+            store_##F(to + i, at_most_##F(at_least_##F(x, splat_##F(least)), splat_##F(most))); \
+        }                                                                                       \
+    }
+CLAMP_RUN(f32)
+CLAMP_RUN(f64)
 
 #define FROM_FLOAT(F, U, C, Other, OtherC, TO_I32)                                             \
     CLAMP(F, U, i8, INT8_MIN, INT8_MAX)                                                        \
@@ -117,10 +136,10 @@ FROM_FLOAT(f64, u64, c128, f32, c64, CLAMP)
  * its result to 16 bits gives what rounding the source would. */
 #define STICKY(x, low) (((x) | (((x) & (low)) + (low))) & ~(low))
 
-MAP(i32_to_odd, u32, f32, (i32)STICKY(*x, MASK(u32, (*x + (1U << 24)) >> 25 != 0) & 255))
-MAP(u32_to_odd, u32, f32, STICKY(*x, MASK(u32, *x >> 24 != 0) & 255))
-MAP(i64_to_odd, u64, f64, (i64)STICKY(*x, MASK(u64, (*x + (1ULL << 53)) >> 54 != 0) & 2047))
-MAP(u64_to_odd, u64, f64, STICKY(*x, MASK(u64, *x >> 53 != 0) & 2047))
+MAP(i32_to_odd, u32, f32, (i32)STICKY(*x, ALL_IF(u32, (*x + (1U << 24)) >> 25 != 0) & 255))
+MAP(u32_to_odd, u32, f32, STICKY(*x, ALL_IF(u32, *x >> 24 != 0) & 255))
+MAP(i64_to_odd, u64, f64, (i64)STICKY(*x, ALL_IF(u64, (*x + (1ULL << 53)) >> 54 != 0) & 2047))
+MAP(u64_to_odd, u64, f64, STICKY(*x, ALL_IF(u64, *x >> 53 != 0) & 2047))
 
 /* Thirteen bits are left, which an f32 holds even where a bf16 is subnormal. */
 INLINE vf32 odd_singles(vu64 first, vu64 second) {

@@ -66,8 +66,9 @@ INLINE void fill_rows(char *to, const char *from, tn_span rows, int64_t bytes, i
             store_part_u8(row, value, bytes);
             continue;
         }
+        store_u8(row, value);
 #pragma GCC unroll 4
-        for (int64_t i = 0; i < bytes - VECTOR_BYTES; i += VECTOR_BYTES)
+        for (int64_t i = second_vector(row, size); i < bytes - VECTOR_BYTES; i += VECTOR_BYTES)
             store_u8(row + i, value);
         store_u8(row + bytes - VECTOR_BYTES, value);
     }
@@ -84,7 +85,8 @@ INLINE vu8 reversed(vu8 v, int size) {
 INLINE void reverse_run(char *to, const char *from, int64_t bytes, int size) {
     const char *first = from + size - VECTOR_BYTES;
     int64_t last = bytes - VECTOR_BYTES;
-    for (int64_t i = 0; i < last; i += VECTOR_BYTES)
+    store_u8(to, reversed(load_u8(first), size));
+    for (int64_t i = second_vector(to, size); i < last; i += VECTOR_BYTES)
         store_u8(to + i, reversed(load_u8(first - i), size));
     store_u8(to + last, reversed(load_u8(first - last), size));
 }
