@@ -64,6 +64,7 @@ TEST_CASE(cuts_large_products) {
         check_product(TN_F32, sizes[i][0], sizes[i][1], sizes[i][2], 2);
     }
     check_product(TN_C128, 30, 40, 300, 2);
+    check_product(TN_F32, 47, 1100, 200, 2); /* a transposed b changes places with a */
     assert_ok(tn_set_num_threads(threads));
     /* The columns of a are whole pages apart, so it is packed. */
     tn_tensor *a = tn_matrix_transpose(tn_narrow(noise(TN_F64, TN_SHAPE(140, 512), 1), 1, 0, 125));

@@ -3,6 +3,7 @@
 #define TN_BACKEND_CPU_GEMM_H
 
 #include "backend/cpu/isa.h"
+#include "backend/cpu/move.h"
 #include "core/dtype.h"
 
 typedef struct {
@@ -18,6 +19,14 @@ static inline tn_matrix tn_transposed(tn_matrix x) {
 static inline tn_matrix tn_matrix_from(tn_matrix x, int64_t row, int64_t column, int64_t itemsize) {
     x.data += (row * x.row_stride + column * x.column_stride) * itemsize;
     return x;
+}
+
+/* Fastest if the columns of `to` are adjacent. */
+static inline void tn_move_matrix(tn_matrix to, tn_matrix from, int64_t rows, int64_t columns,
+                                  int64_t size) {
+    tn_find_mover(size)(to.data, from.data,
+                        &(tn_span){rows, to.row_stride * size, from.row_stride * size},
+                        &(tn_span){columns, to.column_stride * size, from.column_stride * size});
 }
 
 /* c [m, n] = a [m, k] b [k, n] + bias. No size is 0, and the columns of c are adjacent. */

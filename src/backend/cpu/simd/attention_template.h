@@ -7,7 +7,6 @@
 #define TN_BACKEND_CPU_SIMD_ATTENTION_TEMPLATE_H
 
 #include "backend/cpu/attention.h"
-#include "backend/cpu/move.h"
 
 enum {
     SIZE = sizeof(T),
@@ -87,22 +86,16 @@ INLINE tn_matrix operand_from(const block *b, int operand, int64_t row) {
     return tn_matrix_from(b->head->operands[operand], row, 0, SIZE);
 }
 
-static void move(tn_matrix to, tn_matrix from, int64_t rows, int64_t columns, int64_t size) {
-    tn_find_mover(size)(to.data, from.data,
-                        &(tn_span){rows, to.row_stride * size, from.row_stride * size},
-                        &(tn_span){columns, to.column_stride * size, from.column_stride * size});
-}
-
 /* Fills a panel of `rows` from a matrix with a row for each query, and its spare lanes with 0. */
 static void fill_panel(const block *b, T *panel, tn_matrix from, int64_t rows) {
     for (int64_t i = 0; b->count < b->width && i < rows; i++)
         OP(store)(panel + i * QUERIES + b->width - W, SPLAT(0));
-    move(panel_from(panel, 0), tn_transposed(from), rows, b->count, SIZE);
+    tn_move_matrix(panel_from(panel, 0), tn_transposed(from), rows, b->count, SIZE);
 }
 
 static void store_panel(const block *b, int operand, T *panel, int64_t rows) {
-    move(operand_from(b, operand, b->start), tn_transposed(panel_from(panel, 0)), b->count, rows,
-         SIZE);
+    tn_move_matrix(operand_from(b, operand, b->start), tn_transposed(panel_from(panel, 0)),
+                   b->count, rows, SIZE);
 }
 
 /* Multiplies a vector's worth of a panel's columns. */
@@ -179,7 +172,7 @@ static bool fetch_mask(const block *b, tile t) {
     int64_t size = b->head->bool_mask ? 1 : SIZE;
     tn_matrix from = tn_matrix_from(b->head->operands[TN_ATTENTION_MASK], b->start, t.start, size);
     memset(b->s.mask, 0, b->count < b->width ? (size_t)(t.count * QUERIES * size) : 0);
-    move(panel_from(b->s.mask, 0), tn_transposed(from), t.count, b->count, size);
+    tn_move_matrix(panel_from(b->s.mask, 0), tn_transposed(from), t.count, b->count, size);
     for (int64_t i = t.first; i < b->width; i += W)
         for (int64_t j = 0; j < t.count; j++)
             if (ANY_LANE((mask_at(b, j * QUERIES + i) != SPLAT(-INFINITY)) &
@@ -321,7 +314,7 @@ static void forward_one(const block *b, int64_t query) {
     int64_t e = head->key_size, v = head->value_size;
     tn_matrix scaled = rows_at(b->s.queries, e), row = rows_at(b->s.row, keys),
               mixed = rows_at(b->s.mixed, v);
-    move(scaled, operand_from(b, TN_QUERY, query), 1, e, SIZE);
+    tn_move_matrix(scaled, operand_from(b, TN_QUERY, query), 1, e, SIZE);
     for (int64_t i = 0; i < e; i += W)
         *(V *)(b->s.queries + i) *= SPLAT(head->scale);
     multiply(b, (tn_gemm){1, keys, e, .a = scaled, .b = tn_transposed(head->operands[TN_KEY]),
@@ -332,9 +325,9 @@ static void forward_one(const block *b, int64_t query) {
     multiply(b, (tn_gemm){1, v, keys, .a = row, .b = head->operands[TN_VALUE], .c = mixed});
     for (int64_t i = 0; i < v; i += W)
         *(V *)(b->s.mixed + i) *= summary[1];
-    move(operand_from(b, TN_MIXED, query), mixed, 1, v, SIZE);
-    move(tn_matrix_from(head->operands[TN_SUMMARY], 0, query, SIZE), rows_at(summary, 1), 2, 1,
-         SIZE);
+    tn_move_matrix(operand_from(b, TN_MIXED, query), mixed, 1, v, SIZE);
+    tn_move_matrix(tn_matrix_from(head->operands[TN_SUMMARY], 0, query, SIZE), rows_at(summary, 1),
+                   2, 1, SIZE);
 }
 
 static void forward(const tn_head *head, int64_t query_block, void *memory) {
@@ -364,14 +357,15 @@ static void forward(const tn_head *head, int64_t query_block, void *memory) {
         scale_columns(b->s.mixed + i, head->value_size, *total);
     }
     store_panel(b, TN_MIXED, b->s.mixed, head->value_size);
-    move(summary_of(b), panel_from(b->s.largest, 0), 2, b->count, SIZE);
+    tn_move_matrix(summary_of(b), panel_from(b->s.largest, 0), 2, b->count, SIZE);
 }
 
 /* Backward */
 
 static void fill_rows(const block *b, T *rows, int operand, int64_t size) {
     memset(rows, 0, size % W ? (size_t)(b->count * padded(size) * SIZE) : 0);
-    move(rows_at(rows, padded(size)), operand_from(b, operand, b->start), b->count, size, SIZE);
+    tn_move_matrix(rows_at(rows, padded(size)), operand_from(b, operand, b->start), b->count, size,
+                   SIZE);
 }
 
 /* A query's center is the mean of its weights' gradients, under those weights. */
@@ -433,8 +427,10 @@ static void backward(const tn_head *head, void *memory) {
         begin_block(b, start);
         backward_block(b);
     }
-    move(head->operands[TN_KEY_GRAD], rows_at(b->s.key_grads, padded(e)), head->keys, e, SIZE);
-    move(head->operands[TN_VALUE_GRAD], rows_at(b->s.value_grads, padded(v)), head->keys, v, SIZE);
+    tn_move_matrix(head->operands[TN_KEY_GRAD], rows_at(b->s.key_grads, padded(e)), head->keys, e,
+                   SIZE);
+    tn_move_matrix(head->operands[TN_VALUE_GRAD], rows_at(b->s.value_grads, padded(v)), head->keys,
+                   v, SIZE);
 }
 
 const tn_attention_kernels TN_SIMD(OP(tn_attention)) = {space_bytes, forward, backward};

@@ -156,9 +156,8 @@ INLINE bool suits_dots(const tn_gemm *g) {
 INLINE tn_gemm along_k(tn_gemm g, T *stage, int64_t step) {
     int64_t parts = 1 + g.complex, size = parts * T_BYTES;
     if (g.b.row_stride != 1) {
-        tn_find_mover(size)((char *)stage, g.b.data,
-                            &(tn_span){g.n, step * T_BYTES, g.b.column_stride * size},
-                            &(tn_span){g.k, size, g.b.row_stride * size});
+        tn_move_matrix((tn_matrix){(char *)stage, step / parts, 1}, tn_transposed(g.b), g.n, g.k,
+                       size);
         g.b = (tn_matrix){(char *)stage, 1, step / parts};
         stage += g.n * step;
     }

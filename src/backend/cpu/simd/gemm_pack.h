@@ -4,7 +4,7 @@
 #define TN_BACKEND_CPU_SIMD_GEMM_PACK_H
 
 #include "backend/cpu/gemm.h"
-#include "backend/cpu/move.h"
+
 #include "backend/cpu/simd/element.h"
 
 enum { STAGE = (32 << 10) / T_BYTES }; /* the values in a buffer on the stack */
@@ -38,9 +38,7 @@ INLINE void pack_real(T *to, int64_t step, tn_matrix from, int64_t rows, int64_t
     /* The spare lanes reach no result, but a subnormal left in one would be slow. */
     for (int64_t i = 0; columns % W && i < rows; i++)
         store(to + i * step + last, (V){0});
-    tn_find_mover(T_BYTES)((char *)to, from.data,
-                           &(tn_span){rows, step * T_BYTES, from.row_stride * T_BYTES},
-                           &(tn_span){columns, T_BYTES, from.column_stride * T_BYTES});
+    tn_move_matrix((tn_matrix){(char *)to, step, 1}, from, rows, columns, T_BYTES);
 }
 
 /* A complex product is a real one of twice the depth and width, in which each element of b has
@@ -51,10 +49,7 @@ static void pack_complex(T *to, int64_t step, tn_matrix from, int64_t rows, int6
     V conjugate = splat_pairs(1, conj ? (T)-1 : 1);
     V turn = conj_other ? splat_pairs(1, (T)-1) : splat_pairs((T)-1, 1);
     if (from.column_stride != 1) {
-        int64_t size = 2 * T_BYTES;
-        tn_find_mover(size)((char *)to, from.data,
-                            &(tn_span){rows / 2, step * size, from.row_stride * size},
-                            &(tn_span){columns / 2, size, from.column_stride * size});
+        tn_move_matrix((tn_matrix){(char *)to, step, 1}, from, rows / 2, columns / 2, 2 * T_BYTES);
         from = (tn_matrix){(char *)to, step, 1};
     }
     for (int64_t i = 0; i < rows; i += 2, to += 2 * step) {

@@ -38,7 +38,7 @@ typedef struct {
 
 /* How to go about a product. Sizes count real values. */
 typedef struct {
-    int64_t n, k, depth, width;
+    int64_t n, k, depth, width, leg;
     bool pack_a, pack_b;
     bool keeps_a; /* some columns of a stay in the cache, and meet one panel after another */
 } plan;
@@ -69,6 +69,7 @@ INLINE plan make_plan(const tn_gemm *g) {
     bool streams = g->m <= FEW_ROWS && !p.pack_b && !compact && p.n > 2 * PANEL;
     p.depth = even_piece(p.k, streams ? 32 : DEPTH, 4);
     /* If a stays in the cache, each panel is best used as soon as it is packed. */
+    p.leg = g->m > 2 * BAND ? 32 : 8;
     p.keeps_a = g->m > FEW_ROWS && g->m * p.depth <= BLOCK;
     if (p.n <= PANEL || p.keeps_a)
         p.width = tn_least(p.n, PANEL);
@@ -145,9 +146,9 @@ INLINE bool exists(block at) {
 }
 
 /* How often the tiles of some rows of a stop to fetch, as they sweep a block. */
-INLINE int64_t legs_of(int64_t rows, block at) {
-    return (rows / ROWS + (rows < ROWS)) * ((at.width + PANEL - 1) / PANEL) *
-           ((at.depth + LEG - 1) / LEG);
+INLINE int64_t legs_of(const plan *p, int64_t rows, block at) {
+    return ((rows + 2) / ROWS + (rows < 4)) * ((at.width + PANEL - 1) / PANEL) *
+           ((at.depth + p->leg - 1) / p->leg);
 }
 
 /* `rows` by `columns` elements of `size` bytes, to be fetched within so many legs. */
@@ -174,11 +175,11 @@ INLINE lookahead look_at_b(const tn_gemm *g, const plan *p, block at, int64_t ro
     int64_t parts = g->complex ? 2 : 1;
     if (g->next_b && !exists(next))
         return look_at((tn_matrix){(char *)g->next_b, g->b.row_stride, 1}, at.depth, at.width,
-                       T_BYTES, legs_of(rows, at));
+                       T_BYTES, legs_of(p, rows, at));
     if (!exists(next) || (!g->next_b && p->n * p->k <= 2 * BLOCK))
         return (lookahead){0};
     return look_at(tn_matrix_from(g->b, next.row, next.column, T_BYTES), next.depth / parts,
-                   next.width / parts, parts * T_BYTES, legs_of(rows, at));
+                   next.width / parts, parts * T_BYTES, legs_of(p, rows, at));
 }
 
 /* The band of a that follows the one at `row`, unless it was used a moment ago. */
@@ -190,7 +191,7 @@ INLINE lookahead look_at_a(const tn_gemm *g, const plan *p, block at, int64_t ro
         return (lookahead){0};
     return look_at(tn_matrix_from(g->a, first * parts, of.row, T_BYTES),
                    tn_least(g->m - first, BAND), of.depth / parts, parts * T_BYTES,
-                   legs_of(tn_least(g->m - row, BAND), at));
+                   legs_of(p, tn_least(g->m - row, BAND), at));
 }
 
 INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) {
@@ -200,7 +201,7 @@ INLINE void multiply_block(const tn_gemm *g, const plan *p, block at, T *space) 
     sweep s;
     s.a = p->pack_a ? space + BLOCK : (const T *)g->a.data;
     s.a_columns = column_offsets(g, p, at, a_columns);
-    s.depth = at.depth;
+    s.depth = at.depth, s.leg = p->leg;
     s.accumulate = at.row > 0 || g->accumulate;
     s.next_b.runs = 0;
     for (int64_t i = 0; i < g->m; i += s.rows) {
@@ -229,6 +230,40 @@ static __attribute__((noinline)) void multiply_by_tiles(const tn_gemm *g, void *
         multiply_block(g, &p, at, space);
 }
 
+/* The columns of c that fit the space after a block. */
+INLINE int64_t turned_width(const tn_gemm *g) {
+    return even_piece(g->n, BAND * DEPTH / ((g->m + W - 1) & -W) / ROWS * ROWS, ROWS);
+}
+
+/* Packing a transposed b can cost more than packing a and transposing c. The costs are in cycles
+ * for each vector of b. */
+INLINE bool suits_turning(const tn_gemm *g) {
+    if (g->b.row_stride != 1 || g->b.column_stride == 1 || g->m > 2 * BAND || g->m <= W ||
+        g->n <= 64 || !tn_is_plain_gemm(g))
+        return false;
+    int64_t idle = -g->m & (W - 1);
+    return idle / 2 + 6 * g->m / turned_width(g) + 8 * g->m / g->k < 4;
+}
+
+static __attribute__((noinline)) void multiply_turned(const tn_gemm *g, T *space) {
+    int64_t width = turned_width(g), step = (g->m + W - 1) & -W;
+    tn_gemm turned = tn_transposed_gemm(*g);
+    turned.c = (tn_matrix){(char *)(space + BLOCK), step, 1};
+    turned.accumulate = g->accumulate || g->bias, turned.bias = NULL;
+    for (int64_t j = 0; j < g->n; j += width) {
+        tn_matrix c = tn_matrix_from(g->c, 0, j, T_BYTES);
+        turned.m = tn_least(g->n - j, width);
+        turned.a = tn_transposed(tn_matrix_from(g->b, 0, j, T_BYTES));
+        if (turned.accumulate)
+            tn_move_matrix(turned.c,
+                           g->bias ? (tn_matrix){(char *)g->bias + j * T_BYTES, 1, 0}
+                                   : tn_transposed(c),
+                           turned.m, g->m, T_BYTES);
+        multiply_by_tiles(&turned, space);
+        tn_move_matrix(c, tn_transposed(turned.c), g->m, turned.m, T_BYTES);
+    }
+}
+
 static void multiply(const tn_gemm *g, void *space) {
     if (is_tiny(g))
         multiply_tiny(*g);
@@ -242,6 +277,8 @@ static void multiply(const tn_gemm *g, void *space) {
         multiply_by_dots(g);
     else if (is_long_row(g))
         multiply_row(g, space);
+    else if (suits_turning(g))
+        multiply_turned(g, space);
     else
         multiply_by_tiles(g, space);
 }

@@ -12,13 +12,14 @@ enum {
 };
 
 /* Memory to fetch while the tiles work: `runs` runs of `length` bytes, `step` apart. The tiles take
- * `rate` lines before each LEG steps, since a burst of them would hold up their own loads. */
+ * `rate` lines before each leg of their steps, since a burst of them would hold up their own loads.
+ */
 typedef struct {
     uintptr_t at, end; /* within the present run */
     int64_t step, runs, length, rate;
 } lookahead;
 
-enum { LINE = 64, LEG = 32, ROWS_AHEAD = 8 };
+enum { LINE = 64, ROWS_AHEAD = 8 };
 
 /* Some rows of a, times a panel of b that is at most a tile wide. Offsets count elements. */
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     const T *bias;
     bool accumulate;
     lookahead next_a, next_b;
+    int64_t leg;
 } sweep;
 
 INLINE void fetch_lines(lookahead *next) {
@@ -64,7 +66,7 @@ INLINE void accumulate_tile(int rows, int vectors, chore does, V sums[ROWS][VECT
         if (does == FETCHES) {
             fetch_lines(&s->next_a);
             fetch_lines(&s->next_b);
-            stop = column + tn_least(end - column, LEG);
+            stop = column + tn_least(end - column, s->leg);
         }
         do {
             V y[VECTORS];
