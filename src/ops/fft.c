@@ -1,6 +1,8 @@
 /* The Fourier transform along one axis, its rules, and the functions that are written with it. */
 #include "kernel/fft.h"
 
+#include "kernel/emit.h"
+#include "ops/program.h"
 #include "ops/rules.h"
 
 #include <math.h>
@@ -115,6 +117,14 @@ static tn_status choose_axes(const char *name, int rank, tn_fft_kind kind,
     return TN_OK;
 }
 
+/* Cuts each axis that a transform would, so that none of them works on what a later one drops. */
+static tn_tensor *cropped(tn_tensor *x, const tn_dims *axes, tn_ints lengths) {
+    for (int i = 0; i < lengths.count; i++)
+        if (lengths.values[i] > 0 && lengths.values[i] < tn_size(x, (int)axes->sizes[i]))
+            x = tn_narrow(x, (int)axes->sizes[i], 0, lengths.values[i]);
+    return x;
+}
+
 /* The last axis is the one of `kind`. It comes first, unless it makes real values. */
 static tn_tensor *transform_each(const char *name, tn_tensor *x, tn_fft_kind kind, bool inverse,
                                  const tn_fftn_options *options) {
@@ -123,6 +133,7 @@ static tn_tensor *transform_each(const char *name, tn_tensor *x, tn_fft_kind kin
     if (check_input(name, x, kind, o.norm) || choose_axes(name, x->rank, kind, &o, &axes))
         return tn_failure();
     tn_scope_begin();
+    x = cropped(x, &axes, o.s);
     tn_tensor *y = axes.rank ? NULL : tn_copy(tn_astype(x, tn_complex_dtype(x->dtype)));
     for (int turn = 0; turn < axes.rank; turn++) {
         int i = kind == TN_FFT_FROM_HALF ? turn : axes.rank - 1 - turn, axis = (int)axes.sizes[i];
@@ -148,10 +159,20 @@ static tn_tensor *frequencies(const char *name, int64_t n, double d, tn_dtype dt
     if (check_length(name, n) || tn_check_dtype(name, dtype, TN_KIND_FLOAT))
         return tn_failure();
     tn_scope_begin();
-    int64_t first = half ? 0 : -(n / 2), end = half ? n / 2 + 1 : n + first;
-    tn_tensor *k = tn_arange(first, end, 1, tn_compute_dtype(dtype));
-    tn_tensor *f = tn_astype(tn_divide(k, tn_scalar_like(k, (double)n * d)), dtype);
-    return tn_scope_end_with(half ? f : tn_fft_ifftshift(f, TN_ALL_AXES));
+    tn_dtype wide = tn_compute_dtype(dtype);
+    int64_t count = half ? n / 2 + 1 : n;
+    tn_program code, *program = &code;
+    tn_program_begin(program, wide);
+    tn_register k = tn_emit_index(program);
+    if (!half) {
+        tn_register length = tn_emit_load(program, 1, TN_I64);
+        k = WHERE(LT(ADD(k, k), length), k, SUB(k, length));
+    }
+    tn_emit_store(program, DIV(CAST(k, wide), tn_emit_load(program, 0, wide)));
+    tn_tensor *inputs[] = {tn_broadcast_to(tn_scalar((double)n * d, wide), TN_SHAPE(count)),
+                           tn_scalar(n, TN_I64)};
+    return tn_scope_end_with(
+        tn_astype(tn_apply_program(name, program, (tn_tensors){inputs, 2 - half}), dtype));
 }
 
 tn_tensor *tn_fft_fftfreq(int64_t n, double d, tn_dtype dtype) {

@@ -3,6 +3,7 @@
 #include "backend/cpu/fft.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/gemm.h"
 #include "backend/cpu/lines.h"
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
@@ -11,7 +12,7 @@
 #include <string.h>
 
 enum { OUT, IN };
-enum { FEWEST_IN_LANE = 64, MOST_TILE_BYTES = 4 << 20 };
+enum { FEWEST_PAIRED = 18, FEWEST_IN_LANE = 64, MOST_TILE_BYTES = 4 << 20 };
 static const double bit_nanoseconds = 0.006; /* for each byte of a line, and bit of its length */
 
 /* An operand as the transform takes it. */
@@ -49,56 +50,64 @@ static tn_fft_signs signs_of(const job *j, double scale) {
     return (tn_fft_signs){inverse != j->sides[IN].tensor->conj, inverse, scale};
 }
 
-/* Copies a half spectrum of odd length, whose first value is real. */
-static void copy_half(const job *j, char *to, const char *from, double mirrored_scale) {
+/* Copies half spectra, and makes real and scales the values that have no mirror image. */
+static void copy_halves(const job *j, tn_fft_lines to, tn_fft_lines from, int64_t count,
+                        double scale) {
     const tn_fft_plan *plan = j->plan;
-    plan->kernels->multiply(to, from, NULL, 1, (tn_fft_signs){.scale = j->params->scale});
-    memset(to + plan->size / 2, 0, (size_t)plan->size / 2);
-    plan->kernels->multiply(to + plan->size, from + plan->size, NULL, plan->length / 2,
-                            (tn_fft_signs){.scale = mirrored_scale});
+    tn_move_matrix((tn_matrix){to.data, to.line_step, 1}, (tn_matrix){from.data, from.line_step, 1},
+                   count, plan->length / 2 + 1, plan->size);
+    plan->kernels->make_real(to, count, 0, scale);
+    if (plan->length % 2 == 0)
+        plan->kernels->make_real(to, count, plan->length / 2, scale);
 }
 
 static void to_half(const job *j, const desk *d, tn_fft_lines out, tn_fft_lines in, int64_t count) {
+    const tn_fft_params *p = j->params;
+    tn_fft_complex(&d->work, d->between, in, count,
+                   (tn_fft_signs){.conj_out = p->inverse, .scale = p->mirrored_scale});
+    copy_halves(j, out, d->between, count, p->scale / p->mirrored_scale);
+}
+
+/* A value and its image add up to twice a real part, which storing the result takes. */
+static void from_half(const job *j, const desk *d, tn_fft_lines out, tn_fft_lines in,
+                      int64_t count) {
+    const tn_fft_params *p = j->params;
+    memset(d->between.data, 0, (size_t)(count * j->plan->length * j->plan->size));
+    copy_halves(j, d->between, in, count, p->scale / p->mirrored_scale / 2);
+    tn_fft_complex(&d->work, out, d->between, count,
+                   (tn_fft_signs){signs_of(j, 1).conj_in, false, 2 * p->mirrored_scale});
+}
+
+static void pairs_to_half(const job *j, const desk *d, tn_fft_lines out, tn_fft_lines in,
+                          int64_t count) {
     const tn_fft_plan *plan = j->plan;
     const tn_fft_params *p = j->params;
-    tn_fft_signs signs = {.conj_out = p->inverse && !plan->pairing, .scale = 1};
-    tn_fft_complex(&d->work, d->between, in, count, signs);
+    tn_fft_complex(&d->work, d->between, in, count, (tn_fft_signs){.scale = 1});
     for (int64_t i = 0; i < count; i++) {
         char *from = line_of(j, d->between, i, 0), *to = line_of(j, out, i, 0);
-        if (!plan->pairing) {
-            copy_half(j, to, from, p->mirrored_scale);
-            continue;
-        }
-        char *last = line_of(j, out, i, plan->length);
-        memset(to, 0, (size_t)plan->size);
-        memset(last, 0, (size_t)plan->size);
-        plan->kernels->fold(to, last, from, from + plan->size / 2, p->scale);
+        plan->kernels->fold(to, line_of(j, out, i, plan->length), from, from + plan->size / 2,
+                            p->scale);
         plan->kernels->mirror(to + plan->size, from + plan->size, plan->pairing, plan->length - 1,
                               (tn_fft_signs){.conj_out = p->inverse, .scale = p->mirrored_scale});
     }
+    plan->kernels->make_real(out, count, 0, 1);
+    plan->kernels->make_real(out, count, plan->length, 1);
 }
 
-/* A value and its image add up to twice a real part, which storing the result takes. Pairs of real
- * values are the conjugates of a transform, for which the table serves as it is. */
-static void from_half(const job *j, const desk *d, tn_fft_lines out, tn_fft_lines in,
-                      int64_t count) {
+/* Pairs of real values are the conjugates of a transform, for which the table serves as it is. */
+static void pairs_from_half(const job *j, const desk *d, tn_fft_lines out, tn_fft_lines in,
+                            int64_t count) {
     const tn_fft_plan *plan = j->plan;
     const tn_fft_params *p = j->params;
-    bool conj = signs_of(j, 1).conj_in;
-    int64_t n = plan->length;
+    tn_fft_signs signs = {.conj_in = signs_of(j, 1).conj_in, .scale = 2 * p->mirrored_scale};
     for (int64_t i = 0; i < count; i++) {
         char *from = line_of(j, in, i, 0), *to = line_of(j, d->between, i, 0);
-        if (!plan->pairing) {
-            copy_half(j, to, from, 2 * p->mirrored_scale);
-            memset(line_of(j, d->between, i, n / 2 + 1), 0, (size_t)(n / 2 * plan->size));
-            continue;
-        }
-        plan->kernels->fold(to, to + plan->size / 2, line_of(j, in, i, n), from, p->scale);
-        plan->kernels->mirror(to + plan->size, from + plan->size, plan->pairing, n - 1,
-                              (tn_fft_signs){.conj_in = conj, .scale = 2 * p->mirrored_scale});
+        plan->kernels->fold(to, to + plan->size / 2, line_of(j, in, i, plan->length), from,
+                            p->scale);
+        plan->kernels->mirror(to + plan->size, from + plan->size, plan->pairing, plan->length - 1,
+                              signs);
     }
-    tn_fft_signs signs = {conj && !plan->pairing, plan->pairing != NULL, 1};
-    tn_fft_complex(&d->work, out, d->between, count, signs);
+    tn_fft_complex(&d->work, out, d->between, count, (tn_fft_signs){.conj_out = true, .scale = 1});
 }
 
 static void transform_block(const job *j, const desk *d, int64_t first, int64_t count) {
@@ -120,9 +129,10 @@ static void transform_block(const job *j, const desk *d, int64_t first, int64_t 
         tn_load_tile(d->tiles[IN], j->sides[IN].dtype, &blocks[IN]);
     if (j->params->kind == TN_FFT_WHOLE)
         tn_fft_complex(&d->work, lines[OUT], lines[IN], count, signs_of(j, j->params->scale));
+    else if (j->params->kind == TN_FFT_TO_HALF)
+        (j->plan->pairing ? pairs_to_half : to_half)(j, d, lines[OUT], lines[IN], count);
     else
-        (j->params->kind == TN_FFT_TO_HALF ? to_half : from_half)(j, d, lines[OUT], lines[IN],
-                                                                  count);
+        (j->plan->pairing ? pairs_from_half : from_half)(j, d, lines[OUT], lines[IN], count);
     if (!j->sides[OUT].direct)
         tn_store_tile(&blocks[OUT], d->tiles[OUT], j->sides[OUT].dtype);
 }
@@ -215,10 +225,21 @@ static tn_status run_job(job *j) {
     return TN_OK;
 }
 
+/* A block's lines lie along the first axis, which would leave most lanes idle if it were short. */
+static void lead_with_a_long_axis(job *j) {
+    tn_line_axis *across = j->lines.across;
+    for (int i = 1; i < j->lines.rank && j->plan->prefers_whole; i++) {
+        tn_line_axis first = across[0];
+        if (2 * first.size <= j->plan->kernels->lanes && across[i].size >= 2 * first.size)
+            across[0] = across[i], across[i] = first;
+    }
+}
+
 tn_status tn_cpu_fft(const tn_launch *launch) {
     const tn_fft_params *params = launch->params;
     tn_tensor *operands[] = {[OUT] = launch->outputs.values[0], [IN] = launch->inputs.values[0]};
-    bool paired = params->kind != TN_FFT_WHOLE && params->length % 2 == 0;
+    bool paired =
+        params->kind != TN_FFT_WHOLE && params->length % 2 == 0 && params->length >= FEWEST_PAIRED;
     tn_memo *memo =
         tn_fft_plan_for(tn_complex_dtype(operands[OUT]->dtype), params->length >> paired, paired);
     if (!memo)
@@ -226,6 +247,7 @@ tn_status tn_cpu_fft(const tn_launch *launch) {
     job j;
     j.params = params, j.plan = memo->value;
     tn_lines_of(&j.lines, (tn_tensors){operands, 2}, operands[OUT]->rank + params->axis);
+    lead_with_a_long_axis(&j);
     for (int k = 0; k < 2; k++)
         j.sides[k] = side_of(&j, operands[k], k);
     tn_status status = run_job(&j);

@@ -63,6 +63,8 @@ typedef struct {
     void (*multiply)(void *out, const void *in, const void *table, int64_t count, tn_fft_signs);
     /* out[k] = m + (in[k] - m) table[k], where m is the conjugate of in[count - 1 - k]. */
     void (*mirror)(void *out, const void *in, const void *table, int64_t count, tn_fft_signs);
+    /* Makes one value of each line real, and scales it. */
+    void (*make_real)(tn_fft_lines lines, int64_t count, int64_t place, double scale);
     /* For real values: sets `sum` to (a + b) scale, and `difference` to (a - b) scale. */
     void (*fold)(void *sum, void *difference, const void *a, const void *b, double scale);
 } tn_fft_kernels;

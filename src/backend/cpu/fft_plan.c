@@ -169,11 +169,11 @@ static bool make_smooth(tn_memo *memo, tn_fft_plan *plan) {
     return made;
 }
 
-/* The least length from `least` on that is a power of two times 1, 3, 5 or 9. */
+/* The least length from `least` on that is a power of two times a few small primes. */
 static int64_t fast_length(int64_t least) {
-    static const int odd_parts[] = {1, 3, 5, 9};
+    static const int odd_parts[] = {1, 3, 5, 7, 9, 11};
     int64_t best = INT64_MAX;
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 6; i++) {
         int64_t length = odd_parts[i];
         while (length < least)
             length *= 2;

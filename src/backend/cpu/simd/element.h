@@ -87,6 +87,22 @@ INLINE V shuffle(V a, V b, VI from) {
     return (V)OF_I(shuffle)((VI)a, (VI)b, from);
 }
 
+/* These two move `count` complex values, from 1 to W, between their pairs and two vectors. Lanes
+ * past them load as 0. */
+INLINE void load_pairs(V *re, V *im, const T *from, int64_t count) {
+    V low = load_first(from, tn_least(2 * count, W));
+    V high = 2 * count > W ? load_first(from + W, 2 * count - W) : (V){0};
+    VI even = 2 * OF_I(numbers)();
+    *re = shuffle(low, high, even), *im = shuffle(low, high, even + 1);
+}
+
+INLINE void store_pairs(T *to, V re, V im, int64_t count) {
+    VI lane = OF_I(numbers)(), low = (lane >> 1) + (lane & 1) * W;
+    store_first(to, shuffle(re, im, low), tn_least(2 * count, W));
+    if (2 * count > W)
+        store_first(to + W, shuffle(re, im, low + W / 2), 2 * count - W);
+}
+
 /* Adds neighbouring runs of `run` lanes. The sums from `a` and from `b` take turns. */
 INLINE V add_runs(V a, V b, int run) {
     VI lane = OF_I(numbers)(), even = lane + (((lane & run) != 0) & (W - run));

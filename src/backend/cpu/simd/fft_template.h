@@ -45,19 +45,14 @@ INLINE values scaled(values a, values by) {
     return (values){a.re * by.re, a.im * by.im};
 }
 
-/* These two move `count` complex values, from 1 to W, between their pairs and the lanes. */
 INLINE values load_values(const T *from, int64_t count) {
-    V low = load_first(from, tn_least(2 * count, W));
-    V high = count > HALF ? load_first(from + W, 2 * count - W) : low;
-    VI even = 2 * OF_I(numbers)();
-    return (values){shuffle(low, high, even), shuffle(low, high, even + 1)};
+    values a;
+    load_pairs(&a.re, &a.im, from, count);
+    return a;
 }
 
 INLINE void store_values(T *to, values a, int64_t count) {
-    VI lane = OF_I(numbers)(), low = (lane >> 1) + (lane & 1) * W;
-    store_first(to, shuffle(a.re, a.im, low), tn_least(2 * count, W));
-    if (count > HALF)
-        store_first(to + W, shuffle(a.re, a.im, low + HALF), 2 * count - W);
+    store_pairs(to, a.re, a.im, count);
 }
 
 /* The butterflies: transforms of a few values, in place. */
@@ -325,12 +320,19 @@ static void mirror(void *out, const void *in, const void *table, int64_t count,
     map_row(out, in, table, count, signs, true);
 }
 
+static void make_real(tn_fft_lines lines, int64_t count, int64_t place, double scale) {
+    for (int64_t i = 0; i < count; i++) {
+        T *value = (T *)lines.data + 2 * (i * lines.line_step + place);
+        value[0] *= (T)scale, value[1] = 0;
+    }
+}
+
 static void fold(void *sum, void *difference, const void *a, const void *b, double scale) {
     T x = *(const T *)a, y = *(const T *)b;
     *(T *)sum = (x + y) * (T)scale;
     *(T *)difference = (x - y) * (T)scale;
 }
 
-const tn_fft_kernels TN_SIMD(OF_T(tn_fft)) = {W, sweep, multiply, mirror, fold};
+const tn_fft_kernels TN_SIMD(OF_T(tn_fft)) = {W, sweep, multiply, mirror, make_real, fold};
 
 #endif
