@@ -1,8 +1,8 @@
 /* The routines of kernel/linalg.h on LAPACK, one matrix at a time. */
 #include "backend/cpu/factor.h"
 
-#include "backend/cpu/gemm.h"
 #include "backend/cpu/linalg.h"
+#include "backend/cpu/pointwise.h"
 
 #include <limits.h>
 
@@ -20,28 +20,39 @@ static int sign_of_swap(const tn_factoring *f, int row) {
     return f->integers[row] == row + 1 ? 1 : -1;
 }
 
-static void divide(tn_panel x, tn_panel triangle, const char *side, bool upper, bool unit) {
-    TN_LAPACK(trsm, x.dtype, side, upper ? "U" : "L", "N", unit ? "U" : "N", &x.rows, &x.columns,
-              TN_BLAS_NUMBER(x.dtype, 1), triangle.data, &triangle.rows, x.data, &x.rows);
+/* Sets `rows` to the order in which elimination has left them. */
+static void order_rows(const tn_factoring *f, int64_t *rows) {
+    for (int i = 0; i < f->a.rows; i++)
+        rows[i] = i;
+    for (int i = 0; i < f->a.rows && i < f->a.columns; i++) {
+        int64_t other = f->integers[i] - 1, row = rows[i];
+        rows[i] = rows[other];
+        rows[other] = row;
+    }
 }
 
 static tn_matrix_fault solve(tn_factoring *f) {
     tn_panel x = f->out[0];
-    int info;
+    int64_t *rows = (int64_t *)tn_take_panel(f, x.rows, 1, TN_I64).data;
     if (eliminate(f))
         return TN_MATRIX_SINGULAR;
-    memcpy(x.data, f->b.data, tn_panel_bytes(x));
-    TN_LAPACK(getrs, x.dtype, "N", &x.rows, &x.columns, f->a.data, &x.rows, f->integers, x.data,
-              &x.rows, &info);
+    order_rows(f, rows);
+    for (int i = 0; i < x.rows; i++)
+        memcpy(tn_entry(x, i, 0), tn_entry(f->b, rows[i], 0),
+               (size_t)(x.columns * tn_itemsize(x.dtype)));
+    tn_divide_negated(f, x, f->a, false, true);
+    tn_divide_negated(f, x, f->a, true, false);
     return TN_MATRIX_FINE;
 }
 
 static tn_matrix_fault substitute(tn_factoring *f) {
+    tn_panel x = f->out[0];
     for (int i = 0; !f->params.unit && i < f->a.rows; i++)
         if (tn_get(f->a, i, i) == 0)
             return TN_MATRIX_SINGULAR;
-    memcpy(f->out[0].data, f->b.data, tn_panel_bytes(f->b));
-    divide(f->out[0], f->a, "L", f->params.upper, f->params.unit);
+    tn_find_pointwise(TN_OP_negative, x.dtype)((int64_t)x.rows * x.columns, x.data, f->b.data, NULL,
+                                               NULL);
+    tn_divide_negated(f, x, f->a, f->params.upper, f->params.unit);
     return TN_MATRIX_FINE;
 }
 
@@ -74,12 +85,13 @@ static tn_matrix_fault adjugate(tn_factoring *f) {
     tn_wide factor = 1;
     for (int i = 0; i < x.rows; i++)
         factor *= sign_of_swap(f, i) * (singular ? 1 : tn_get(f->a, i, i));
+    /* Dividing from the right is dividing the transposes from the left. */
     tn_set_identity(x);
     if (singular)
-        adjugate_by_rows(x, f->a);
+        adjugate_by_rows(x, f->a), factor = -factor;
     else
-        divide(x, f->a, "L", true, false);
-    divide(x, f->a, "R", false, true);
+        tn_divide_negated(f, tn_turned(x), tn_turned(f->a), false, false);
+    tn_divide_negated(f, tn_turned(x), tn_turned(f->a), true, true);
     for (int j = 0; j < x.rows; j++)
         tn_scale_column(x, 0, j, factor);
     for (int j = x.rows - 1; j >= 0; j--)
@@ -90,18 +102,12 @@ static tn_matrix_fault adjugate(tn_factoring *f) {
 }
 
 static tn_matrix_fault lu(tn_factoring *f) {
-    int64_t *rows = (int64_t *)f->out[0].data;
     eliminate(f);
+    order_rows(f, (int64_t *)f->out[0].data);
     tn_copy_triangle(f->out[1], f->a, false);
     tn_copy_triangle(f->out[2], f->a, true);
-    for (int i = 0; i < f->a.rows; i++)
-        rows[i] = i;
-    for (int i = 0; i < f->out[1].columns; i++) {
-        int64_t other = f->integers[i] - 1, row = rows[i];
-        rows[i] = rows[other];
-        rows[other] = row;
+    for (int i = 0; i < f->out[1].columns; i++)
         tn_put(f->out[1], i, i, 1);
-    }
     return TN_MATRIX_FINE;
 }
 
@@ -133,7 +139,8 @@ typedef struct {
 static demand demand_of(const tn_linalg_job *job) {
     int routine = job->params.routine;
     int64_t m = job->in[0].rows, n = job->in[0].columns, k = tn_least(m, n), longer = m + n - k;
-    demand d = {routine > TN_LINALG_EIG ? TN_C128 : job->in[0].dtype, .integers = 8 * k + 8};
+    demand d = {routine > TN_LINALG_EIG ? TN_C128 : job->in[0].dtype, .integers = 8 * k + 8,
+                .spare = 2 * m, .products = job->threads};
     if (routine < TN_LINALG_QR)
         return d;
     int64_t square = job->output_count > 1 || routine > TN_LINALG_EIG ? k * k : 0;
@@ -141,7 +148,7 @@ static demand demand_of(const tn_linalg_job *job) {
     d.work = 200 * k + 8192;
     d.real_work = 8 * k + 8;
     d.spare = block * (3 * longer + 2 * block) + 16 * k + 512;
-    d.products = job->threads;
+
     if (routine == TN_LINALG_SVD) {
         d.real_work += 3 * square;
         d.spare += 2 * square + (longer > k || k == 1 ? k * k : 0) + (n > m ? m * n : 0);
@@ -154,6 +161,18 @@ static demand demand_of(const tn_linalg_job *job) {
 
 static int64_t padded(int64_t count, int64_t size) {
     return (count * size + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+}
+
+static bool is_copied(const tn_linalg_job *job, const tn_matrices *x) {
+    int routine = job->params.routine;
+    if (x == &job->in[0])
+        return routine != TN_LINALG_SUBSTITUTE;
+    return routine > TN_LINALG_SUBSTITUTE && (x == &job->in[1] || x->columns > 1);
+}
+
+/* Inputs 0 and 1, and then the outputs. */
+static const tn_matrices *operand(const tn_linalg_job *job, int i) {
+    return i < 2 ? &job->in[i] : &job->out[i - 2];
 }
 
 /* Lays the work spaces out from `space`, unless that is NULL, and returns their bytes. */
@@ -171,7 +190,12 @@ static int64_t lay_out(const tn_linalg_job *job, tn_factoring *f, char *space) {
         f->integers = (int *)(space + integers), f->integer_count = (int)d.integers;
         f->product_space = space + products, f->spare = space + spare;
     }
-    return spare + padded(d.spare, tn_itemsize(d.dtype));
+    int64_t bytes = spare + padded(d.spare, tn_itemsize(d.dtype));
+    for (int i = 0; i < 2 + job->output_count; i++) {
+        const tn_matrices *x = operand(job, i);
+        bytes += is_copied(job, x) ? padded(x->rows * x->columns, tn_itemsize(x->dtype)) : 0;
+    }
+    return bytes;
 }
 
 static int64_t space_for(const tn_linalg_job *job) {
@@ -181,7 +205,21 @@ static int64_t space_for(const tn_linalg_job *job) {
 
 static tn_panel panel_at(const tn_matrices *x, int64_t place) {
     char *data = x->data ? x->data + place * x->step : NULL;
-    return tn_dense_panel(data, (int)x->rows, (int)x->columns, x->dtype);
+    return x->column_major
+               ? tn_dense_panel(data, (int)x->rows, (int)x->columns, x->dtype)
+               : tn_turned(tn_dense_panel(data, (int)x->columns, (int)x->rows, x->dtype));
+}
+
+static void take_operands(tn_factoring *f, const tn_linalg_job *job, int64_t place) {
+    tn_panel *panels[] = {&f->a, &f->b, &f->out[0], &f->out[1], &f->out[2]};
+    for (int i = 0; i < 2 + job->output_count; i++) {
+        tn_panel x = *panels[i] = panel_at(operand(job, i), place);
+        if (!x.data || !is_copied(job, operand(job, i)))
+            continue;
+        *panels[i] = tn_take_panel(f, x.rows, x.columns, x.dtype);
+        if (i < 2)
+            tn_copy_panel(*panels[i], x);
+    }
 }
 
 static tn_linalg_outcome run(const tn_linalg_job *job, int64_t begin, int64_t end, void *space) {
@@ -202,20 +240,21 @@ static tn_linalg_outcome run(const tn_linalg_job *job, int64_t begin, int64_t en
     lay_out(job, &start, space);
     for (int64_t place = begin; place < end; place++) {
         tn_factoring f = start;
-        f.a = panel_at(&job->in[0], place), f.b = panel_at(&job->in[1], place);
-        for (int i = 0; i < job->output_count; i++)
-            f.out[i] = panel_at(&job->out[i], place);
+        take_operands(&f, job, place);
         if (routine >= TN_LINALG_EIGH)
             f.largest = tn_largest_part(f.a, routine == TN_LINALG_EIGH);
         /* An iteration on NaN may never end, or may print. Bytes of all ones are a NaN. */
         if (!isfinite(f.largest)) {
             for (int i = 0; i < job->output_count; i++)
-                memset(f.out[i].data, 0xff, tn_panel_bytes(f.out[i]));
+                memset(panel_at(&job->out[i], place).data, 0xff, tn_panel_bytes(f.out[i]));
             continue;
         }
         tn_matrix_fault fault = routines[routine](&f);
         if (fault)
             return (tn_linalg_outcome){fault, place};
+        for (int i = 0; i < job->output_count; i++)
+            if (is_copied(job, &job->out[i]))
+                tn_copy_panel(panel_at(&job->out[i], place), f.out[i]);
     }
     return (tn_linalg_outcome){0};
 }

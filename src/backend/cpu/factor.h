@@ -11,7 +11,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* One matrix's operands, and its work space. An output that is not wanted is all zeros. */
+/* One matrix's operands, and its work space. An output that is not wanted is all zeros. They are
+ * dense column-major copies, which may be overwritten; but SOLVE and SUBSTITUTE have `b` and their
+ * row-major output where they lie, and SUBSTITUTE `a` too. */
 typedef struct {
     tn_linalg_params params;
     tn_panel a, b, out[3];
@@ -31,6 +33,10 @@ static inline tn_panel tn_take_panel(tn_factoring *f, int rows, int columns, tn_
     f->spare += (tn_panel_bytes(x) + TN_ALIGNMENT - 1) & -(size_t)TN_ALIGNMENT;
     return x;
 }
+
+/* x = -t^-1 x, for one triangle of a matrix, whose diagonal may be taken as `unit`. The columns of
+ * `x` are adjacent. */
+void tn_divide_negated(const tn_factoring *f, tn_panel x, tn_panel triangle, bool upper, bool unit);
 
 /* The most reflections that are applied at once. */
 enum { TN_REFLECTIONS = 64 };

@@ -11,9 +11,7 @@
     X(swap, swap)             \
     X(gemv, gemv)             \
     X(gemm, gemm)             \
-    X(trsm, trsm)             \
     X(getrf, getrf)           \
-    X(getrs, getrs)           \
     X(potrf, potrf)           \
     X(geqr2, geqr2)           \
     X(sytrd, hetrd)           \

@@ -128,44 +128,41 @@ static const tn_linalg_kernels *small_kernels(tn_dtype dtype) {
                              : TN_SIMD_PICK(tn_small_linalg_c128);
 }
 
-/* The order of an operand's axes in memory that the kernels take. */
-static const int64_t *order_for(const schedule *s, int rank, int64_t *order) {
-    if (s->small || rank < s->batch.count + 2)
-        return NULL;
-    for (int i = 0; i < rank; i++)
-        order[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
-    return order;
-}
-
 static tn_matrices matrices_of(const tn_tensor *t, int own_axes, bool shared) {
     int64_t rows = t->shape[t->rank - own_axes];
     int64_t columns = own_axes == 2 ? t->shape[t->rank - 1] : 1;
-    return (tn_matrices){t->count ? tn_address(t) : NULL, rows, columns,
-                         shared ? 0 : rows * columns * tn_itemsize(t->dtype), t->dtype};
+    return (tn_matrices){t->count ? tn_address(t) : NULL,
+                         rows,
+                         columns,
+                         shared ? 0 : rows * columns * tn_itemsize(t->dtype),
+                         t->dtype,
+                         false};
 }
 
 static tn_status prepare_input(schedule *s, int i) {
     tn_tensor *t = s->launch->inputs.values[i];
     int64_t rows = t->shape[t->rank - 2], columns = t->shape[t->rank - 1], order[TN_MAX_RANK];
-    bool shared = s->small && t->count == rows * columns;
-    bool in_place = shared || (s->small && t->count == s->count * rows * columns);
+    bool shared = t->count == rows * columns,
+         in_place = shared || t->count == s->count * rows * columns;
+    bool column_major = !s->small && i == 0 && in_place && t->strides[t->rank - 2] == 1;
+    for (int axis = 0; axis < t->rank; axis++)
+        order[axis] = column_major && axis >= t->rank - 2 ? 2 * t->rank - 3 - axis : axis;
     tn_dims shape;
     tn_dims_set(&shape, s->batch);
     shape.sizes[shape.rank++] = rows;
     shape.sizes[shape.rank++] = columns;
-    s->inputs[i] = in_place ? tn_cpu_dense(t, t->dtype, NULL)
-                            : tn_tensor_alloc(s->launch->op, tn_dims_ints(&shape), t->dtype,
-                                              order_for(s, shape.rank, order));
+    s->inputs[i] = in_place ? tn_cpu_dense(t, t->dtype, order)
+                            : tn_tensor_alloc(s->launch->op, tn_dims_ints(&shape), t->dtype, NULL);
     if (!s->inputs[i])
         return tn_last_error()->code;
     s->job.in[i] = matrices_of(s->inputs[i], 2, shared);
+    s->job.in[i].column_major = column_major;
     return in_place ? TN_OK : tn_cpu_copy(s->inputs[i], t);
 }
 
 static tn_status prepare_output(schedule *s, int i) {
     tn_tensor *t = s->launch->outputs.values[i];
-    int64_t order[TN_MAX_RANK];
-    if (!(s->outputs[i] = tn_cpu_dense_target(t, t->dtype, order_for(s, t->rank, order))))
+    if (!(s->outputs[i] = tn_cpu_dense_target(t, t->dtype, NULL)))
         return tn_last_error()->code;
     s->job.out[i] = matrices_of(s->outputs[i], t->rank - s->batch.count, false);
     return TN_OK;
@@ -207,11 +204,11 @@ static double nanoseconds(const schedule *s) {
     return s->small ? 2 + work / 64 : 500 + work / 256;
 }
 
-/* Below these sizes OpenBLAS is slower on several threads than on one. QR gives it no large call.
- */
+/* Below this size OpenBLAS is slower on several threads than on one. QR and SUBSTITUTE give it no
+ * large call. */
 static bool suits_lapack_threads(const tn_linalg_job *job) {
-    int64_t k = tn_least(job->in[0].rows, job->in[0].columns);
-    return job->params.routine != TN_LINALG_QR && (k >= 640 || k * job->in[1].columns >= 256 * 256);
+    return job->params.routine != TN_LINALG_QR && job->params.routine != TN_LINALG_SUBSTITUTE &&
+           tn_least(job->in[0].rows, job->in[0].columns) >= 640;
 }
 
 /* Threads share the batch if it can keep half of them busy, and else each matrix. */
@@ -219,7 +216,7 @@ static tn_status run_batch(schedule *s) {
     const char *op = s->launch->op;
     int64_t items = s->small ? (s->count + GROUP - 1) / GROUP : s->count;
     int parts = tn_parts(items, nanoseconds(s) * (double)s->count);
-    int threads = s->small ? 1 : tn_parts(INT64_MAX, nanoseconds(s) / 50);
+    int threads = s->small ? 1 : tn_parts(INT64_MAX, nanoseconds(s) / 20);
     if (threads > 2 * parts || parts == 1)
         parts = 1;
     else

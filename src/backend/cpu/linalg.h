@@ -12,6 +12,7 @@ typedef struct {
     char *data;
     int64_t rows, columns, step;
     tn_dtype dtype;
+    bool column_major; /* only the first input of tn_large_linalg may be */
 } tn_matrices;
 
 typedef struct {
@@ -33,14 +34,14 @@ typedef struct {
     tn_linalg_outcome (*run)(const tn_linalg_job *job, int64_t begin, int64_t end, void *space);
 } tn_linalg_kernels;
 
-/* For the routines up to SVD, on row-major matrices. */
+/* For the routines up to SVD. */
 TN_SIMD_DECLARE(tn_linalg_kernels, tn_small_linalg_f32);
 TN_SIMD_DECLARE(tn_linalg_kernels, tn_small_linalg_f64);
 TN_SIMD_DECLARE(tn_linalg_kernels, tn_small_linalg_c64);
 TN_SIMD_DECLARE(tn_linalg_kernels, tn_small_linalg_c128);
 
-/* For those up to SYLVESTER, on column-major matrices with elements, between tn_lapack_begin and
- * tn_lapack_end. They overwrite their inputs. `space` is -1 past LAPACK's 32-bit sizes. */
+/* For those up to SYLVESTER, on matrices with elements, between tn_lapack_begin and tn_lapack_end.
+ * `space` is -1 past LAPACK's 32-bit sizes. */
 extern const tn_linalg_kernels tn_large_linalg;
 
 #endif

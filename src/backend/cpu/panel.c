@@ -1,3 +1,4 @@
+/* Copying, scaling and measuring panels. */
 #include "backend/cpu/panel.h"
 
 #include "core/integer.h"
@@ -5,10 +6,11 @@
 #include <math.h>
 
 void tn_copy_panel(tn_panel to, tn_panel from) {
-    if (to.dtype == from.dtype && to.row_stride == 1 && from.row_stride == 1) {
-        for (int j = 0; j < to.columns; j++)
-            memcpy(tn_entry(to, 0, j), tn_entry(from, 0, j),
-                   (size_t)(to.rows * tn_itemsize(to.dtype)));
+    if (to.dtype == from.dtype) {
+        int64_t size = tn_itemsize(to.dtype);
+        tn_span spans[] = {{to.rows, to.row_stride * size, from.row_stride * size},
+                           {to.columns, to.column_stride * size, from.column_stride * size}};
+        tn_move(to.data, from.data, size, spans, 2);
         return;
     }
     /* A few rows at a time, so that a transpose uses the whole of each cache line. */
@@ -32,6 +34,23 @@ void tn_shift_panel(tn_panel x, int exponent) {
             tn_put(x, i, j, tn_get(x, i, j) * first * second);
 }
 
+void tn_multiply_panels(tn_panel c, tn_panel_product what, tn_panel a, tn_panel b, void *space) {
+    bool is_complex = tn_isdtype(c.dtype, TN_KIND_COMPLEX), adjoint = what == TN_ADJOINT_PRODUCT;
+    a = adjoint ? tn_turned(a) : a;
+    tn_gemm g = {c.rows,
+                 c.columns,
+                 a.columns,
+                 tn_matrix_of(a),
+                 tn_matrix_of(b),
+                 tn_matrix_of(c),
+                 .accumulate = what == TN_ADD_PRODUCT,
+                 .complex = is_complex,
+                 .conj_a = adjoint && is_complex};
+    if (c.column_stride != 1 || (c.columns == 1 && c.row_stride == 1 && a.row_stride == 1))
+        g = tn_transposed_gemm(g);
+    tn_find_gemm(c.dtype)->multiply(&g, space);
+}
+
 void tn_set_identity(tn_panel x) {
     memset(x.data, 0, tn_panel_bytes(x));
     for (int i = 0; i < x.rows && i < x.columns; i++)
@@ -53,20 +72,13 @@ void tn_scale_column(tn_panel x, int first_row, int column, tn_wide factor) {
               tn_entry(x, first_row, column), &step);
 }
 
-/* Without their signs, floats are in the order of their bits, with NaN last. */
 double tn_largest_part(tn_panel x, bool lower_half) {
-    bool narrow = tn_real_dtype(x.dtype) == TN_F32;
-    uint64_t largest = 0;
-    for (int j = 0; j < x.columns; j++) {
-        const char *end = tn_entry(x, x.rows, j);
-        for (const char *at = tn_entry(x, lower_half ? j : 0, j); at < end; at += narrow ? 4 : 8) {
-            double value = fabs(narrow ? *(const float *)at : *(const double *)at);
-            uint64_t bits;
-            memcpy(&bits, &value, sizeof bits);
-            largest = bits > largest ? bits : largest;
-        }
+    double largest = 0;
+    for (int j = 0; j < x.columns && !isnan(largest); j++) {
+        int first = lower_half ? j : 0;
+        double own =
+            tn_find_panel_kernels(x.dtype)->largest_part(tn_entry(x, first, j), x.rows - first);
+        largest = own <= largest ? largest : own;
     }
-    double value;
-    memcpy(&value, &largest, sizeof value);
-    return value;
+    return largest;
 }

@@ -3,6 +3,7 @@
 #define TN_BACKEND_CPU_PANEL_H
 
 #include "backend/cpu/lapack.h"
+#include "backend/cpu/panel_kernels.h"
 
 #include <complex.h>
 #include <string.h>
@@ -21,6 +22,10 @@ typedef struct {
 /* Dense and column-major, as LAPACK takes them. */
 static inline tn_panel tn_dense_panel(char *data, int rows, int columns, tn_dtype dtype) {
     return (tn_panel){data, rows, columns, dtype, 1, rows};
+}
+
+static inline tn_matrix tn_matrix_of(tn_panel x) {
+    return (tn_matrix){x.data, x.row_stride, x.column_stride};
 }
 
 static inline size_t tn_panel_bytes(tn_panel x) {
@@ -74,6 +79,10 @@ void tn_copy_panel(tn_panel to, tn_panel from);
 void tn_conjugate_panel(tn_panel x);
 /* Multiplies by 2 to the `exponent`. */
 void tn_shift_panel(tn_panel x, int exponent);
+
+/* c = a b, or c = a^H b, or c += a b, on the calling thread. `space` has TN_GEMM_SPACE bytes. */
+typedef enum { TN_PRODUCT, TN_ADJOINT_PRODUCT, TN_ADD_PRODUCT } tn_panel_product;
+void tn_multiply_panels(tn_panel c, tn_panel_product what, tn_panel a, tn_panel b, void *space);
 
 /* The rest take column-major panels, and those that they fill are dense. */
 

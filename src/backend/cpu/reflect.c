@@ -1,7 +1,6 @@
 /* Householder reflections in blocks, on our own product and threads. LAPACK's blocks are too narrow
  * for this to pay there, and much of its work between the products is on one thread. */
 #include "backend/cpu/factor.h"
-#include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
 
 enum { NARROW = 16 };
@@ -12,28 +11,6 @@ typedef struct {
     tn_panel target, overlap; /* what it is being applied to, and room for v^H times that */
     char *space;              /* TN_GEMM_SPACE for each part */
 } block;
-
-static tn_matrix matrix_of(tn_panel x) {
-    return (tn_matrix){x.data, x.row_stride, x.column_stride};
-}
-
-/* c = a b, or c = a^H b, or c += a b. */
-typedef enum { PRODUCT, ADJOINT_PRODUCT, ADD_PRODUCT } operation;
-
-static void multiply(tn_panel c, operation what, tn_panel a, tn_panel b, void *space) {
-    bool adjoint = what == ADJOINT_PRODUCT, turned = c.column_stride != 1;
-    a = adjoint ? tn_turned(a) : a;
-    tn_gemm g = {.m = turned ? c.columns : c.rows,
-                 .n = turned ? c.rows : c.columns,
-                 .k = a.columns,
-                 .a = matrix_of(turned ? tn_turned(b) : a),
-                 .b = matrix_of(turned ? tn_turned(a) : b),
-                 .c = matrix_of(turned ? tn_turned(c) : c),
-                 .accumulate = what == ADD_PRODUCT,
-                 .complex = tn_isdtype(c.dtype, TN_KIND_COMPLEX)};
-    *(turned ? &g.conj_b : &g.conj_a) = adjoint && g.complex;
-    tn_find_gemm(c.dtype)->multiply(&g, space);
-}
 
 static block make_block(tn_factoring *f, tn_panel reflectors, tn_panel taus, bool adjoint) {
     int rows = reflectors.rows, count = taus.rows;
@@ -49,7 +26,7 @@ static block make_block(tn_factoring *f, tn_panel reflectors, tn_panel taus, boo
         tn_put(b.v, j, j, 1);
     }
     /* The product is 1 + v t v^H, where each column of the triangle t follows from those before. */
-    multiply(gram, ADJOINT_PRODUCT, b.v, b.v, b.space);
+    tn_multiply_panels(gram, TN_ADJOINT_PRODUCT, b.v, b.v, b.space);
     memset(t.data, 0, tn_panel_bytes(t));
     for (int j = 0, one = 1; j < count; j++) {
         tn_wide minus_tau = -tn_get(taus, j, 0);
@@ -59,7 +36,7 @@ static block make_block(tn_factoring *f, tn_panel reflectors, tn_panel taus, boo
     }
     if (adjoint)
         tn_conjugate_panel(t);
-    multiply(b.y, PRODUCT, b.v, adjoint ? tn_turned(t) : t, b.space);
+    tn_multiply_panels(b.y, TN_PRODUCT, b.v, adjoint ? tn_turned(t) : t, b.space);
     return b;
 }
 
@@ -68,8 +45,8 @@ static void apply_to_columns(void *context, int64_t begin, int64_t end, int part
     char *space = b->space + (int64_t)part * TN_GEMM_SPACE;
     tn_panel target = tn_part_of(b->target, 0, (int)begin, b->target.rows, (int)(end - begin));
     tn_panel overlap = tn_part_of(b->overlap, 0, (int)begin, b->v.columns, target.columns);
-    multiply(overlap, ADJOINT_PRODUCT, b->v, target, space);
-    multiply(target, ADD_PRODUCT, b->y, overlap, space);
+    tn_multiply_panels(overlap, TN_ADJOINT_PRODUCT, b->v, target, space);
+    tn_multiply_panels(target, TN_ADD_PRODUCT, b->y, overlap, space);
 }
 
 /* `f` is a copy, so the space that this takes from it is free again afterwards. */

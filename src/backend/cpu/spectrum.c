@@ -1,6 +1,7 @@
 /* Eigenvalues and singular values of one matrix. LAPACK reduces it to a band and solves that, and
  * reflect.c takes the vectors back. */
 #include "backend/cpu/factor.h"
+#include "backend/cpu/pointwise.h"
 
 /* Brings a matrix whose squares could leave the range to about 1. Returns the exponent taken out.
  */
@@ -15,14 +16,7 @@ static int normalize(const tn_factoring *f, tn_panel a) {
 
 /* Makes the largest entry of a unit column real and positive, and returns the factor that did. */
 static tn_wide fix_phase(tn_panel x, int column) {
-    int place = 0;
-    double largest = 0;
-    for (int i = 0; i < x.rows; i++) {
-        tn_wide value = tn_get(x, i, column);
-        double size = creal(value) * creal(value) + cimag(value) * cimag(value);
-        if (size > largest)
-            largest = size, place = i;
-    }
+    int64_t place = tn_find_panel_kernels(x.dtype)->largest_place(tn_entry(x, 0, column), x.rows);
     double modulus = cabs(tn_get(x, place, column));
     tn_wide factor = conj(tn_get(x, place, column)) / modulus;
     if (factor != 1)
@@ -112,12 +106,12 @@ tn_matrix_fault tn_factor_svd(tn_factoring *f) {
     if (wide ? svd_of_tall(f, a, tn_turned(vh), tn_turned(u)) : svd_of_tall(f, a, u, vh))
         return TN_MATRIX_UNCONVERGED;
     tn_shift_panel(f->out[0], exponent);
-    tn_wide *factors = (tn_wide *)tn_take_panel(f, k, 1, TN_C128).data;
+    tn_panel factors = tn_take_panel(f, k, 1, a.dtype);
     for (int j = 0; u.data && j < k; j++)
-        factors[j] = conj(fix_phase(u, j));
+        tn_put(factors, j, 0, conj(fix_phase(u, j)));
+    tn_pointwise_kernel *multiply = tn_find_pointwise(TN_OP_multiply, a.dtype);
     for (int j = 0; j < vh.columns; j++)
-        for (int i = 0; i < k; i++)
-            tn_put(vh, i, j, tn_get(vh, i, j) * factors[i]);
+        multiply(k, tn_entry(vh, 0, j), tn_entry(vh, 0, j), factors.data, NULL);
     return TN_MATRIX_FINE;
 }
 

@@ -1,6 +1,7 @@
-/* Small matrices of f32. */
+/* Linear algebra for f32. */
 #define T f32
 #define T_BYTES 4
 #define COMPLEX 0
-#define KERNELS TN_SIMD(tn_small_linalg_f32)
+#define DTYPE f32
 #include "backend/cpu/simd/linalg_template.h"
+#include "backend/cpu/simd/panel_template.h"

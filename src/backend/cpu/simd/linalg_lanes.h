@@ -1,5 +1,6 @@
 /* Small matrices side by side, one in each lane: their arithmetic, and moving them in and out. The
- * includer defines what element.h needs, and COMPLEX as 0 or 1. */
+ * includer defines what element.h needs, COMPLEX as 0 or 1, and the DTYPE that names the kernels.
+ */
 #ifndef TN_BACKEND_CPU_SIMD_LINALG_LANES_H
 #define TN_BACKEND_CPU_SIMD_LINALG_LANES_H
 

@@ -429,6 +429,6 @@ static tn_linalg_outcome run(const tn_linalg_job *job, int64_t begin, int64_t en
     return (tn_linalg_outcome){0};
 }
 
-const tn_linalg_kernels KERNELS = {space_for, run};
+const tn_linalg_kernels TN_SIMD(TN_PASTE(tn_small_linalg, DTYPE)) = {space_for, run};
 
 #endif

@@ -1,0 +1,30 @@
+/* The vector loops of the routines for one larger matrix. */
+#ifndef TN_BACKEND_CPU_PANEL_KERNELS_H
+#define TN_BACKEND_CPU_PANEL_KERNELS_H
+
+#include "backend/cpu/gemm.h"
+
+enum { TN_SMALL_TRIANGLE = 12 };
+
+typedef struct {
+    /* x = -l^-1 x, for a lower triangle of up to TN_SMALL_TRIANGLE rows. x has adjacent columns. */
+    void (*substitute)(tn_matrix x, tn_matrix l, int64_t rows, int64_t columns, bool unit);
+    /* The greatest real or imaginary part of some adjacent values, in modulus, or a NaN. */
+    double (*largest_part)(const void *values, int64_t count);
+    /* The place of the first value with the greatest modulus. They are at most about 1. */
+    int64_t (*largest_place)(const void *values, int64_t count);
+} tn_panel_kernels;
+
+TN_SIMD_DECLARE(tn_panel_kernels, tn_panel_f32);
+TN_SIMD_DECLARE(tn_panel_kernels, tn_panel_f64);
+TN_SIMD_DECLARE(tn_panel_kernels, tn_panel_c64);
+TN_SIMD_DECLARE(tn_panel_kernels, tn_panel_c128);
+
+static inline const tn_panel_kernels *tn_find_panel_kernels(tn_dtype dtype) {
+    return dtype == TN_F32   ? TN_SIMD_PICK(tn_panel_f32)
+           : dtype == TN_F64 ? TN_SIMD_PICK(tn_panel_f64)
+           : dtype == TN_C64 ? TN_SIMD_PICK(tn_panel_c64)
+                             : TN_SIMD_PICK(tn_panel_c128);
+}
+
+#endif
