@@ -16,7 +16,8 @@ def _pack(lists: Sequence[Any]) -> bytes:
     for labels in lists:
         try:
             packed.append(len(labels))
-            packed.extend(_ELLIPSIS if label is ... else label for label in labels)
+            for label in labels:
+                packed.append(_ELLIPSIS if label is ... else label)
         except TypeError:
             raise TypeError(
                 f"einsum: labels are a list of integers and perhaps ..., not {labels!r}; "

@@ -28,23 +28,53 @@ static tn_tensor *squared_moduli(tn_tensor *x) {
     return is_complex(x) ? tn_add(tn_square(tn_real(x)), tn_square(tn_imag(x))) : tn_square(x);
 }
 
-/* The 2-norm without scaling, or NULL unless its sums can be seen at no cost to be in range. */
-static tn_tensor *plain_norm(tn_tensor *x, tn_ints axes, bool keepdims) {
+static tn_tensor *powers_of(tn_tensor *x, double ord) {
+    return ord == 2 ? squared_moduli(x) : tn_pow(tn_abs(x), number(x, ord));
+}
+
+static tn_tensor *root_of(tn_tensor *sums, double ord) {
+    return ord == 2 ? tn_sqrt(sums) : tn_pow(sums, number(sums, 1 / ord));
+}
+
+/* The sums of squares as dot products, in one pass, if the axes are one or a dense run at the end.
+ * Else NULL. */
+static tn_tensor *dots_with_itself(tn_tensor *x, tn_ints axes, bool keepdims) {
+    if (axes.count == 0 || tn_is_differentiated(x))
+        return NULL;
+    int first = (int)axes.values[0];
+    if (axes.count > 1 && (first + axes.count < x->rank || !tn_is_contiguous(x, TN_ROW_MAJOR)))
+        return NULL;
+    tn_tensor *rows = axes.count > 1 ? tn_flatten(x, first, -1) : x;
+    tn_tensor *sums = tn_vecdot(rows, rows, first);
+    sums = is_complex(x) ? tn_real(sums) : sums;
+    return keepdims ? tn_expand_dims(sums, axes) : sums;
+}
+
+/* Whether sums of powers can be seen to have lost nothing to the range. */
+static bool are_safe(tn_tensor *sums) {
+    sums = tn_detach(sums);
+    double reach = sums->count == 1 ? fabs(log2(tn_item(sums)))
+                                    : tn_item(tn_max(tn_abs(tn_log2(sums)), TN_ALL_AXES, false));
+    return reach < 2 * SAFE_EXPONENT;
+}
+
+/* The norm without scaling, or NULL unless its sums can be seen at no cost to be in range. */
+static tn_tensor *plain_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
     if (x->error || x->count == 0 || tn_device_of(x) != TN_CPU || !tn_is_readable(x))
         return NULL;
-    tn_tensor *sums = tn_sum(squared_moduli(x), axes, keepdims);
-    tn_tensor *reach = tn_max(tn_abs(tn_log2(tn_detach(sums))), TN_ALL_AXES, false);
-    return tn_item(reach) < 2 * SAFE_EXPONENT ? tn_sqrt(sums) : NULL;
+    tn_tensor *sums = ord == 2 ? dots_with_itself(x, axes, keepdims) : NULL;
+    if (!sums)
+        sums = tn_sum(powers_of(x, ord), axes, keepdims);
+    return are_safe(sums) ? root_of(sums, ord) : NULL;
 }
 
 static tn_tensor *power_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
-    tn_tensor *unit = unit_for(x, ord, axes), *y = tn_divide(x, unit);
-    tn_tensor *powers = ord == 2 ? squared_moduli(y) : tn_pow(tn_abs(y), number(x, ord));
+    tn_tensor *unit = unit_for(x, ord, axes), *powers = powers_of(tn_divide(x, unit), ord);
     /* The root's slope is infinite at 0, where the norm's gradient is taken as 0. */
     tn_tensor *sum = tn_sum(powers, axes, true);
     if (ord > 0)
         sum = tn_masked_fill(sum, tn_equal(sum, number(x, 0)), 0);
-    tn_tensor *norm = tn_multiply(ord == 2 ? tn_sqrt(sum) : tn_pow(sum, number(x, 1 / ord)), unit);
+    tn_tensor *norm = tn_multiply(root_of(sum, ord), unit);
     return keepdims ? norm : tn_squeeze(norm, axes);
 }
 
@@ -56,7 +86,7 @@ static tn_tensor *vector_norm(tn_tensor *x, double ord, tn_ints axes, bool keepd
         return tn_sum(tn_abs(x), axes, keepdims);
     if (isinf(ord))
         return ord > 0 ? greatest(tn_abs(x), axes, keepdims) : tn_min(tn_abs(x), axes, keepdims);
-    tn_tensor *plain = ord == 2 ? plain_norm(x, axes, keepdims) : NULL;
+    tn_tensor *plain = ord >= 2 ? plain_norm(x, ord, axes, keepdims) : NULL;
     return plain ? plain : power_norm(x, ord, axes, keepdims);
 }
 
@@ -107,30 +137,4 @@ tn_tensor *tn_linalg_trace(tn_tensor *x, int64_t offset) {
         return tn_failure();
     tn_scope_begin();
     return tn_scope_end_with(tn_sum(tn_diagonal(x, offset, -2, -1), TN_AXES(-1), false));
-}
-
-tn_tensor *tn_linalg_cross(tn_tensor *a, tn_tensor *b, int axis) {
-    TN_REQUIRE("cross", a, b);
-    int a_axis = axis, b_axis = axis;
-    if (tn_check_dtype("cross", a->dtype, TN_KIND_NUMERIC) ||
-        tn_check_axis("cross", &a_axis, a->rank) || tn_check_axis("cross", &b_axis, b->rank))
-        return tn_failure();
-    if (a->shape[a_axis] != 3 || b->shape[b_axis] != 3)
-        return tn_error_tensor(TN_ERROR_SHAPE_MISMATCH, "cross",
-                               "shapes %s and %s must both have size 3 along axis %d",
-                               TN_SHAPE_TEXT(a), TN_SHAPE_TEXT(b), axis);
-    if (tn_real_dtype(a->dtype) != tn_real_dtype(b->dtype) &&
-        tn_check_same_dtype("cross", a->dtype, b->dtype))
-        return tn_failure();
-    tn_scope_begin();
-    tn_dtype dtype = is_complex(a) ? a->dtype : b->dtype;
-    tn_tensor *x[3], *y[3], *parts[3];
-    for (int i = 0; i < 3; i++) {
-        x[i] = tn_astype(tn_select(a, a_axis, i), tn_compute_dtype(dtype));
-        y[i] = tn_astype(tn_select(b, b_axis, i), tn_compute_dtype(dtype));
-    }
-    for (int i = 0; i < 3; i++)
-        parts[i] = tn_subtract(tn_multiply(x[(i + 1) % 3], y[(i + 2) % 3]),
-                               tn_multiply(x[(i + 2) % 3], y[(i + 1) % 3]));
-    return tn_scope_end_with(tn_astype(tn_stack((tn_tensors){parts, 3}, axis), dtype));
 }
