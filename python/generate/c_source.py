@@ -87,6 +87,8 @@ def finish(row: Row) -> str:
 
 
 def shortcut(row: Row) -> str:
+    if row.views:
+        return f"    if (call->work >= TN_PY_LONG_WORK && ({row.views}))\n        call->work = 0;\n"
     if not row.same:
         return ""
     first = "call->values[0].object"

@@ -73,7 +73,8 @@ def grad(
             allow_unused=allow_unused,
             materialize_grads=materialize_grads,
         )
-        return vmap(pull)(grad_outputs)
+        batches: tuple[Tensor, ...] = vmap(pull)(grad_outputs)
+        return batches
     if not materialize_grads:
         return _private.grad(
             outputs,

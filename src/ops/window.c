@@ -85,6 +85,12 @@ tn_tensor *tn_window_update(tn_tensor *whole, tn_tensor *part, const tn_tensor *
     if (view->count == 0)
         return whole;
     window w;
+    if (view == base) { /* flattening might copy the gradient */
+        tn_map_begin(&w.map, tn_shape_of(base));
+        for (int axis = 0; axis < base->rank; axis++)
+            tn_map_keep(&w.map, axis);
+        return tn_apply_map("copy_from", tn_apply_update(whole, part, &w.map), &w.map);
+    }
     locate(&w, base, view);
     return unflatten(&w, tn_apply_update(flatten(&w, whole), conj_if(view->conj, part), &w.map));
 }

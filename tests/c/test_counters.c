@@ -42,7 +42,8 @@ static void *add_with_another(void *unused) {
 static bool newcomers_lose_nothing(void) {
     size_t live = tn_memory_stats().live_bytes;
     pthread_t second;
-    long own = total = 0;
+    long own = 0;
+    total = 0;
     if (pthread_create(&second, NULL, add_with_another, NULL))
         return false;
     for (; !others_are_done; own += 64)
