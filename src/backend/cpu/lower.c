@@ -1,5 +1,5 @@
 /* Turns a program's instructions into a plan's steps: adds the moves and conversions that the
- * layouts call for, does each step as seldom as its value changes, and shares out the registers. */
+ * layouts call for, and makes each value only as often as it changes. */
 #include "backend/cpu/plan.h"
 
 #include "backend/cpu/arithmetic.h"
@@ -14,7 +14,6 @@ typedef struct {
     uint16_t dense[3];  /* by variation: this value as dense vectors */
     uint16_t wide;      /* this value in its compute dtype */
     uint16_t last_read; /* the last step that reads it */
-    uint16_t next_free; /* once it is dead: another dead register of its size */
     uint8_t term;       /* if it is arithmetic with room for a second term: the first */
 } forms;
 
@@ -285,20 +284,14 @@ static bool writes_over(const lowering *l, int output, int input) {
     return tn_address(a) == tn_address(b);
 }
 
-static bool can_go_by_rows(const tn_step *step) {
-    return step->variation == TN_PER_ELEMENT &&
-           (step->action == TN_STEP_KERNEL || step->action == TN_STEP_CONVERT ||
-            step->action == TN_STEP_CONJUGATE);
-}
-
 /* Whether the step that makes `value` may write it straight into `output`. */
 static bool can_write_directly(const lowering *l, int value, int output) {
     const tn_step *step = step_at(l, value);
     if (is_operand(l, value) || step->to != value || step->variation != TN_PER_ELEMENT ||
         step_at(l, output)->variation != TN_PER_ELEMENT)
         return false;
-    bool by_rows =
-        can_go_by_rows(step) && l->forms[value].last_read == value && lies_in_rows(l->plan, output);
+    bool by_rows = tn_can_go_by_rows(step) && l->forms[value].last_read == value &&
+                   lies_in_rows(l->plan, output);
     if (!by_rows && !tn_is_like_register(l->plan, output, TN_PER_ELEMENT))
         return false;
     /* Only a pointwise kernel may read what it is writing. */
@@ -344,118 +337,6 @@ static void lower_outputs(lowering *l, const tn_program *program, const int *val
         store(l, stored[i], i);
 }
 
-static uint64_t stage_of(const tn_plan *plan, const tn_step *step) {
-    if (step->action == TN_STEP_NONE)
-        return 0;
-    if (step->variation == TN_UNIFORM)
-        return TN_STAGE_LAUNCH;
-    bool spreads_uniform = step->action == TN_STEP_MOVE && step->to >= plan->operands &&
-                           plan->steps[step->from[0]].variation == TN_UNIFORM;
-    return spreads_uniform ? TN_STAGE_PART : TN_STAGE_TILE;
-}
-
-/* A value for each row is made once, as soon as the reductions under it are done. One for each
- * element is made in every pass that needs it, and stored in the last. */
-static void schedule_passes(tn_plan *plan) {
-    uint8_t depths[TN_MAX_STEPS] = {0};
-    int last = 0;
-    for (int i = plan->operands; i < plan->step_count; i++) {
-        const tn_step *step = &plan->steps[i];
-        for (int k = 0; k < step->arity; k++)
-            if (depths[step->from[k]] > depths[i])
-                depths[i] = depths[step->from[k]];
-        depths[i] += step->action == TN_STEP_FOLD_TILES;
-        bool stores = step->to != i && step->variation == TN_PER_ELEMENT;
-        if ((stores || step->action == TN_STEP_FOLD) && depths[i] > last)
-            last = depths[i];
-    }
-    uint64_t needed[TN_MAX_STEPS] = {0};
-    for (int i = plan->step_count - 1; i >= plan->operands; i--) {
-        tn_step *step = &plan->steps[i];
-        if (step->stages != TN_STAGE_TILE)
-            continue;
-        if (step->action == TN_STEP_FOLD)
-            step->stages = TN_STAGE_PASS(depths[i]);
-        else if (step->variation == TN_PER_ROW)
-            step->stages = TN_STAGE_BEFORE_PASS(step->to != i ? last + 1 : depths[i]);
-        else
-            step->stages = needed[i] | (step->to != i ? TN_STAGE_PASS(last) : 0);
-        for (int k = 0; k < step->arity; k++)
-            needed[step->from[k]] |= step->stages;
-    }
-    plan->passes = last + 1;
-}
-
-/* Whether a step's register can serve others once its value is dead. */
-static bool is_shared(const tn_step *step, int value) {
-    return step->to == value && step->variation == TN_PER_ELEMENT && step->action != TN_STEP_NONE &&
-           step->action != TN_STEP_RELOAD && step->stages != TN_STAGE_PART;
-}
-
-static void free_dead_sources(lowering *l, int value, uint16_t *free_by_size, int64_t only_size) {
-    const tn_step *step = step_at(l, value);
-    for (int k = 0; k < step->arity; k++) {
-        int source = step->from[k];
-        int64_t size = tn_itemsize(step_at(l, source)->dtype);
-        if (l->forms[source].last_read != value || !is_shared(step_at(l, source), source) ||
-            (only_size && size != only_size))
-            continue;
-        l->forms[source].last_read = NONE;
-        l->forms[source].next_free = free_by_size[size];
-        free_by_size[size] = (uint16_t)source;
-    }
-}
-
-static void assign_registers(lowering *l) {
-    tn_plan *plan = l->plan;
-    uint16_t free_by_size[TN_MAX_ITEMSIZE + 1] = {NONE};
-    plan->widths[TN_UNIFORM] = plan->widths[TN_PER_ROW] = plan->widths[TN_PER_ELEMENT] = 0;
-    for (int i = plan->operands; i < plan->step_count; i++) {
-        tn_step *step = &plan->steps[i];
-        int64_t size = tn_itemsize(step->dtype);
-        if (step->action == TN_STEP_KERNEL)
-            free_dead_sources(l, i, free_by_size, size);
-        if (is_shared(step, i) && free_by_size[size] != NONE) {
-            step->column = plan->steps[free_by_size[size]].column;
-            free_by_size[size] = l->forms[free_by_size[size]].next_free;
-        } else if (step->to == i) {
-            step->column = plan->widths[step->variation];
-            plan->widths[step->variation] += step->variation == TN_UNIFORM ? TN_MAX_ITEMSIZE
-                                             : step->action == TN_STEP_FOLD
-                                                 ? size * plan->tiles_in_row
-                                                 : size;
-        }
-        free_dead_sources(l, i, free_by_size, 0);
-    }
-}
-
-/* Whether a value that a step reads or writes makes it go by rows. */
-static bool is_apart(const tn_plan *plan, int value) {
-    tn_variation variation = plan->steps[value].variation;
-    return plan->tile_rank > 1 &&
-           (variation == TN_PER_ROW ||
-            (value < plan->operands && !tn_is_like_register(plan, value, variation)));
-}
-
-/* Sets the stages, and has each step read a value from the output that it was written to. */
-static void finish_steps(lowering *l) {
-    tn_plan *plan = l->plan;
-    for (int i = plan->operands; i < plan->step_count; i++)
-        plan->steps[i].stages = stage_of(plan, &plan->steps[i]);
-    if (plan->in_passes)
-        schedule_passes(plan);
-    assign_registers(l);
-    for (tn_step *step = plan->steps + plan->operands; step < plan->steps + plan->step_count;
-         step++) {
-        bool apart = is_apart(plan, step->to);
-        for (int k = 0; k < step->arity; k++) {
-            step->from[k] = plan->steps[step->from[k]].to;
-            apart |= is_apart(plan, step->from[k]);
-        }
-        step->by_rows = apart && can_go_by_rows(step);
-    }
-}
-
 static void count_reads(lowering *l) {
     const tn_program *program = l->program;
     for (int i = 0; i < program->count; i++) {
@@ -493,6 +374,6 @@ tn_status tn_lower_program(tn_plan *plan, const tn_launch *launch, tn_tensor *co
         }
     }
     lower_outputs(&l, program, values);
-    finish_steps(&l);
+    tn_schedule_steps(plan);
     return TN_OK;
 }

@@ -97,6 +97,16 @@ tn_status tn_run_plan(const tn_plan *plan, char *const *addresses);
  * may still change its extent. */
 tn_status tn_lower_program(tn_plan *plan, const tn_launch *launch, tn_tensor *const *operands);
 
+/* For tn_lower_program: sets the stages and registers, and has each step read a value from the
+ * output that it was written to. */
+void tn_schedule_steps(tn_plan *plan);
+
+static inline bool tn_can_go_by_rows(const tn_step *step) {
+    return step->variation == TN_PER_ELEMENT &&
+           (step->action == TN_STEP_KERNEL || step->action == TN_STEP_CONVERT ||
+            step->action == TN_STEP_CONJUGATE);
+}
+
 /* Whether every tile of an operand is laid out as a register of `variation` is. */
 bool tn_is_like_register(const tn_plan *plan, int operand, tn_variation variation);
 
