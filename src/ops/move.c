@@ -3,14 +3,6 @@
 #include "ops/program.h"
 #include "ops/rules.h"
 
-static tn_status infer_move(const tn_call *call, tn_tensor **outputs) {
-    const tn_tensor *x = call->inputs.values[0];
-    int64_t order[TN_MAX_RANK];
-    tn_stride_order(tn_shape_of(x), x->strides, order);
-    *outputs = tn_tensor_new(call->name, tn_shape_of(x), x->dtype, order);
-    return TN_OK;
-}
-
 static tn_status transfer(const char *op, tn_tensor *target, tn_tensor *source) {
     return tn_run(&(tn_launch){TN_PRIMITIVE_TRANSFER, op, NULL, 0, {&source, 1}, {&target, 1}});
 }
@@ -34,7 +26,7 @@ static tn_status run_move(const tn_call *call, tn_tensor *const *outputs) {
 }
 
 /* The path moves a derivative to where its tensor is. */
-static const tn_op move_op = {.infer = infer_move,
+static const tn_op move_op = {.infer = tn_infer_alike,
                               .run = run_move,
                               .creates = true,
                               .vjp = tn_pass_seed,

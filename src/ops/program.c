@@ -38,6 +38,14 @@ tn_tensor *tn_infer_broadcast(const char *name, tn_tensors inputs, tn_dtype dtyp
     return tn_tensor_new(name, shape, dtype, NULL);
 }
 
+tn_status tn_infer_alike(const tn_call *call, tn_tensor **outputs) {
+    const tn_tensor *x = call->inputs.values[0];
+    int64_t order[TN_MAX_RANK];
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    *outputs = tn_tensor_new(call->name, tn_shape_of(x), x->dtype, order);
+    return TN_OK;
+}
+
 static bool is_row_reduction(int code) {
     return code == TN_ROW_SUM || code == TN_ROW_MAX;
 }

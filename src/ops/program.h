@@ -28,6 +28,9 @@ tn_status tn_run_program(const char *name, const tn_program *program, tn_tensors
  * memory order of the first input that fills that shape. NULL after raising. */
 tn_tensor *tn_infer_broadcast(const char *name, tn_tensors inputs, tn_dtype dtype);
 
+/* `infer` for a result with the shape, dtype and order of axes of the first input. */
+tn_status tn_infer_alike(const tn_call *call, tn_tensor **outputs);
+
 /* For `run` functions: copies `source` into `target`, broadcasting and casting. */
 tn_status tn_run_copy(const char *name, tn_tensor *target, tn_tensor *source);
 

@@ -1,17 +1,10 @@
 /* Rolling entries along axes. */
+#include "ops/program.h"
 #include "ops/rules.h"
 #include "ops/runs.h"
 
 /* The attributes are a shift for each axis, from 0 to its size. */
 static tn_tensor *apply_roll(tn_tensor *x, const int64_t *shifts);
-
-static tn_status infer(const tn_call *call, tn_tensor **outputs) {
-    const tn_tensor *x = call->inputs.values[0];
-    int64_t order[TN_MAX_RANK];
-    tn_stride_order(tn_shape_of(x), x->strides, order);
-    *outputs = tn_tensor_new(call->name, tn_shape_of(x), x->dtype, order);
-    return TN_OK;
-}
 
 static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
     const int64_t *shifts = call->attrs;
@@ -39,7 +32,7 @@ static void batch(const tn_call *call, const bool *batched, int64_t size, tn_ten
 }
 
 static const tn_op roll_op = {
-    .infer = infer, .run = run, .vjp = vjp, .jvp = tn_jvp_linear, .batch = batch};
+    .infer = tn_infer_alike, .run = run, .vjp = vjp, .jvp = tn_jvp_linear, .batch = batch};
 
 static tn_tensor *apply_roll(tn_tensor *x, const int64_t *shifts) {
     return tn_apply(

@@ -1,6 +1,7 @@
 /* Decides whether an optimizer's update suits a single loop, and shares it between the threads. */
 #include "backend/cpu/update.h"
 
+#include "backend/cpu/small.h"
 #include "backend/cpu/threads.h"
 #include "kernel/program.h"
 
@@ -20,12 +21,7 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
 }
 
 static bool lies_like(const tn_tensor *t, const tn_tensor *parameter) {
-    if (!tn_ints_equal(tn_shape_of(t), tn_shape_of(parameter)))
-        return false;
-    for (int i = 0; i < t->rank; i++)
-        if (t->strides[i] != parameter->strides[i] && t->shape[i] != 1)
-            return false;
-    return true;
+    return t->count == parameter->count && tn_steps_like(t, parameter);
 }
 
 static bool suits_a_loop(const tn_launch *launch, int states) {

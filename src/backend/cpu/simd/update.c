@@ -1,6 +1,7 @@
 /* Reads the optimizers' formulas as loops over vectors. They give the bits that programs give. */
 #include "backend/cpu/update.h"
 
+#include "backend/cpu/simd/lanes.h"
 #include "backend/cpu/simd/math.h"
 
 #include <float.h>
@@ -11,29 +12,19 @@
 #define WORD2(name, a, b) name##_f32(a, b)
 #define K(value) splat_f32((float)(value))
 
-INLINE vf32 load_lanes(const float *from, int64_t lanes) {
-    return lanes == LANES(f32) ? load_f32(from) : load_part_f32(from, lanes);
-}
-
-INLINE void store_lanes(float *to, vf32 value, int64_t lanes) {
-    if (lanes == LANES(f32))
-        store_f32(to, value);
-    else
-        store_part_f32(to, value, lanes);
-}
-
 INLINE void update_lanes(tn_update update, int states, const tn_update_arrays *arrays,
                          const vf32 *s, int64_t i, int64_t lanes) {
-    vf32 p = load_lanes(arrays->parameter + i, lanes), g = load_lanes(arrays->gradient + i, lanes);
+    vf32 p = load_some_f32(arrays->parameter + i, lanes),
+         g = load_some_f32(arrays->gradient + i, lanes);
     vf32 state[TN_MAX_STATES];
 #pragma GCC unroll 4
     for (int k = 0; k < states; k++)
-        state[k] = load_lanes(arrays->states[k] + i, lanes);
+        state[k] = load_some_f32(arrays->states[k] + i, lanes);
 #include "kernel/update.def"
-    store_lanes(arrays->parameter + i, p, lanes);
+    store_some_f32(arrays->parameter + i, p, lanes);
 #pragma GCC unroll 4
     for (int k = 0; k < states; k++)
-        store_lanes(arrays->states[k] + i, state[k], lanes);
+        store_some_f32(arrays->states[k] + i, state[k], lanes);
 }
 
 INLINE void update_range(tn_update update, int states, const tn_update_arrays *shared,
