@@ -409,7 +409,8 @@ TEST_CASE(merged_arithmetic_rounds_after_each_operation) {
 /* Every pattern of 16 bits occurs, signalling NaNs among them. */
 TEST_CASE(a_transposing_copy_keeps_every_bit) {
     const tn_dtype dtypes[] = {TN_U8, TN_F16, TN_F32, TN_F64, TN_C128};
-    const int64_t sides[][2] = {{259, 257}, {3, 1000}, {1000, 3}, {10, 70}, {70, 10}, {64, 64}};
+    const int64_t sides[][2] = {{259, 257}, {3, 1000}, {1000, 3}, {10, 70},
+                                {70, 10},   {64, 64},  {512, 130}};
     for (int d = 0; d < COUNT(dtypes); d++)
         for (int s = 0; s < COUNT(sides); s++) {
             int64_t rows = sides[s][0], columns = sides[s][1], size = tn_itemsize(dtypes[d]);

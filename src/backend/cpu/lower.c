@@ -9,6 +9,8 @@ enum { NONE = 0 }; /* step 0 is an output, which is never a value's other form *
 /* Rows this long are worth a call each, to spare copying them together. */
 enum { LONG_ROW = 64, LONG_ROW_BYTES = 256 };
 
+enum { CROWDING_BYTES = 512 }; /* rows a multiple of this apart fall into few sets */
+
 /* What is known of a step's value while lowering. */
 typedef struct {
     uint16_t dense[3];  /* by variation: this value as dense vectors */
@@ -309,7 +311,19 @@ static bool should_stream(const lowering *l, int output) {
            step_at(l, output)->variation == TN_PER_ELEMENT;
 }
 
+/* A transposing move writes a cache line of many rows at once. Where those share a set of the first
+ * cache, it is faster to transpose into a register and copy whole rows from there. */
+static bool would_crowd_cache(const lowering *l, int value, int output) {
+    const tn_plan *plan = l->plan;
+    int64_t size = tn_itemsize(step_at(l, value)->dtype);
+    return is_operand(l, value) && lies_in_rows(plan, output) && plan->axes[0].strides[value] &&
+           plan->axes[1].strides[value] == size &&
+           plan->axes[1].strides[output] % CROWDING_BYTES == 0;
+}
+
 static void store(lowering *l, int value, int output) {
+    if (would_crowd_cache(l, value, output))
+        value = as_dense(l, value, TN_PER_ELEMENT);
     bool streams = should_stream(l, output);
     if (!streams && can_write_directly(l, value, output)) {
         step_at(l, value)->to = (uint16_t)output;

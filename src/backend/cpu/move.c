@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-enum { MIN_STREAM_BYTES = 512, SMALL_BLOCK = 64 /* elements, too few to be worth a call */ };
+enum { MIN_STREAM_BYTES = 256, SMALL_BLOCK = 64 /* elements, too few to be worth a call */ };
 
 static const tn_span single = {1, 0, 0};
 
