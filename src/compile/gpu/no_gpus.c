@@ -12,12 +12,9 @@
         return TN_OK;              \
     }
 
-IDLE_PASS(tn_expand_outer_products, tn_trace)
 IDLE_PASS(tn_read_through_casts, tn_trace)
 IDLE_PASS(tn_attend_in_place, tn_trace)
-IDLE_PASS(tn_pool_before_relu, tn_trace)
 IDLE_PASS(tn_slice_products, tn_trace)
-IDLE_PASS(tn_recompute, tn_trace)
 IDLE_PASS(tn_pad_rows, tn_trace)
 IDLE_PASS(tn_undo_on_gpus, tn_trace)
 IDLE_PASS(tn_hoist_host_work, tn_schedule)
