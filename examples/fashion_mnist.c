@@ -82,7 +82,7 @@ static void train(tn_module *net, tn_tensor *images, tn_tensor *labels, long ste
             tn_release(loss);
             if (!steps)
                 progress_step(&shown, value, tn_size(batch[0], 0));
-            else if (printf("%.6f\n", value) < 0 || --steps == 0)
+            else if (printf("%.6f\n", value) < 0 || ++shown.steps == steps)
                 return;
         }
 }
