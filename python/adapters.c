@@ -42,6 +42,13 @@ static tn_dtype higher_kind(tn_dtype a, tn_dtype b) {
     return tn_py_kind_rank(b) > tn_py_kind_rank(a) ? b : a;
 }
 
+/* A `stop` that is left out is 0, so the distance is right then too. */
+bool tn_py_is_short_range(const tn_py_scalar *start, const tn_py_scalar *stop,
+                          const tn_py_scalar *step) {
+    double distance = tn_number_to_double(stop->number) - tn_number_to_double(start->number);
+    return fabs(distance) < TN_PY_LONG_WORK * fabs(tn_number_to_double(step->number));
+}
+
 tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype) {
     tn_dtype usual =
         higher_kind(higher_kind(TN_I64, start.dtype), higher_kind(stop.dtype, step.dtype));

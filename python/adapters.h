@@ -28,6 +28,8 @@ tn_tensor *tn_py_created(tn_tensor *t, bool requires_grad);
 tn_tensor *tn_py_full(tn_ints shape, tn_number value, tn_dtype dtype, tn_order order);
 tn_tensor *tn_py_full_like(tn_tensor *x, tn_number value, tn_dtype dtype, tn_device device);
 tn_tensor *tn_py_empty_like(tn_tensor *x, tn_dtype dtype, tn_device device);
+bool tn_py_is_short_range(const tn_py_scalar *start, const tn_py_scalar *stop,
+                          const tn_py_scalar *step);
 tn_tensor *tn_py_arange(tn_py_scalar start, tn_py_scalar stop, tn_py_scalar step, tn_dtype dtype);
 tn_tensor *tn_py_linspace(tn_py_scalar start, tn_py_scalar stop, int64_t count, bool endpoint,
                           tn_dtype dtype);

@@ -184,6 +184,11 @@ CONVERTER(tn_py_to_float) {
 
 CONVERTER(tn_py_to_scalar) {
     tn_py_scalar *scalar = &value->scalar;
+    int64_t integer;
+    if (tn_py_read_small_int(value->object, &integer)) {
+        *scalar = (tn_py_scalar){{.kind = TN_NUMBER_INT, .i = integer}, TN_I64};
+        return 0;
+    }
     scalar->dtype = tn_py_scalar_dtype(value->object);
     if (scalar->dtype != TN_PY_NO_DTYPE)
         return tn_py_as_number(value->object, TN_PY_NO_DTYPE, &scalar->number);

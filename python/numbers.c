@@ -29,6 +29,10 @@ static int read_large_integer(PyObject *integer, tn_dtype dtype, tn_number *numb
 }
 
 int tn_py_as_number(PyObject *scalar, tn_dtype dtype, tn_number *number) {
+    if (PyFloat_CheckExact(scalar)) {
+        *number = (tn_number){.kind = TN_NUMBER_FLOAT, .real = PyFloat_AS_DOUBLE(scalar)};
+        return 0;
+    }
     if (PyLong_Check(scalar)) {
         int overflow;
         *number = tn_int(PyLong_AsLongLongAndOverflow(scalar, &overflow));

@@ -42,7 +42,7 @@ def flags(row: Row) -> str:
     applies = {
         "SCOPED": needs_scope(row),
         "QUICK": row.marks & {"quick", "property", "setter"},
-        "LONG": "long" in row.marks,
+        "LONG": "long" in row.marks and not row.brief,
         "SPREAD": "spread" in row.marks,
         "PROMOTES": operands,
         "ONLY_OPERANDS": operands
@@ -87,8 +87,10 @@ def finish(row: Row) -> str:
 
 
 def shortcut(row: Row) -> str:
-    if row.views:
-        return f"    if (call->work >= TN_PY_LONG_WORK && ({row.views}))\n        call->work = 0;\n"
+    if row.brief and "long" in row.marks:
+        return f"    call->work = {row.brief} ? 0 : TN_PY_LONG_WORK;\n"
+    if row.brief:
+        return f"    if (call->work >= TN_PY_LONG_WORK && ({row.brief}))\n        call->work = 0;\n"
     if not row.same:
         return ""
     first = "call->values[0].object"

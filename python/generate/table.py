@@ -18,7 +18,7 @@ MARKS = {
     "creates": "takes device= and requires_grad=, and is not a method",
     "draws": "takes those and generator=",
     "differs": "means something else in PyTorch, so refuses dim= with the given advice",
-    "views": "keeps the GIL if the given C condition holds, under which it copies nothing",
+    "brief": "keeps the GIL, though long or large, if the given C condition holds",
     "same": "gives its first argument itself if the given C condition holds",
     "property": "is read as an attribute",
     "setter": "sets the property before it",
@@ -57,7 +57,7 @@ class Row:
     hint: str = ""
     expression: str = ""  # empty if every call is refused
     same: str = ""  # when the result is the first argument
-    views: str = ""  # when it is a view of that
+    brief: str = ""  # when there is too little work to give up the GIL
     marks: set[str] = field(default_factory=set)
     parameters: list[Parameter] = field(default_factory=list)
     positional_only: int = 0
@@ -152,7 +152,7 @@ class Reader:
             match["expression"],
             set(marks),
         )
-        row.same, row.views = marks.get("same", ""), marks.get("views", "")
+        row.same, row.brief = marks.get("same", ""), marks.get("brief", "")
         head = parse(match["head"])
         self.add_parameters(row, home, head.args)
         row.result = self.result(head.returns)

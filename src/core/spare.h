@@ -9,8 +9,8 @@
 #include <stdlib.h>
 
 enum {
-    TN_SPARE_STEP = 64,         /* between the sizes of the lists, in bytes */
-    TN_SPARE_BYTES = 256 << 10, /* the most that one list keeps */
+    TN_SPARE_STEP = 64,       /* between the sizes of the lists, in bytes */
+    TN_SPARE_BYTES = 1 << 20, /* the most that one list keeps */
     TN_UNCOUNTED_BYTES = 16 << 10
 };
 
