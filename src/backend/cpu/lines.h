@@ -3,6 +3,7 @@
 #ifndef TN_BACKEND_CPU_LINES_H
 #define TN_BACKEND_CPU_LINES_H
 
+#include "core/integer.h"
 #include "core/tensor.h"
 
 #define TN_LINE_OPERANDS 3
@@ -62,6 +63,11 @@ typedef struct {
     tn_dtype dtype;
     int64_t rows, row_step, columns, column_step;
 } tn_strided_block;
+
+/* Whether a kernel for the dtype `wanted` can read elements of `given` without a tile. */
+static inline bool tn_have_same_bits(tn_dtype given, tn_dtype wanted) {
+    return given == wanted || (given == TN_I64 && wanted == TN_U64);
+}
 
 /* These convert as tn_astype does. A block may have any size. */
 void tn_load_tile(void *tile, tn_dtype dtype, const tn_strided_block *block);

@@ -1,11 +1,12 @@
 /* Reductions, as a series of passes that each shorten one axis into a small temporary. That makes a
  * sum a tree, which keeps its accuracy at any length and has work for every thread. */
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/lookup.h"
 #include "backend/cpu/reduce_pass.h"
 #include "core/memory.h"
 #include "kernel/program.h"
 
-enum { SURELY_ONE_CHUNK = 1024 };
+enum { SURELY_ONE_CHUNK = 2048, WORTH_COUNTING = 32, FIRST_PROBE = 256, PROBE_GROWTH = 32 };
 
 /* Values still to be reduced. Among the axes, operand 0 is the values, and operand 1 the dense
  * results, which do not step along the axes that are reduced. */
@@ -17,7 +18,7 @@ typedef struct {
 
 typedef struct {
     tn_reduce_kind kind;
-    tn_dtype dtype; /* that the kernels work in */
+    tn_dtype dtype; /* that the kernels work in, unless they search */
     operand input;
     int64_t repeats; /* of each element, along reduced axes that only broadcast it */
     int64_t count;   /* of results; a complex sum has two real ones */
@@ -25,15 +26,13 @@ typedef struct {
 } reduction;
 
 /* The dtype that has kernels, and holds every value of `dtype`. */
-static tn_dtype working_dtype(tn_reduce_kind kind, tn_dtype dtype, bool search) {
+static tn_dtype working_dtype(tn_reduce_kind kind, tn_dtype dtype) {
     if (!tn_isdtype(dtype, TN_KIND_BOOL | TN_KIND_INTEGER))
         return kind == TN_REDUCE_SUM ? tn_real_dtype(tn_compute_dtype(dtype))
                                      : tn_compute_dtype(dtype);
     if (kind != TN_REDUCE_MAX && kind != TN_REDUCE_MIN)
         return TN_U64;
-    if (!search && (dtype == TN_BOOL || dtype == TN_U8))
-        return dtype;
-    return dtype == TN_U32 ? TN_I64 : tn_itemsize(dtype) < 4 ? TN_I32 : dtype;
+    return dtype == TN_U32 ? TN_I64 : dtype == TN_U16 ? TN_I32 : dtype;
 }
 
 static const tn_reducer *reducer(tn_reduce_kind kind, tn_dtype dtype) {
@@ -95,9 +94,8 @@ static int choose_axis(const tn_lines *axes, bool centered) {
     return best;
 }
 
-/* Plans a pass over `values`, all but its kernels and results. Returns the axis that it runs along.
- */
-static int plan(tn_reduce_pass *pass, const operand *values, tn_dtype dtype, const char *centers) {
+/* Sets the lines and the input of a pass over `values`. Returns the axis that it runs along. */
+static int aim(tn_reduce_pass *pass, const operand *values, const char *centers) {
     const tn_lines *axes = &values->axes;
     int chosen = choose_axis(axes, centers != NULL);
     tn_lines_begin(&pass->lines, chosen < 0 ? axes->along : axes->across[chosen]);
@@ -110,10 +108,8 @@ static int plan(tn_reduce_pass *pass, const operand *values, tn_dtype dtype, con
     pass->by_rows = pass->lines.rank == 0 || (chosen == 0 && pass->lines.along.steps[0] != 0);
     pass->x = values->data;
     pass->x_dtype = values->dtype;
-    pass->dtype = dtype;
     pass->centers = centers;
     pass->indices = NULL;
-    tn_plan_pass(pass);
     return chosen;
 }
 
@@ -137,16 +133,34 @@ static void *allocate_items(int64_t count, tn_dtype dtype) {
                                                                                     : bytes);
 }
 
+static void count_rows(const tn_reduce_block *block) {
+    for (int64_t row = 0; row < block->rows; row++)
+        ((int64_t *)block->y)[row] =
+            TN_SIMD_PICK(tn_lookup_kernels)
+                ->count_true((const char *)block->x + row * block->step, 0, block->width);
+}
+
+/* Sets the kernels and the chunks of a pass. Bools are counted without being widened. */
+static void equip(tn_reduce_pass *pass, tn_reduce_kind kind, tn_dtype dtype) {
+    static const tn_reducer counter = {.rows = count_rows};
+    bool counts = kind == TN_REDUCE_SUM && pass->x_dtype == TN_BOOL && dtype == TN_U64 &&
+                  pass->by_rows && pass->lines.along.size >= WORTH_COUNTING;
+    pass->kernels = counts ? &counter : reducer(kind, dtype);
+    pass->read_dtype = counts ? TN_BOOL : dtype;
+    pass->dtype = dtype;
+    tn_plan_pass(pass);
+}
+
 /* Runs passes until the results are in `y`, and then scales them if they are sums. */
 static tn_status run_passes(const reduction *job, tn_reduce_kind kind, const char *centers,
                             double divisor, char *y) {
     tn_reduce_kind merging = kind == TN_REDUCE_SQUARES ? TN_REDUCE_SUM : kind;
     tn_reduce_pass pass;
-    pass.kernels = reducer(kind, job->dtype);
     pass.mergers = reducer(merging, job->dtype);
     operand left;
     for (const operand *values = &job->input;; values = &left) {
-        int chosen = plan(&pass, values, job->dtype, values == &left ? NULL : centers);
+        int chosen = aim(&pass, values, values == &left ? NULL : centers);
+        equip(&pass, values == &left ? merging : kind, job->dtype);
         int64_t count = pass.chunks * pass.lines.count;
         pass.y = count == job->count ? y : allocate_items(count, job->dtype);
         if (pass.y)
@@ -158,14 +172,30 @@ static tn_status run_passes(const reduction *job, tn_reduce_kind kind, const cha
         if (count == job->count)
             break;
         describe_left(&left, values, chosen, &pass);
-        pass.kernels = pass.mergers;
     }
     if (merging == TN_REDUCE_SUM && (divisor != 1 || job->repeats > 1))
         TN_SIMD_PICK(tn_reduce_kernels)->scale[job->dtype](y, job->count, job->repeats, divisor);
     return TN_OK;
 }
 
-static tn_status reduce_values(const reduction *job, double divisor, char *y) {
+/* Whether any or all of many values are true is mostly settled by the first few. So this tries ever
+ * longer starts of the slowest axis, which adds little where they settle nothing. */
+static tn_status reduce_to_verdict(reduction *job, char *y) {
+    tn_lines *axes = &job->input.axes;
+    tn_line_axis *slowest = &axes->across[axes->rank - 1];
+    int64_t whole = slowest->size, slice = axes->count / whole;
+    for (int64_t size = tn_pieces(FIRST_PROBE, slice);; size *= PROBE_GROWTH) {
+        slowest->size = size > whole / PROBE_GROWTH ? whole : size;
+        axes->count = slowest->size * slice;
+        TN_TRY(run_passes(job, job->kind, NULL, 1, y));
+        if (slowest->size == whole || (*y != 0) == (job->kind == TN_REDUCE_MAX))
+            return TN_OK;
+    }
+}
+
+static tn_status reduce_values(reduction *job, double divisor, char *y) {
+    if (job->dtype == TN_BOOL && job->count == 1 && job->input.axes.rank > 0)
+        return reduce_to_verdict(job, y);
     if (job->kind != TN_REDUCE_SQUARES)
         return run_passes(job, job->kind, NULL, divisor, y);
     char *means = allocate_items(job->count, job->dtype);
@@ -182,10 +212,15 @@ static tn_status reduce_values(const reduction *job, double divisor, char *y) {
 /* Finds the best of each chunk, and then the best chunk. */
 static tn_status search_values(const reduction *job, const operand *values, int64_t *indices) {
     tn_reduce_pass pass;
-    int chosen = plan(&pass, values, job->dtype, NULL);
-    pass.kernels = &TN_SIMD_PICK(tn_reduce_kernels)->search[job->dtype][job->kind];
+    int chosen = aim(&pass, values, NULL);
+    tn_dtype dtype = working_dtype(job->kind, values->dtype);
+    if (dtype == TN_BOOL || (tn_itemsize(dtype) < 4 && !pass.by_rows))
+        dtype = dtype == TN_BOOL && pass.by_rows ? TN_I8 : TN_I32;
+    pass.dtype = pass.read_dtype = dtype;
+    pass.kernels = &TN_SIMD_PICK(tn_reduce_kernels)->search[dtype][job->kind];
+    tn_plan_pass(&pass);
     int64_t count = pass.chunks * job->count;
-    pass.y = allocate_items(count, job->dtype);
+    pass.y = allocate_items(count, dtype);
     pass.indices = pass.y && pass.chunks > 1 ? allocate_items(count, TN_I64) : indices;
     tn_status status = pass.y && pass.indices ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
     if (!status)
@@ -203,7 +238,7 @@ static tn_status search_values(const reduction *job, const operand *values, int6
     return status;
 }
 
-static tn_status compute(const reduction *job, const tn_launch *launch, char *y) {
+static tn_status compute(reduction *job, const tn_launch *launch, char *y) {
     if (launch->primitive == TN_PRIMITIVE_ARG_REDUCE)
         return search_values(job, &job->input, (int64_t *)y);
     return reduce_values(job, ((const tn_reduce_params *)launch->params)->divisor, y);
@@ -211,7 +246,7 @@ static tn_status compute(const reduction *job, const tn_launch *launch, char *y)
 
 /* Computes results of `dtype`, conjugated or not, straight into the output if that is how it lies.
  */
-static tn_status deliver(const reduction *job, const tn_launch *launch, tn_dtype dtype, bool conj) {
+static tn_status deliver(reduction *job, const tn_launch *launch, tn_dtype dtype, bool conj) {
     tn_tensor *output = launch->outputs.values[0];
     bool direct = output->dtype == dtype && output->conj == conj;
     for (int i = 0; i < output->rank; i++)
@@ -247,18 +282,21 @@ static tn_status fill_identity(const tn_launch *launch) {
                                        launch->outputs});
 }
 
-/* A small dense tensor reduced to one float needs no plan. Returns false for any other launch. */
+/* A small dense tensor reduced to one value of its dtype needs no plan. Returns false for any other
+ * launch. */
 static bool reduce_directly(const tn_launch *launch) {
     const tn_reduce_params *params = launch->params;
     const tn_tensor *x = launch->inputs.values[0], *y = launch->outputs.values[0];
-    if (y->count != 1 || x->count > SURELY_ONE_CHUNK || x->dtype != y->dtype ||
-        (x->dtype != TN_F32 && x->dtype != TN_F64) || params->kind == TN_REDUCE_SQUARES ||
-        !tn_is_dense(x))
+    if (y->count != 1 || x->count > SURELY_ONE_CHUNK || x->dtype != y->dtype || x->conj ||
+        params->kind == TN_REDUCE_SQUARES || !tn_is_dense(x))
         return false;
-    reducer(params->kind, x->dtype)
+    tn_dtype dtype = working_dtype(params->kind, x->dtype);
+    if (tn_itemsize(dtype) != tn_itemsize(x->dtype))
+        return false;
+    reducer(params->kind, dtype)
         ->rows(&(tn_reduce_block){tn_address(x), 1, x->count, .y = tn_address(y)});
     if (params->divisor != 1)
-        TN_SIMD_PICK(tn_reduce_kernels)->scale[x->dtype](tn_address(y), 1, 1, params->divisor);
+        TN_SIMD_PICK(tn_reduce_kernels)->scale[dtype](tn_address(y), 1, 1, params->divisor);
     return true;
 }
 
@@ -272,7 +310,7 @@ tn_status tn_cpu_reduce(const tn_launch *launch) {
     bool is_complex = tn_isdtype(params->dtype, TN_KIND_COMPLEX);
     reduction job;
     job.kind = params->kind;
-    job.dtype = working_dtype(params->kind, params->dtype, false);
+    job.dtype = working_dtype(params->kind, params->dtype);
     describe(&job, launch, is_complex && params->kind == TN_REDUCE_SUM ? 2 : 1);
     bool as_is = is_complex || (job.dtype == TN_U64 && params->dtype == TN_I64);
     return deliver(&job, launch, as_is ? params->dtype : job.dtype, is_complex && x->conj);
@@ -281,7 +319,6 @@ tn_status tn_cpu_reduce(const tn_launch *launch) {
 tn_status tn_cpu_arg_reduce(const tn_launch *launch) {
     reduction job;
     job.kind = ((const tn_reduce_params *)launch->params)->kind;
-    job.dtype = working_dtype(job.kind, launch->inputs.values[0]->dtype, true);
     describe(&job, launch, 1);
     return deliver(&job, launch, TN_I64, false);
 }

@@ -32,7 +32,7 @@ typedef struct {
     tn_reduce_kernel *columns; /* one result for each column */
 } tn_reducer;
 
-/* NULL where a dtype has no kernel of its own. */
+/* NULL where a dtype has no kernel of its own. Those of under 4 bytes search only rows. */
 typedef struct {
     tn_reducer reduce[TN_DTYPE_COUNT][TN_REDUCE_SQUARES + 1];
     tn_reducer search[TN_DTYPE_COUNT][TN_REDUCE_MIN + 1];

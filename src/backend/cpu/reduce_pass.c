@@ -5,13 +5,12 @@
 
 #include <string.h>
 
-/* In elements. A kernel adds at most a few dozen terms one after another, in any lane. */
+/* A kernel adds at most a few dozen terms one after another, in any lane. */
 enum {
-    ROW_CHUNK = 4096,
+    BLOCK_BYTES = 32768, /* the longest chunk of a row, and what a block of short ones holds */
     COLUMN_CHUNK = 128,
-    BLOCK = 8192,        /* what a block of short lines should hold */
     STRIP_BYTES = 16384, /* of the column totals, which stay in the first cache */
-    TILE = 2048,
+    TILE_BYTES = 16384,
     TILE_ROWS = 8,
     NARROW = 64, /* rows narrower than this are laid side by side, FOLD at a time */
     FOLD = 16,
@@ -28,18 +27,21 @@ static int64_t round_up(int64_t size, int64_t power_of_two) {
     return (size + power_of_two - 1) & -power_of_two;
 }
 
-static bool have_same_bits(tn_dtype a, tn_dtype b) {
-    return a == b || (a == TN_I64 && b == TN_U64);
+/* How many elements that the kernels read fill `bytes`. */
+static int64_t room_in(const tn_reduce_pass *pass, int64_t bytes) {
+    return bytes >> __builtin_ctzll((uint64_t)tn_itemsize(pass->read_dtype));
+}
+
+static int64_t block_room(const tn_reduce_pass *pass) {
+    return room_in(pass, pass->staged ? TILE_BYTES : BLOCK_BYTES);
 }
 
 void tn_plan_pass(tn_reduce_pass *pass) {
     const tn_line_axis *along = &pass->lines.along, *inner = &pass->lines.across[0];
     const tn_line_axis *fastest = pass->by_rows ? along : inner;
-    pass->staged = fastest->steps[0] != 1 || !have_same_bits(pass->x_dtype, pass->dtype);
+    pass->staged = fastest->steps[0] != 1 || !tn_have_same_bits(pass->x_dtype, pass->read_dtype);
     bool folds = inner->size < NARROW && (pass->staged || along->steps[0] == inner->size);
-    int64_t longest = !pass->by_rows ? COLUMN_CHUNK * (folds ? FOLD : 1)
-                      : pass->staged ? TILE
-                                     : ROW_CHUNK;
+    int64_t longest = pass->by_rows ? block_room(pass) : COLUMN_CHUNK * (folds ? FOLD : 1);
     pass->chunks = tn_pieces(along->size, longest);
     pass->chunk = along->size;
     if (pass->chunks > 1) {
@@ -85,17 +87,17 @@ static void run_block(const tn_reduce_pass *pass, const tn_reduce_block *block) 
 /* A block of rows fits one tile. A block of columns may take several. */
 static __attribute__((noinline)) void run_staged(const tn_reduce_pass *pass,
                                                  tn_reduce_block block) {
-    _Alignas(64) char tile[TILE * LARGEST_ITEM];
+    _Alignas(64) char tile[TILE_BYTES];
     const tn_line_axis *fastest = pass->by_rows ? &pass->lines.along : &pass->lines.across[0];
     tn_strided_block source = {(char *)block.x, pass->x_dtype, 0,
                                block.step,      block.width,   fastest->steps[0]};
-    int64_t height = pass->by_rows ? block.rows : TILE / block.width & -TILE_ROWS;
+    int64_t height = pass->by_rows ? block.rows : block_room(pass) / block.width & -TILE_ROWS;
     int64_t rows = block.rows;
     block.x = tile;
     block.step = block.width;
     for (;; rows -= height) {
         block.rows = source.rows = tn_smaller(rows, height);
-        tn_load_tile(tile, pass->dtype, &source);
+        tn_load_tile(tile, pass->read_dtype, &source);
         run_block(pass, &block);
         if (rows <= height)
             return;
@@ -162,11 +164,11 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int part) {
 
 static int64_t longest_span(const tn_reduce_pass *pass, int parts) {
     if (pass->by_rows) {
-        int64_t rows = (pass->staged ? TILE : BLOCK) / pass->chunk;
-        return rows < FOLD ? rows : rows & -FOLD;
+        int64_t rows = block_room(pass) / pass->chunk;
+        return rows < FOLD ? rows : rows & -(rows < NARROW ? FOLD : NARROW);
     }
     int64_t inner = pass->lines.across[0].size;
-    int64_t span = pass->staged ? TILE / TILE_ROWS : STRIP_BYTES / tn_itemsize(pass->dtype);
+    int64_t span = room_in(pass, pass->staged ? TILE_BYTES / TILE_ROWS : STRIP_BYTES);
     int64_t spans = tn_pieces(inner, span);
     if (pass->chunks * (pass->lines.count / inner) < parts)
         spans = tn_pieces(spans, parts) * parts;
@@ -177,16 +179,16 @@ void tn_run_pass(const tn_reduce_pass *pass) {
     const tn_lines *lines = &pass->lines;
     int64_t inner = lines->across[0].size, middle = lines->across[1].size;
     int64_t elements = lines->count * lines->along.size;
-    if (lines->rank <= 1 && elements <= BLOCK && pass->chunks == 1 && !pass->staged) {
+    if (lines->rank <= 1 && elements <= block_room(pass) && pass->chunks == 1 && !pass->staged) {
         run_lines(pass, 0, inner, 1, 0);
         return;
     }
-    double element_time =
-        (pass->staged || pass->indices ? 0.025 : 0.008) * (double)tn_itemsize(pass->dtype);
+    int64_t size = tn_itemsize(pass->read_dtype) + (pass->staged ? tn_itemsize(pass->x_dtype) : 0);
+    double element_time = (pass->indices && !pass->by_rows ? 0.025 : 0.012) * (double)size;
     double time = (double)elements * element_time + (pass->by_rows ? (double)lines->count : 0);
     blocking cut = {pass, longest_span(pass, tn_parts(elements, time)), .batch = 1};
     if (!pass->by_rows && !pass->staged && cut.span >= inner)
-        cut.batch = tn_pieces(BLOCK, pass->chunk * inner);
+        cut.batch = tn_pieces(block_room(pass), pass->chunk * inner);
     cut.spans = tn_pieces(inner, cut.span);
     cut.batches = tn_pieces(middle, cut.batch);
     int64_t blocks = pass->chunks * cut.spans * cut.batches * (lines->count / (inner * middle));

@@ -9,7 +9,7 @@ typedef struct {
     tn_lines lines; /* operand 0 is `x`, and operand 1 is `centers` */
     bool by_rows;   /* the lines run along the fastest axis */
     char *x;
-    tn_dtype x_dtype, dtype; /* the kernels read and write `dtype` */
+    tn_dtype x_dtype, read_dtype, dtype; /* the kernels read the second and write the third */
     const tn_reducer *kernels;
     const tn_reducer *mergers; /* those that combine the results of `kernels` */
     const char *centers;       /* NULL unless the kernels measure from them */

@@ -62,6 +62,7 @@ INLINE vi32 words_of(vi64 from) {
     }
 
 LANE_TYPE(i8)
+LANE_TYPE(i16)
 LANE_TYPE(i32)
 LANE_TYPE(i64)
 
@@ -77,7 +78,9 @@ LANE_TYPE(i64)
             store_part_##T(to, v, count);                                       \
     }
 
+SOME_LANES(i8)
 SOME_LANES(u8)
+SOME_LANES(i16)
 SOME_LANES(i32)
 SOME_LANES(i64)
 SOME_LANES(u64)

@@ -2,6 +2,7 @@
 #include "backend/cpu/lookup.h"
 
 #include "backend/cpu/simd/copy.h"
+#include "backend/cpu/simd/lanes.h"
 
 /* Rows are too short for the hardware to prefetch, so this many bytes are asked for ahead. */
 enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_STRETCH = 32768 };
@@ -179,8 +180,8 @@ INLINE u64 true_bits(const char *bytes, int64_t left) {
         for (int i = 0; i < 64; i += VECTOR_BYTES)
             bits |= true_lanes(load_u8(bytes + i)) << i;
     else
-        for (int i = 0; i < left; i++)
-            bits |= (u64)(bytes[i] != 0) << i;
+        for (int i = 0; i < left; i += VECTOR_BYTES)
+            bits |= true_lanes(load_some_u8(bytes + i, left - i)) << i;
     return bits;
 }
 

@@ -1,10 +1,14 @@
 /* The table of reduction kernels. Other dtypes are converted to one of these as they are read. */
 #include "backend/cpu/reduce.h"
 
+#include "backend/cpu/simd/extremes.h"
+#include "backend/cpu/simd/fold.h"
 #include "backend/cpu/simd/lanes.h"
 
 /* Rows that are combined among themselves before they join a column's total. */
 #define BAND 8
+/* The most pieces that a search cuts a row into. */
+#define STRETCHES 16
 
 #define T f32
 #define I i32
@@ -22,6 +26,18 @@
 #define I i8
 #define LOWEST 0
 #define HIGHEST UINT8_MAX
+#include "backend/cpu/simd/reduce_type.h"
+
+#define T i8
+#define I i8
+#define LOWEST INT8_MIN
+#define HIGHEST INT8_MAX
+#include "backend/cpu/simd/reduce_type.h"
+
+#define T i16
+#define I i16
+#define LOWEST INT16_MIN
+#define HIGHEST INT16_MAX
 #include "backend/cpu/simd/reduce_type.h"
 
 #define T i32
@@ -46,8 +62,11 @@
 #define REDUCERS(X)                                                                 \
     X(F32, f32, SUM) X(F32, f32, PROD) X(F32, f32, SQUARES)                         \
     X(F64, f64, SUM) X(F64, f64, PROD) X(F64, f64, SQUARES)                         \
-    X(U64, u64, SUM) X(U64, u64, PROD) X(U8, u8, MAX) X(U8, u8, MIN) SEARCHERS(X)
-#define SEARCHERS(X)                                                                \
+    X(U64, u64, SUM) X(U64, u64, PROD) ROW_SEARCHERS(X)
+#define ROW_SEARCHERS(X)                                                            \
+    X(U8, u8, MAX) X(I8, i8, MAX) X(I16, i16, MAX)                                  \
+    X(U8, u8, MIN) X(I8, i8, MIN) X(I16, i16, MIN) COLUMN_SEARCHERS(X)
+#define COLUMN_SEARCHERS(X)                                                             \
     X(F32, f32, MAX) X(F64, f64, MAX) X(I32, i32, MAX) X(I64, i64, MAX) X(U64, u64, MAX) \
     X(F32, f32, MIN) X(F64, f64, MIN) X(I32, i32, MIN) X(I64, i64, MIN) X(U64, u64, MIN)
 /* clang-format on */
@@ -57,46 +76,30 @@
         reduce_rows_##T(TN_REDUCE_##KIND, *block);                   \
     }                                                                \
     static void columns_##T##_##KIND(const tn_reduce_block *block) { \
-        reduce_columns_##T(TN_REDUCE_##KIND, false, *block);         \
+        reduce_columns_##T(TN_REDUCE_##KIND, *block);                \
     }
 REDUCERS(REDUCER)
 
-/* Blocks are small, so a row is still in the cache when it is read again. */
-#define SEARCHER(DTYPE, T, KIND)                                            \
-    static void search_rows_##T##_##KIND(const tn_reduce_block *block) {    \
-        rows_##T##_##KIND(block);                                           \
-        find_in_rows_##T(block);                                            \
-    }                                                                       \
-    static void search_columns_##T##_##KIND(const tn_reduce_block *block) { \
-        reduce_columns_##T(TN_REDUCE_##KIND, true, *block);                 \
+#define ROW_SEARCHER(DTYPE, T, KIND)                                     \
+    static void search_rows_##T##_##KIND(const tn_reduce_block *block) { \
+        search_rows_##T(TN_REDUCE_##KIND, rows_##T##_##KIND, block);     \
     }
-SEARCHERS(SEARCHER)
+ROW_SEARCHERS(ROW_SEARCHER)
 
-/* Complex products, one at a time. Complex sums are real sums of the two parts. */
-#define COMPLEX_PRODUCT(T)                                                                         \
-    static void product_##T(T *y, const T *x, int64_t count, int64_t step, bool resume) {          \
-        T real = resume ? y[0] : 1, imag = resume ? y[1] : 0;                                      \
-        for (int64_t i = 0; i < count; i++) {                                                      \
-            T a = x[2 * i * step], b = x[2 * i * step + 1], old = real;                            \
-            real = old * a - imag * b;                                                             \
-            imag = old * b + imag * a;                                                             \
-        }                                                                                          \
-        y[0] = real;                                                                               \
-        y[1] = imag;                                                                               \
-    }                                                                                              \
-    static void complex_rows_##T(const tn_reduce_block *b) {                                       \
-        for (int64_t i = 0; i < b->rows; i++)                                                      \
-            product_##T((T *)b->y + 2 * i, (const T *)b->x + 2 * i * b->step, b->width, 1, false); \
-    }                                                                                              \
-    static void complex_columns_##T(const tn_reduce_block *b) {                                    \
-        for (int64_t batch = 0; batch < b->batches; batch++)                                       \
-            for (int64_t i = 0; i < b->width; i++)                                                 \
-                product_##T((T *)b->y + 2 * (batch * b->width + i),                                \
-                            (const T *)b->x + 2 * (batch * b->batch_step + i), b->rows, b->step,   \
-                            b->resume);                                                            \
+#define COLUMN_SEARCHER(DTYPE, T, KIND)                                     \
+    static void search_columns_##T##_##KIND(const tn_reduce_block *block) { \
+        search_columns_##T(TN_REDUCE_##KIND, *block);                       \
     }
-COMPLEX_PRODUCT(f32)
-COMPLEX_PRODUCT(f64)
+COLUMN_SEARCHERS(COLUMN_SEARCHER)
+
+/* Complex sums are real sums of the two parts. */
+#define T f32
+#define I i32
+#include "backend/cpu/simd/complex_product.h"
+
+#define T f64
+#define I i64
+#include "backend/cpu/simd/complex_product.h"
 
 #define SCALE(T)                                                                                  \
     static void scale_##T(void *y, int64_t count, int64_t factor, double divisor) {               \
@@ -119,13 +122,14 @@ static void scale_u64(void *y, int64_t count, int64_t factor, double divisor) {
 
 #define REDUCER_ENTRY(DTYPE, T, KIND) \
     [TN_##DTYPE][TN_REDUCE_##KIND] = {rows_##T##_##KIND, columns_##T##_##KIND},
-#define SEARCHER_ENTRY(DTYPE, T, KIND) \
-    [TN_##DTYPE][TN_REDUCE_##KIND] = {search_rows_##T##_##KIND, search_columns_##T##_##KIND},
+#define ROW_ENTRY(DTYPE, T, KIND) [TN_##DTYPE][TN_REDUCE_##KIND].rows = search_rows_##T##_##KIND,
+#define COLUMN_ENTRY(DTYPE, T, KIND) \
+    [TN_##DTYPE][TN_REDUCE_##KIND].columns = search_columns_##T##_##KIND,
 
 const tn_reduce_kernels TN_SIMD(tn_reduce_kernels) = {
     .reduce = {[TN_C64][TN_REDUCE_PROD] = {complex_rows_f32, complex_columns_f32},
                [TN_C128][TN_REDUCE_PROD] = {complex_rows_f64, complex_columns_f64},
                REDUCERS(REDUCER_ENTRY)},
-    .search = {SEARCHERS(SEARCHER_ENTRY)},
+    .search = {ROW_SEARCHERS(ROW_ENTRY) COLUMN_SEARCHERS(COLUMN_ENTRY)},
     .scale = {[TN_F32] = scale_f32, [TN_F64] = scale_f64, [TN_U64] = scale_u64},
 };

@@ -1,34 +1,11 @@
 /* The sort kernels, and the instructions that they need from each instruction set. */
 #include "backend/cpu/sort.h"
 
+#include "backend/cpu/simd/extremes.h"
 #include "backend/cpu/simd/lanes.h"
 
 /* The longest sorting network leaves half of the registers free. */
 #define NETWORK_VECTORS (VECTOR_REGISTERS / 2)
-
-#if VECTOR_BYTES == 64
-#define EXTREME_32(which, compare, a, b) (vi32) _mm512_##which##_epi32((__m512i)(a), (__m512i)(b))
-#define EXTREME_64(which, compare, a, b) (vi64) _mm512_##which##_epi64((__m512i)(a), (__m512i)(b))
-#elif VECTOR_BYTES == 32
-#define EXTREME_32(which, compare, a, b) (vi32) _mm256_##which##_epi32((__m256i)(a), (__m256i)(b))
-#define EXTREME_64(which, compare, a, b) select_i64(compare, a, b)
-#elif defined(__aarch64__)
-#define EXTREME_32(which, compare, a, b) v##which##q_s32(a, b)
-#define EXTREME_64(which, compare, a, b) select_i64(compare, a, b)
-#else
-#define EXTREME_32(which, compare, a, b) select_i32(compare, a, b)
-#define EXTREME_64(which, compare, a, b) select_i64(compare, a, b)
-#endif
-
-#define EXTREMES(bits)                                       \
-    INLINE vi##bits lower_i##bits(vi##bits a, vi##bits b) {  \
-        return EXTREME_##bits(min, b > a, a, b);             \
-    }                                                        \
-    INLINE vi##bits higher_i##bits(vi##bits a, vi##bits b) { \
-        return EXTREME_##bits(max, b > a, b, a);             \
-    }
-EXTREMES(32)
-EXTREMES(64)
 
 /* separate_T writes the lanes up to the pivot from `low` on, and the others before `high`, and
  * returns how many those are. The lower lanes keep their order. It may change a whole vector at
