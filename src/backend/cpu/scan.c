@@ -1,123 +1,72 @@
-/* Scans. Lines that lie along memory go to a scan kernel one by one; lines that lie side by side
- * advance together, through the pointwise kernels. */
+/* Scans: picks the kernel that suits the layout, and shares blocks of lines between the threads. */
 #include "backend/cpu/scan.h"
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/lines.h"
-#include "backend/cpu/pointwise.h"
 #include "backend/cpu/threads.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-enum { TILE_BYTES = 16384, FEWEST_COLUMNS = 8 };
+enum {
+    TILE_BYTES = 16384,
+    MOST_LINES = 1024, /* in a block */
+    FEWEST_COLUMNS = 8,
+    LONG_ROW = 24,
+    FEWEST_ROWS = 4,    /* that a tile holds, since they advance together */
+    SHARED_BYTES = 1536 /* threads that write shorter pieces of a row fight over its cache lines */
+};
 enum { X, Y, Z };
 
 typedef struct {
     tn_scan_kind kind;
     tn_tensor *operands[TN_LINE_OPERANDS];
     tn_lines lines;
-    bool by_rows;
-    tn_dtype dtype; /* that the kernels work in */
-    int64_t span;   /* how many lines of the fastest axis across make a block */
-    int64_t chunk;  /* how much of them a tile holds */
+    bool side_by_side; /* the lines lie across memory */
+    tn_dtype dtype;    /* that the kernel reads and writes */
+    tn_scan_kernel *kernel;
+    bool staged[TN_LINE_OPERANDS]; /* the operand passes through a tile */
+    int64_t span;                  /* how many lines of the fastest axis across make a block */
+    int64_t chunk;                 /* how much of them goes to the kernel at once */
 } scan;
 
-static tn_scan_kernel *find_kernel(tn_scan_kind kind, tn_dtype dtype) {
-    return TN_SIMD_PICK(tn_scan_kernels)->by_dtype[dtype][kind];
-}
-
-/* The part of an operand that starts `first` along `count` lines at `offsets`. */
-static tn_strided_block part_of(const scan *job, int operand, const int64_t *offsets, int64_t count,
-                                int64_t first) {
+/* The part of an operand that starts `first` along the block's lines, which are at `offsets`. */
+static tn_strided_block part_of(const scan *job, int operand, const int64_t *offsets,
+                                const tn_scan_block *block, int64_t first) {
     const tn_tensor *t = job->operands[operand];
     int64_t along = job->lines.along.steps[operand], across = job->lines.across[0].steps[operand];
-    int64_t length = tn_smaller(job->lines.along.size - first, job->chunk);
     char *data = tn_address(t) + (offsets[operand] + first * along) * tn_itemsize(t->dtype);
-    return job->by_rows ? (tn_strided_block){data, t->dtype, count, across, length, along}
-                        : (tn_strided_block){data, t->dtype, length, along, count, across};
+    return job->side_by_side
+               ? (tn_strided_block){data, t->dtype, block->length, along, block->lines, across}
+               : (tn_strided_block){data, t->dtype, block->lines, across, block->length, along};
 }
 
-/* Rows of the working dtype: the block's own if they will do, else those of the tile. */
-typedef struct {
-    char *data;
-    int64_t pitch; /* in bytes */
-} dense_rows;
-
-static dense_rows choose_rows(const scan *job, const tn_strided_block *block, char *tile,
-                              bool load) {
-    int64_t size = tn_itemsize(job->dtype);
-    bool same_bits = block->dtype == job->dtype || (block->dtype == TN_I64 && job->dtype == TN_U64);
-    if (same_bits && block->column_step == 1)
-        return (dense_rows){block->data, block->row_step * size};
-    if (load)
-        tn_load_tile(tile, job->dtype, block);
-    return (dense_rows){tile, block->columns * size};
-}
-
-static void scan_rows(const scan *job, const tn_strided_block *shape, const dense_rows *rows,
-                      void *carry, bool resume) {
-    tn_scan_kernel *kernel = find_kernel(job->kind, job->dtype);
-    for (int64_t i = 0; i < shape->rows; i++)
-        kernel(shape->columns, rows[Y].data + i * rows[Y].pitch, rows[X].data + i * rows[X].pitch,
-               rows[Z].data + i * rows[Z].pitch, carry, resume);
-}
-
-static void scan_columns(const scan *job, const tn_strided_block *shape, const dense_rows *rows,
-                         void *carry, bool resume) {
-    tn_pointwise_kernel *multiply = tn_find_pointwise(TN_OP_multiply, job->dtype);
-    tn_pointwise_kernel *combine =
-        job->kind == TN_SCAN_PROD ? multiply : tn_find_pointwise(TN_OP_add, job->dtype);
-    size_t bytes = (size_t)(shape->columns * tn_itemsize(job->dtype));
-    const char *last = carry;
-    for (int64_t i = 0; i < shape->rows; i++) {
-        char *y = rows[Y].data + i * rows[Y].pitch;
-        const char *x = rows[X].data + i * rows[X].pitch;
-        if (i == 0 && !resume) {
-            memmove(y, x, bytes);
-        } else if (job->kind == TN_SCAN_AFFINE) {
-            multiply(shape->columns, carry, last, rows[Z].data + i * rows[Z].pitch, NULL);
-            combine(shape->columns, y, carry, x, NULL);
-        } else {
-            combine(shape->columns, y, last, x, NULL);
-        }
-        last = y;
+/* Where the kernel finds that part: in place, or in `tile`, which this loads for an input. */
+static tn_scan_operand present(const scan *job, int operand, tn_strided_block part, char *tile) {
+    if (job->staged[operand]) {
+        if (operand != Y)
+            tn_load_tile(tile, job->dtype, &part);
+        part = (tn_strided_block){tile, .row_step = part.columns, .column_step = 1};
     }
-    memcpy(carry, last, bytes);
-}
-
-static void sum_f32_columns(const tn_strided_block *shape, const dense_rows *rows, double *totals,
-                            bool resume) {
-    for (int64_t i = 0; !resume && i < shape->columns; i++)
-        totals[i] = -0.0;
-    for (int64_t i = 0; i < shape->rows; i++)
-        TN_SIMD_PICK(tn_scan_kernels)
-            ->advance_f32(shape->columns, (float *)(rows[Y].data + i * rows[Y].pitch),
-                          (const float *)(rows[X].data + i * rows[X].pitch), totals, rows[Y].pitch,
-                          rows[X].pitch);
+    return job->side_by_side ? (tn_scan_operand){part.data, part.row_step, part.column_step}
+                             : (tn_scan_operand){part.data, part.column_step, part.row_step};
 }
 
 static void scan_block(const scan *job, int64_t line, int64_t count) {
     _Alignas(64) char values[TILE_BYTES], factors[TILE_BYTES];
-    _Alignas(64) double carry[TILE_BYTES / sizeof(double)];
+    _Alignas(64) double carry[2 * MOST_LINES + 8];
     int64_t offsets[TN_LINE_OPERANDS];
     tn_line_offsets(&job->lines, line, offsets);
+    tn_scan_block block = {.lines = count, .carry = carry};
     for (int64_t first = 0; first < job->lines.along.size; first += job->chunk) {
-        tn_strided_block x = part_of(job, X, offsets, count, first);
-        tn_strided_block y = part_of(job, Y, offsets, count, first);
-        dense_rows rows[] = {
-            choose_rows(job, &x, values, true), choose_rows(job, &y, values, false), {factors, 0}};
-        if (job->kind == TN_SCAN_AFFINE) {
-            tn_strided_block z = part_of(job, Z, offsets, count, first);
-            rows[Z] = choose_rows(job, &z, factors, true);
-        }
-        if (job->by_rows)
-            scan_rows(job, &x, rows, carry, first > 0);
-        else if (job->dtype == TN_F32)
-            sum_f32_columns(&x, rows, carry, first > 0);
-        else
-            scan_columns(job, &x, rows, carry, first > 0);
-        if (rows[Y].data == values)
+        block.length = tn_least(job->lines.along.size - first, job->chunk);
+        block.resume = first > 0;
+        tn_strided_block y = part_of(job, Y, offsets, &block, first);
+        block.x = present(job, X, part_of(job, X, offsets, &block, first), values);
+        block.y = present(job, Y, y, values);
+        if (job->kind == TN_SCAN_AFFINE)
+            block.z = present(job, Z, part_of(job, Z, offsets, &block, first), factors);
+        job->kernel(&block);
+        if (job->staged[Y])
             tn_store_tile(&y, values, job->dtype);
     }
 }
@@ -127,35 +76,49 @@ static void scan_lines(void *context, int64_t begin, int64_t end, int part) {
     const scan *job = context;
     int64_t inner = job->lines.across[0].size;
     for (int64_t line = begin, count; line < end; line += count) {
-        count = tn_smaller(tn_smaller(end - line, inner - line % inner), job->span);
+        count = tn_least(tn_least(end - line, inner - line % inner), job->span);
         scan_block(job, line, count);
     }
 }
 
-static void plan(scan *job) {
+/* Sets the kernel, and returns the axis along which it needs steps of 1, or NULL. */
+static const tn_line_axis *choose_kernel(scan *job) {
+    const tn_scanner *kernels = &TN_SIMD_PICK(tn_scan_kernels)->by_dtype[job->dtype][job->kind];
     const tn_line_axis *along = &job->lines.along, *inner = &job->lines.across[0];
-    job->by_rows = inner->size < FEWEST_COLUMNS || llabs(along->steps[Y]) < llabs(inner->steps[Y]);
+    bool columns = job->side_by_side && kernels->columns && inner->size >= FEWEST_COLUMNS;
+    bool rows = !job->side_by_side && kernels->rows && along->size >= LONG_ROW;
+    job->kernel = columns ? kernels->columns : rows ? kernels->rows : kernels->any;
+    return columns ? inner : rows ? along : NULL;
+}
+
+static void plan(scan *job, int operand_count) {
+    const tn_line_axis *along = &job->lines.along, *inner = &job->lines.across[0];
     tn_dtype dtype = job->operands[Y]->dtype;
-    job->dtype = tn_isdtype(dtype, TN_KIND_COMPLEX)            ? TN_C128
-                 : !tn_isdtype(dtype, TN_KIND_FLOAT)           ? TN_U64
-                 : dtype == TN_F32 && job->kind == TN_SCAN_SUM ? TN_F32
-                                                               : TN_F64;
+    job->side_by_side = inner->size > 1 && llabs(along->steps[Y]) > llabs(inner->steps[Y]);
+    job->dtype = tn_isdtype(dtype, TN_KIND_INEXACT) ? tn_compute_dtype(dtype) : TN_U64;
+    const tn_line_axis *dense = choose_kernel(job);
+    bool staged = false;
+    for (int k = 0; k < operand_count; k++)
+        staged |= job->staged[k] = !tn_have_same_bits(job->operands[k]->dtype, job->dtype) ||
+                                   (dense && dense->steps[k] != 1);
     int64_t room = TILE_BYTES / tn_itemsize(job->dtype);
-    if (job->by_rows) {
-        job->chunk = tn_smaller(along->size, room);
-        job->span = room / job->chunk;
+    if (job->side_by_side) {
+        job->span = tn_least(inner->size, tn_least(room / FEWEST_ROWS, MOST_LINES));
+        job->chunk = staged || !dense ? room / job->span : along->size;
     } else {
-        job->span = tn_smaller(inner->size, room / 2);
-        job->chunk = room / job->span;
+        job->chunk = staged ? tn_least(along->size, room / FEWEST_ROWS) : along->size;
+        job->span = staged ? tn_least(room / job->chunk, MOST_LINES) : MOST_LINES;
     }
 }
 
 static void run(scan *job, int axis, int operand_count) {
     tn_lines_of(&job->lines, (tn_tensors){job->operands, operand_count}, axis);
-    plan(job);
-    int64_t shares = job->by_rows ? job->lines.count : job->lines.count / FEWEST_COLUMNS;
-    double time = 0.25 * (double)job->operands[Y]->count;
-    tn_parallel(tn_parts(shares, time), job->lines.count, scan_lines, job);
+    plan(job, operand_count);
+    const tn_tensor *y = job->operands[Y];
+    int64_t shares = job->lines.count, inner = job->lines.across[0].size;
+    if (job->side_by_side)
+        shares /= tn_least(inner, SHARED_BYTES / tn_itemsize(y->dtype));
+    tn_parallel(tn_parts(shares, 0.25 * (double)y->count), job->lines.count, scan_lines, job);
 }
 
 /* A new reference to the values of `t` without the conjugate flag. */

@@ -1,47 +1,87 @@
-/* Scans of dense runs. All but the f32 sum go strictly in order: a sum of positive values then
- * never falls, and a product that has met a zero never overflows. */
+/* Scans of blocks of lines. All but the sum of f32 rows go strictly in order: a sum of positive
+ * values then never falls, and a product that has met a zero never overflows. */
 #include "backend/cpu/scan.h"
 
 #include "backend/cpu/simd/lanes.h"
 
-typedef double _Complex c128;
+/* How many lines advance in scalar registers, and how many elements in a vector register. */
+#define TOGETHER 4
+#define BAND 4
 
-#define SCAN(name, T, next)                                                                       \
-    static void name##_##T(int64_t count, void *results, const void *values, const void *factors, \
-                           void *carry, bool resume) {                                            \
-        T *y = results;                                                                           \
-        const T *x = values, *z = factors;                                                        \
-        (void)z;                                                                                  \
-        T last = resume ? *(T *)carry : (y[0] = x[0]);                                            \
-        for (int64_t i = !resume; i < count; i++)                                                 \
-            y[i] = last = next;                                                                   \
-        *(T *)carry = last;                                                                       \
-    }
-#define SCANS(T)              \
-    SCAN(sum, T, last + x[i]) \
-    SCAN(prod, T, last *x[i]) \
-    SCAN(affine, T, x[i] + z[i] * last)
-SCANS(u64)
-SCANS(f64)
-SCANS(c128)
+typedef float _Complex c64;
+typedef double _Complex c128;
 
 /* As many f32 values as a vector has f64 lanes. */
 typedef float half_vf32 __attribute__((vector_size(VECTOR_BYTES / 2)));
 
-INLINE void store_narrow(f32 *to, vf64 v) {
+INLINE void store_narrow_f32(f32 *to, vf64 v, int64_t count) {
     half_vf32 narrow = __builtin_convertvector(v, half_vf32);
-    memcpy(to, &narrow, sizeof narrow);
+    if (count == LANES(f64)) {
+        memcpy(to, &narrow, sizeof narrow);
+        return;
+    }
+    vf32 padded = {0};
+    memcpy(&padded, &narrow, sizeof narrow);
+    store_part_f32(to, padded, count);
 }
 
-INLINE vf64 load_wide(const f32 *from) {
+INLINE vf64 load_wide_f32(const f32 *from, int64_t count) {
     half_vf32 v;
-    memcpy(&v, from, sizeof v);
+    if (count == LANES(f64)) {
+        memcpy(&v, from, sizeof v);
+    } else {
+        vf32 padded = load_part_f32(from, count);
+        memcpy(&v, &padded, sizeof v);
+    }
 #if VECTOR_BYTES > 16
     return X86(cvtps_pd)(v);
 #else
     return __builtin_convertvector(v, vf64);
 #endif
 }
+
+#define load_wide_f64 load_some_f64
+#define load_wide_u64 load_some_u64
+#define store_narrow_f64 store_some_f64
+#define store_narrow_u64 store_some_u64
+
+/* C's own product calls a function to recover infinities. */
+INLINE c128 complex_times(c128 a, c128 b) {
+    c128 product = 0;
+    __real__ product = __real__ a * __real__ b - __imag__ a * __imag__ b;
+    __imag__ product = __real__ a * __imag__ b + __imag__ a * __real__ b;
+    return product;
+}
+
+#define KERNEL(layout, T, KIND)                                     \
+    static void layout##_##T##_##KIND(const tn_scan_block *block) { \
+        scan_##layout##_##T(TN_SCAN_##KIND, *block);                \
+    }
+#define KERNELS(layout, T) KERNEL(layout, T, SUM) KERNEL(layout, T, PROD) KERNEL(layout, T, AFFINE)
+
+#define TIMES(a, b) ((a) * (b))
+#define T u64
+#define WIDE u64
+#include "backend/cpu/simd/scan_type.h"
+
+#define T f32
+#define WIDE f64
+#include "backend/cpu/simd/scan_type.h"
+
+#define T f64
+#define WIDE f64
+#include "backend/cpu/simd/scan_type.h"
+
+#undef TIMES
+#define TIMES complex_times
+#define COMPLEX
+#define T c64
+#define WIDE c128
+#include "backend/cpu/simd/scan_type.h"
+
+#define T c128
+#define WIDE c128
+#include "backend/cpu/simd/scan_type.h"
 
 /* The running sums of the lanes. Adding -0 changes nothing, not even a zero. */
 INLINE vf64 sum_lanes(vf64 v) {
@@ -53,47 +93,51 @@ INLINE vf64 sum_lanes(vf64 v) {
 }
 
 /* Sums in f64, where the order of the additions is almost always lost in the final rounding. */
-static void sum_f32(int64_t count, void *results, const void *values, const void *factors,
-                    void *carry, bool resume) {
-    (void)factors;
-    f32 *y = results;
-    const f32 *x = values;
-    vf64 before = splat_f64(resume ? *(f64 *)carry : -0.0);
+INLINE f64 sum_row(f32 *y, const f32 *x, int64_t count, f64 last) {
+    vf64 before = splat_f64(last);
     int64_t i = 0;
     for (; i + LANES(f64) <= count; i += LANES(f64)) {
         fetch_ahead(x + i);
         fetch_ahead(y + i);
-        vf64 sums = sum_lanes(load_wide(x + i));
-        store_narrow(y + i, before + sums);
+        vf64 sums = sum_lanes(load_wide_f32(x + i, LANES(f64)));
+        store_narrow_f32(y + i, before + sums, LANES(f64));
         before += (vf64)shuffle_i64((vi64)sums, (vi64)sums, splat_i64(LANES(f64) - 1));
     }
-    f64 last = before[0];
-    for (; i < count; i++)
+    for (last = before[0]; i < count; i++)
         y[i] = (f32)(last += x[i]);
-    *(f64 *)carry = last;
+    return last;
 }
 
-static void advance_f32(int64_t count, f32 *y, const f32 *x, f64 *totals, int64_t y_step,
-                        int64_t x_step) {
-    int64_t i = 0;
-    for (; i + LANES(f64) <= count; i += LANES(f64)) {
-        __builtin_prefetch((const char *)(x + i) + x_step);
-        __builtin_prefetch((char *)(y + i) + y_step);
-        vf64 sums = load_f64(totals + i) + load_wide(x + i);
-        store_f64(totals + i, sums);
-        store_narrow(y + i, sums);
+static void sum_rows_f32(const tn_scan_block *b) {
+    f64 *carry = b->carry;
+    for (int64_t line = 0; line < b->lines; line++)
+        carry[line] = sum_row((f32 *)b->y.data + line * b->y.across,
+                              (const f32 *)b->x.data + line * b->x.across, b->length,
+                              b->resume ? carry[line] : -0.0);
+}
+
+/* A complex sum is the sums of its two parts. */
+#define COMPLEX_SUM(T, part)                                    \
+    static void columns_##T##_SUM(const tn_scan_block *block) { \
+        tn_scan_block parts = *block;                           \
+        parts.lines *= 2;                                       \
+        parts.x.along *= 2;                                     \
+        parts.y.along *= 2;                                     \
+        columns_##part##_SUM(&parts);                           \
     }
-    for (; i < count; i++)
-        y[i] = (f32)(totals[i] += x[i]);
-}
+COMPLEX_SUM(c64, f32)
+COMPLEX_SUM(c128, f64)
 
-#define ENTRY(T) \
-    { [TN_SCAN_SUM] = sum_##T, [TN_SCAN_PROD] = prod_##T, [TN_SCAN_AFFINE] = affine_##T }
+/* clang-format off */
+#define REAL_ROW(T, sum_rows)                                                     \
+    {{any_##T##_SUM, columns_##T##_SUM, sum_rows},                                \
+     {any_##T##_PROD, columns_##T##_PROD, NULL}, {any_##T##_AFFINE, columns_##T##_AFFINE, NULL}}
+#define COMPLEX_ROW(T)                                                            \
+    {{any_##T##_SUM, columns_##T##_SUM, NULL},                                    \
+     {any_##T##_PROD, NULL, NULL}, {any_##T##_AFFINE, NULL, NULL}}
 
 const tn_scan_kernels TN_SIMD(tn_scan_kernels) = {{
-                                                      [TN_U64] = ENTRY(u64),
-                                                      [TN_F64] = ENTRY(f64),
-                                                      [TN_C128] = ENTRY(c128),
-                                                      [TN_F32] = {[TN_SCAN_SUM] = sum_f32},
-                                                  },
-                                                  advance_f32};
+    [TN_U64] = REAL_ROW(u64, NULL), [TN_F32] = REAL_ROW(f32, sum_rows_f32),
+    [TN_F64] = REAL_ROW(f64, NULL), [TN_C64] = COMPLEX_ROW(c64), [TN_C128] = COMPLEX_ROW(c128),
+}};
+/* clang-format on */
