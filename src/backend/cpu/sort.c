@@ -1,19 +1,17 @@
 /* Sorting. Values become integer keys, which the kernels sort. For indices each key is packed with
  * its index, so that no two are equal and the order is the stable one. */
-#include "backend/cpu/sort.h"
-
+#include "kernel/sort.h"
 #include "backend/cpu/cpu.h"
-#include "backend/cpu/lines.h"
 #include "backend/cpu/reduce.h"
+#include "backend/cpu/sorting.h"
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
-#include "kernel/sort.h"
 
 #include <string.h>
 
 enum { BLOCK = 4096, SIDE_BY_SIDE = 16, MOST_SIDE_BY_SIDE_BYTES = 1 << 20, MOST_RANGES = 64 };
 enum { X, Y };
-enum { FEWEST_GROUPS = 128 };
+enum { FEWEST_GROUPS = 128, MOST_RANKED = 6, FEWEST_COUNTED = 256 };
 
 typedef struct {
     const tn_sort_params *params;
@@ -27,11 +25,6 @@ typedef struct {
     char *work; /* for each part: `span` lines of keys, as many results, and spare lines of i64 */
     int64_t work_bytes;
 } sorting;
-
-static const tn_key_kernels *key_kernels(int64_t size) {
-    return size == 4 ? &TN_SIMD_PICK(tn_sort_kernels)->narrow
-                     : &TN_SIMD_PICK(tn_sort_kernels)->wide;
-}
 
 static double time_to_sort(int64_t count) {
     return 0.1 * (double)count * (64 - __builtin_clzll((uint64_t)count));
@@ -66,11 +59,11 @@ static void sort_keys(const tn_sort_space *space, int64_t count, int64_t size, i
     int depth = 64 - __builtin_clzll((uint64_t)count);
     tn_key_range all = {0, count, -highest - 1, highest, 1, 2 * depth};
     if (parts == 1) {
-        key_kernels(size)->sort(space, all);
+        tn_key_kernels_of(size)->sort(space, all);
         return;
     }
     int ranges = parts & (parts - 1) || parts > MOST_RANGES ? MOST_RANGES : parts;
-    shared_line line = {key_kernels(size), space, {all}, ranges};
+    shared_line line = {tn_key_kernels_of(size), space, {all}, ranges};
     for (; line.distance > 1; line.distance /= 2) {
         int used = ranges / line.distance;
         tn_parallel((int)tn_smaller(parts, used), used, split_ranges, &line);
@@ -189,16 +182,15 @@ static bool is_zero(const char *value, int64_t size) {
     return size == 4 ? *(const float *)value == 0 : *(const double *)value == 0;
 }
 
-/* Zeros share a key, so their signs are put back from `values`, in their first order. Each sorted
- * line has as many as it had before. */
-static void restore_zeros(char *sorted, const char *values, int64_t count, int64_t size) {
+void tn_restore_zeros(char *sorted, const char *values, int64_t count, int64_t step, int64_t size) {
+    int64_t apart = step * size;
     for (int64_t i = 0, place = 0; i < count; i++) {
-        if (!is_zero(values + i * size, size))
+        if (!is_zero(values + i * apart, size))
             continue;
-        while (place < count && !is_zero(sorted + place * size, size))
+        while (place < count && !is_zero(sorted + place * apart, size))
             place++;
         if (place < count)
-            memcpy(sorted + place++ * size, values + i * size, (size_t)size);
+            memcpy(sorted + place++ * apart, values + i * apart, (size_t)size);
     }
 }
 
@@ -228,9 +220,34 @@ static void sort_block_values(const sorting *job, const tn_strided_block *x,
     job->kernels->decode(results + first * size, results + first * size,
                          count - length + end - first, job->dtype, params->descending);
     if (signed_zeros)
-        restore_zeros(results, dense_values(job, x, keys), count, size);
+        tn_restore_zeros(results, dense_values(job, x, keys), count, 1, size);
     if (!direct)
         store_window(job, y, results, job->dtype);
+}
+
+/* A few keys go straight to their places: each to how many come before it. */
+static void rank_keys(int64_t *indices, const int64_t *keys, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t place = 0;
+        for (int64_t j = 0; j < count; j++)
+            place += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
+        indices[place] = i;
+    }
+}
+
+static void order_line(const sorting *job, int64_t *indices, const char *keys, int64_t *spare) {
+    int64_t length = job->lines.along.size;
+    tn_dtype given = job->operands[X]->dtype;
+    int bytes = (int)tn_itemsize(given);
+    if (job->groups)
+        select_indices(job, indices, keys, spare);
+    else if (length <= MOST_RANKED)
+        rank_keys(indices, (const int64_t *)keys, length);
+    else if (bytes <= 2 && !tn_isdtype(given, TN_KIND_FLOAT) && length >= FEWEST_COUNTED * bytes)
+        tn_radix_order(indices, (const int64_t *)keys, length, bytes,
+                       tn_isdtype(given, TN_KIND_SIGNED), spare);
+    else
+        sort_indices(job, indices, (const int64_t *)keys, length, spare);
 }
 
 static void sort_block_indices(const sorting *job, const tn_strided_block *x,
@@ -241,10 +258,7 @@ static void sort_block_indices(const sorting *job, const tn_strided_block *x,
     job->kernels->encode(keys, dense_values(job, x, (char *)keys), count, job->dtype,
                          job->params->descending);
     for (int64_t at = 0; at < count; at += length)
-        if (job->groups)
-            select_indices(job, results + at, (char *)keys + at * tn_itemsize(job->dtype), spare);
-        else
-            sort_indices(job, results + at, keys + at, length, spare);
+        order_line(job, results + at, (char *)keys + at * tn_itemsize(job->dtype), spare);
     if (!direct)
         store_window(job, y, (char *)results, TN_I64);
 }
@@ -268,8 +282,7 @@ static void sort_lines(void *context, int64_t begin, int64_t end, int part) {
     }
 }
 
-/* The dtype of the size of a key that holds every value of `dtype`. */
-static tn_dtype key_source(tn_dtype dtype, bool wide) {
+tn_dtype tn_key_source(tn_dtype dtype, bool wide) {
     if (tn_itemsize(dtype) == 8 || (tn_itemsize(dtype) == 4 && !wide))
         return dtype;
     if (tn_isdtype(dtype, TN_KIND_FLOAT))
@@ -285,6 +298,25 @@ static int64_t choose_span(const tn_lines *lines, int64_t size) {
     return tn_smaller(span, lines->across[0].size);
 }
 
+/* Lines that are broadcasts of one value are in order already. */
+static tn_status keep_order(const tn_launch *launch) {
+    const tn_sort_params *params = launch->params;
+    tn_tensor *x = launch->inputs.values[0], *y = launch->outputs.values[0], *source;
+    if (params->indices) {
+        tn_dims shape = {.rank = y->rank - params->axis};
+        for (int i = 0; i < shape.rank; i++)
+            shape.sizes[i] = i ? 1 : params->count;
+        source = tn_tensor_alloc(launch->op, tn_dims_ints(&shape), TN_I64, NULL);
+        for (int64_t i = 0; source && i < params->count; i++)
+            ((int64_t *)tn_address(source))[i] = params->first + i;
+    } else {
+        source = tn_tensor_view(x, tn_shape_of(y), x->strides, x->offset);
+    }
+    tn_status status = source ? tn_cpu_copy(y, source) : TN_ERROR_OUT_OF_MEMORY;
+    tn_release(source);
+    return status;
+}
+
 tn_status tn_cpu_sort(const tn_launch *launch) {
     const tn_sort_params *params = launch->params;
     sorting job;
@@ -293,11 +325,15 @@ tn_status tn_cpu_sort(const tn_launch *launch) {
     job.operands[Y] = launch->outputs.values[0];
     tn_lines_of(&job.lines, (tn_tensors){job.operands, 2}, params->axis);
     int64_t length = job.lines.along.size;
+    if (job.lines.along.steps[X] == 0)
+        return keep_order(launch);
+    if (tn_sort_side_by_side(launch, &job.lines))
+        return TN_OK;
     job.groups = 0;
     if (params->indices && params->first == 0 && length / 16 >= FEWEST_GROUPS / 4 + params->count)
         job.groups = tn_pieces(4 * params->count, FEWEST_GROUPS) * FEWEST_GROUPS;
-    job.dtype = key_source(job.operands[X]->dtype, params->indices && !job.groups);
-    job.kernels = key_kernels(tn_itemsize(job.dtype));
+    job.dtype = tn_key_source(job.operands[X]->dtype, params->indices && !job.groups);
+    job.kernels = tn_key_kernels_of(tn_itemsize(job.dtype));
     int64_t size = tn_itemsize(params->indices ? TN_I64 : job.dtype);
     job.span = choose_span(&job.lines, size);
 

@@ -37,6 +37,11 @@ typedef struct {
      * Returns how many there are. Both lists need room for `count`. */
     int64_t (*collect)(int64_t *found, int64_t *places, const void *keys, int64_t count,
                        const void *limit);
+
+    /* Sorts each column of a dense tile, whose width is a multiple of `lanes`. `places` is NULL, or
+     * a second tile of the same type that gets the rows where the first `wanted` keys were. */
+    void (*sort_columns)(void *keys, void *places, int64_t length, int64_t width, int64_t wanted);
+    int64_t lanes;
 } tn_key_kernels;
 
 typedef struct {

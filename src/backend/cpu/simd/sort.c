@@ -3,9 +3,12 @@
 
 #include "backend/cpu/simd/extremes.h"
 #include "backend/cpu/simd/lanes.h"
+#include "backend/cpu/simd/masks.h"
 
 /* The longest sorting network leaves half of the registers free. */
 #define NETWORK_VECTORS (VECTOR_REGISTERS / 2)
+/* Up to this many of the lowest keys of a column are found by insertion. */
+#define MOST_INSERTED 16
 
 /* separate_T writes the lanes up to the pivot from `low` on, and the others before `high`, and
  * returns how many those are. The lower lanes keep their order. It may change a whole vector at
@@ -103,6 +106,6 @@ static bool pack(int64_t *packed, const int64_t *keys, const int64_t *indices, i
 }
 
 #define KEY_KERNELS(T) \
-    { split_##T, sort_##T, encode_##T, decode_##T, collect_##T }
+    { split_##T, sort_##T, encode_##T, decode_##T, collect_##T, sort_columns_##T, LANES(T) }
 
 const tn_sort_kernels TN_SIMD(tn_sort_kernels) = {KEY_KERNELS(i32), KEY_KERNELS(i64), pack};

@@ -247,6 +247,8 @@ static int64_t F(collect)(int64_t *found, int64_t *places, const void *keys, int
     return total;
 }
 
+#include "backend/cpu/simd/sort_columns.h"
+
 #undef F
 #undef V
 #undef VU
