@@ -145,7 +145,7 @@ static unsigned saves_norm(const tn_call *call, const bool *wanted) {
 static void vjp_norm(const tn_rule *rule, tn_tensor **grads) {
     const tn_norm_params *forward = params_of(rule->call);
     const tn_norm_params params = {forward->eps, TN_NORM_INPUT_GRADIENT, forward->rms,
-                                   forward->weight ? 2 : 0, 0};
+                                   .weight = forward->weight ? 2 : 0};
     tn_tensor *inputs[] = {rule->inputs[0], rule->seeds[0], rule->inputs[forward->weight]},
               *outputs[2];
     bool affine = false;

@@ -1,7 +1,9 @@
-/* Softmax and its logarithm: kernel programs over rows, with programs for their derivatives too. */
+/* Softmax and its logarithm: kernel programs over rows, with programs for their derivatives too.
+ * Rows that lie side by side in memory have a kernel on the CPU, and are reductions on a GPU. */
 #include "ops/softmax.h"
 
 #include "kernel/emit.h"
+#include "kernel/norm.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
@@ -34,46 +36,6 @@ static tn_status infer_softmax(const tn_call *call, tn_tensor **outputs) {
     return outputs[0] ? TN_OK : tn_last_error()->code;
 }
 
-static tn_status run_softmax(const tn_call *call, tn_tensor *const *outputs) {
-    tn_program program;
-    write_softmax(&program, call);
-    return tn_run_program(call->name, &program, call->inputs, outputs);
-}
-
-/* The Jacobian, or its transpose, times the seed. Only that of the logarithm is not symmetric. */
-static tn_tensor *derive(const tn_rule *rule, bool transposed) {
-    tn_dtype dtype = rule->outputs[0]->dtype;
-    tn_program room, *program = &room;
-    tn_program_begin(program, tn_compute_dtype(dtype));
-    tn_register y = tn_emit_load(program, 0, dtype), seed = tn_emit_load(program, 1, dtype), result;
-    if (!is_logarithm(rule->call))
-        result = CHAIN(y, SUB(seed, ROW_SUM(CHAIN(seed, y))));
-    else if (transposed)
-        result = SUB(seed, CHAIN(EXP(y), ROW_SUM(seed)));
-    else
-        result = SUB(seed, ROW_SUM(CHAIN(seed, EXP(y))));
-    tn_emit_store(program, CAST(result, dtype));
-    return tn_apply_program(rule->call->name, program,
-                            TN_TENSORS(rule->outputs[0], rule->seeds[0]));
-}
-
-static void vjp_softmax(const tn_rule *rule, tn_tensor **grads) {
-    grads[0] = derive(rule, true);
-}
-
-static void jvp_softmax(const tn_rule *rule, tn_tensor **tangents) {
-    tangents[0] = derive(rule, false);
-}
-
-static const tn_op softmax_op = {
-    .infer = infer_softmax,
-    .run = run_softmax,
-    .saves = tn_saves_outputs,
-    .vjp = vjp_softmax,
-    .jvp = jvp_softmax,
-    .batch = tn_batch_broadcast,
-};
-
 /* Whether the rows lie side by side in memory, and are enough for turning them round to cost more
  * than reducing columns does. */
 static bool runs_across_memory(const tn_tensor *x, int axis) {
@@ -85,6 +47,76 @@ static bool runs_across_memory(const tn_tensor *x, int axis) {
         faster *= x->shape[order[i]];
     return faster >= 16;
 }
+
+static bool suits_column_kernel(const tn_tensor *y) {
+    return tn_device_of(y) == TN_CPU && !y->preference && runs_across_memory(y, y->rank - 1);
+}
+
+static tn_status run_columns(const tn_call *call, tn_tensor *const *outputs) {
+    const tn_norm_params params = {.mode =
+                                       call->inputs.count == 1 ? TN_SOFTMAX : TN_SOFTMAX_GRADIENT,
+                                   .logarithm = is_logarithm(call)};
+    return tn_run(&(tn_launch){
+        TN_PRIMITIVE_NORM, call->name, &params, sizeof params, call->inputs, {outputs, 1}});
+}
+
+static tn_status run_softmax(const tn_call *call, tn_tensor *const *outputs) {
+    if (!((const softmax_attrs *)call->attrs)->masked && suits_column_kernel(outputs[0]))
+        return run_columns(call, outputs);
+    tn_program program;
+    write_softmax(&program, call);
+    return tn_run_program(call->name, &program, call->inputs, outputs);
+}
+
+/* The Jacobian, or its transpose, times the seed. Only that of the logarithm is not symmetric. */
+static tn_tensor *derive(const tn_call *call, tn_tensors result_and_seed, bool transposed) {
+    tn_dtype dtype = result_and_seed.values[0]->dtype;
+    tn_program room, *program = &room;
+    tn_program_begin(program, tn_compute_dtype(dtype));
+    tn_register y = tn_emit_load(program, 0, dtype), seed = tn_emit_load(program, 1, dtype), result;
+    if (!is_logarithm(call))
+        result = CHAIN(y, SUB(seed, ROW_SUM(CHAIN(seed, y))));
+    else if (transposed)
+        result = SUB(seed, CHAIN(EXP(y), ROW_SUM(seed)));
+    else
+        result = SUB(seed, ROW_SUM(CHAIN(seed, EXP(y))));
+    tn_emit_store(program, CAST(result, dtype));
+    return tn_apply_program(call->name, program, result_and_seed);
+}
+
+static void expand_gradient(const tn_call *call, tn_tensor **outputs) {
+    outputs[0] = derive(call, call->inputs, true);
+}
+
+static void batch_gradient(const tn_call *call, const bool *batched, int64_t size,
+                           tn_tensor **outputs) {
+    (void)batched, (void)size;
+    expand_gradient(call, outputs);
+}
+
+static const tn_op column_gradient_op = {
+    .infer = infer_softmax, .run = run_columns, .expand = expand_gradient, .batch = batch_gradient};
+
+static void vjp_softmax(const tn_rule *rule, tn_tensor **grads) {
+    tn_tensor *y = rule->outputs[0], *seed = rule->seeds[0];
+    const softmax_attrs *attrs = rule->call->attrs;
+    grads[0] = suits_column_kernel(y) && tn_device_of(seed) == TN_CPU && !seed->preference
+                   ? tn_apply(TN_CALL(&column_gradient_op, rule->call->name, attrs, y, seed))
+                   : derive(rule->call, TN_TENSORS(y, seed), true);
+}
+
+static void jvp_softmax(const tn_rule *rule, tn_tensor **tangents) {
+    tangents[0] = derive(rule->call, TN_TENSORS(rule->outputs[0], rule->seeds[0]), false);
+}
+
+static const tn_op softmax_op = {
+    .infer = infer_softmax,
+    .run = run_softmax,
+    .saves = tn_saves_outputs,
+    .vjp = vjp_softmax,
+    .jvp = jvp_softmax,
+    .batch = tn_batch_broadcast,
+};
 
 /* exp(x - largest), or the result, given the logarithm or reciprocal of the sum of that. */
 static tn_tensor *shifted_step(const char *op, tn_tensor *x, tn_tensor *largest, tn_tensor *factor,
@@ -120,7 +152,7 @@ static tn_tensor *softmax(const char *op, tn_tensor *x, int axis, softmax_attrs 
     if (tn_check_dtype(op, x->dtype, TN_KIND_FLOAT) || tn_check_axis(op, &axis, x->rank))
         return tn_failure();
     tn_scope_begin();
-    if (runs_across_memory(x, axis))
+    if (tn_device_of(x) != TN_CPU && runs_across_memory(x, axis))
         return tn_scope_end_with(softmax_by_reductions(op, x, axis, attrs));
     if (axis == x->rank - 1)
         return tn_scope_end_with(tn_apply(TN_CALL(&softmax_op, op, &attrs, x)));

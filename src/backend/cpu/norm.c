@@ -3,6 +3,7 @@
 
 #include "backend/cpu/cast.h"
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/softmax.h"
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
 
@@ -73,6 +74,8 @@ static tn_status run_dense(const tn_norm_params *params, tn_tensor *const *in,
 }
 
 tn_status tn_cpu_norm(const tn_launch *launch) {
+    if (((const tn_norm_params *)launch->params)->mode >= TN_SOFTMAX)
+        return tn_cpu_softmax(launch);
     tn_dtype dtype = tn_compute_dtype(launch->inputs.values[0]->dtype);
     tn_tensor *dense[MOST_OPERANDS] = {NULL};
     int inputs = launch->inputs.count, count = inputs + launch->outputs.count;

@@ -1,0 +1,3 @@
+/* Softmax down columns of f32. */
+#define ELEMENT f32
+#include "backend/cpu/simd/softmax_template.h"
