@@ -228,8 +228,8 @@ tn_status tn_py_split(tn_tensor *x, const tn_py_value *cuts, int axis, tn_tensor
                         : tn_split_at(x, cuts->ints, axis, parts);
 }
 
-/* The kernel converts as it reads, so the input is cast first only where that rounds it to 16 bits,
- * or makes or drops a complex part or a fraction. */
+/* The kernel converts as it reads, so the input is cast first only where that makes or drops a
+ * complex part or a fraction. */
 tn_tensor *tn_py_reduce_as(tn_py_reduction how, tn_tensor *x, tn_ints axes, bool keepdims,
                            tn_dtype dtype) {
     static const struct {
@@ -247,6 +247,8 @@ tn_tensor *tn_py_reduce_as(tn_py_reduction how, tn_tensor *x, tn_ints axes, bool
     params.divisor = how == TN_PY_MEAN ? (double)tn_reduced_count(x, params.axes) : 1;
     if ((dtype == TN_F32 || dtype == TN_F64) && !tn_isdtype(x->dtype, TN_KIND_COMPLEX))
         return tn_reduce(rows[how].op, x, params);
+    if (tn_compute_dtype(dtype) == TN_F32 && !tn_isdtype(x->dtype, TN_KIND_COMPLEX))
+        return tn_reduce_cast(rows[how].op, x, dtype, params);
     /* Integers wrap, so a sum or product in 64 bits has the low bits of one in `dtype`. */
     bool wraps = how != TN_PY_MEAN && !tn_isdtype(x->dtype, TN_KIND_INEXACT) &&
                  tn_isdtype(dtype, TN_KIND_SIGNED | TN_KIND_UNSIGNED);

@@ -1,9 +1,11 @@
 /* NumPy's indexing. The basic items make one view, and the advanced ones (tensors and bools) one
  * lookup in that view. */
+#include "backend/cpu/nonzero.h"
 #include "graph/write.h"
 #include "kernel/emit.h"
 #include "ops/lookup.h"
 #include "ops/program.h"
+#include "ops/reduce.h"
 #include "ops/rules.h"
 #include "ops/view.h"
 
@@ -146,11 +148,12 @@ static void add_mask(const char *op, lookup_plan *plan, const advanced_item *fro
     bool merges = alone && mask->rank > 1 && tn_is_contiguous(*table, TN_ROW_MAJOR);
     if (merges)
         *table = tn_flatten(*table, from->view_axis, from->view_axis + mask->rank - 1);
-    int rank = merges || mask->rank == 0 ? 1 : mask->rank;
-    if (rank != mask->rank)
-        mask = tn_reshape(mask, TN_SHAPE(mask->count));
+    if (merges || mask->rank <= 1) {
+        add_index(plan, from, 0, tn_find_flat_nonzero(op, mask));
+        return;
+    }
     tn_tensor *positions = tn_find_nonzero(op, mask);
-    for (int axis = 0; axis < rank; axis++)
+    for (int axis = 0; axis < mask->rank; axis++)
         add_index(plan, from, axis, tn_select(positions, 0, axis));
 }
 
@@ -178,6 +181,14 @@ static tn_status plan_lookup(const char *op, tn_tensor *view, const selection *s
     return TN_OK;
 }
 
+/* Whether the index is one mask of the whole of `x`, whose elements the CPU can copy out directly.
+ */
+static bool suits_direct_copy(const tn_tensor *x, tn_index_items at) {
+    return at.count == 1 && is_mask(at.values) && tn_is_on_host(x) &&
+           tn_is_on_host(at.values->tensor) &&
+           tn_ints_equal(tn_shape_of(x), tn_shape_of(at.values->tensor));
+}
+
 tn_tensor *tn_index(tn_tensor *x, tn_index_items at) {
     const char *op = "index";
     selection s;
@@ -185,6 +196,8 @@ tn_tensor *tn_index(tn_tensor *x, tn_index_items at) {
         return tn_failure();
     if (s.advanced_count == 0)
         return tn_apply_map(op, x, &s.map);
+    if (suits_direct_copy(x, at))
+        return tn_result(tn_cpu_select_masked(op, x, at.values->tensor));
     lookup_plan plan;
     tn_scope_begin();
     if (plan_lookup(op, basic_view(op, x, &s.map), &s, &plan))

@@ -96,19 +96,38 @@ static tn_tensor **rearranged(const tn_lookup *lookup, tn_tensor *const *old, tn
     return operands;
 }
 
-static tn_status run_scatter(const tn_call *call, tn_tensor *const *outputs) {
+/* Combines `values` into `table`, which first gets the values of the call's unless it is that. */
+static tn_status scatter_into(const tn_call *call, tn_tensor *table, tn_tensor *values) {
     tn_tensor *const *inputs = call->inputs.values, *operands[TN_MAX_LOOKUP_OPERANDS];
     tn_lookup lookup = *(const tn_lookup *)call->attrs;
-    lookup.fresh = !tn_same_elements(*outputs, inputs[0]);
+    lookup.fresh = !tn_same_elements(table, inputs[0]);
     if (lookup.fresh)
-        TN_TRY(tn_run_copy(call->name, *outputs, inputs[0]));
-    rearranged(call->attrs, inputs, *outputs, inputs[call->inputs.count - 1], operands);
+        TN_TRY(tn_run_copy(call->name, table, inputs[0]));
+    rearranged(call->attrs, inputs, table, values, operands);
     return tn_run(&(tn_launch){TN_PRIMITIVE_SCATTER,
                                call->name,
                                &lookup,
                                sizeof lookup,
                                {operands, call->inputs.count},
-                               {outputs, 1}});
+                               {&table, 1}});
+}
+
+/* 16-bit floats are combined in f32, and rounded once. */
+static tn_status run_scatter(const tn_call *call, tn_tensor *const *outputs) {
+    tn_tensor *values = call->inputs.values[call->inputs.count - 1];
+    tn_dtype wide = tn_compute_dtype(values->dtype);
+    if (((const tn_lookup *)call->attrs)->combine == TN_COMBINE_SET || wide == values->dtype)
+        return scatter_into(call, *outputs, values);
+    tn_tensor *table = tn_temporary(call->name, tn_shape_of(*outputs), wide);
+    tn_tensor *terms = table ? tn_temporary(call->name, tn_shape_of(values), wide) : NULL;
+    tn_status status = terms ? tn_run_copy(call->name, terms, values) : tn_last_error()->code;
+    if (!status)
+        status = scatter_into(call, table, terms);
+    if (!status)
+        status = tn_run_copy(call->name, *outputs, table);
+    tn_release(table);
+    tn_release(terms);
+    return status;
 }
 
 /* A rule's own lookup, on another table. */
@@ -145,11 +164,8 @@ static void vjp_gather(const tn_rule *rule, tn_tensor **grads) {
     grads[0] = scatter_to(rule, lookup->distinct ? TN_COMBINE_SET : TN_COMBINE_ADD, zeros, seed);
 }
 
-/* In place, 16-bit floats could not be summed in f32. */
 static tn_status vjp_add_gather(const tn_rule *rule, tn_tensor *total) {
     tn_tensor *seed = tn_astype(rule->seeds[0], total->dtype), *operands[TN_MAX_LOOKUP_OPERANDS];
-    if (total->dtype != tn_compute_dtype(total->dtype))
-        return tn_copy_from(total, scatter_to(rule, TN_COMBINE_ADD, total, seed));
     const tn_lookup *lookup = rule->call->attrs;
     return tn_apply_scatter_into(rule->call->name, lookup, TN_COMBINE_ADD,
                                  rearranged(lookup, rule->inputs, total, seed, operands));
@@ -189,6 +205,10 @@ static void max_shares(const tn_rule *rule, tn_tensor **of_table, tn_tensor **of
     *of_values = tn_divide(value_ties, gather_from(rule, ties));
 }
 
+static tn_tensor *share_of(tn_tensor *seed, tn_tensor *share) {
+    return tn_chain(tn_astype(seed, tn_dtype_of(share)), share);
+}
+
 static void vjp_scatter(const tn_rule *rule, tn_tensor **grads) {
     const tn_lookup *lookup = rule->call->attrs;
     int last = rule->call->inputs.count - 1;
@@ -204,8 +224,8 @@ static void vjp_scatter(const tn_rule *rule, tn_tensor **grads) {
     } else if (lookup->combine == TN_COMBINE_MAX) {
         tn_tensor *of_table, *of_values;
         max_shares(rule, &of_table, &of_values);
-        grads[0] = grads[0] ? tn_chain(seed, of_table) : NULL;
-        grads[last] = selected ? tn_chain(selected, of_values) : NULL;
+        grads[0] = grads[0] ? share_of(seed, of_table) : NULL;
+        grads[last] = selected ? share_of(selected, of_values) : NULL;
     }
 }
 
@@ -217,9 +237,9 @@ static void jvp_scatter(const tn_rule *rule, tn_tensor **tangents) {
     tn_tensor *table = rule->seeds[0], *values = rule->seeds[rule->call->inputs.count - 1];
     tn_tensor *of_table, *of_values;
     max_shares(rule, &of_table, &of_values);
-    table = table ? tn_chain(table, of_table) : tn_zeros_like(of_table);
+    table = table ? share_of(table, of_table) : tn_zeros_like(of_table);
     *tangents =
-        values ? scatter_to(rule, TN_COMBINE_ADD, table, tn_chain(values, of_values)) : table;
+        values ? scatter_to(rule, TN_COMBINE_ADD, table, share_of(values, of_values)) : table;
 }
 
 /* The batch is one more axis of the selection, which runs along whichever operands have it. */
@@ -314,17 +334,10 @@ tn_tensor *tn_apply_scatter(const char *name, const tn_lookup *lookup, tn_combin
         return tn_failure();
     tn_lookup combining = *lookup;
     combining.combine = (uint8_t)combine;
-    tn_tensor *table = operands[0], *values = operands[1 + lookup->index_count],
-              *widened[TN_MAX_LOOKUP_OPERANDS], *near[TN_MAX_LOOKUP_OPERANDS];
-    operands = with_indices_near(lookup, operands, values, near);
-    tn_dtype dtype = tn_dtype_of(table), wide = tn_compute_dtype(dtype);
-    bool widens = combine != TN_COMBINE_SET && wide != dtype && dtype == tn_dtype_of(values);
-
-    if (widens)
-        operands =
-            rearranged(lookup, operands, tn_astype(table, wide), tn_astype(values, wide), widened);
+    tn_tensor *near[TN_MAX_LOOKUP_OPERANDS];
+    operands = with_indices_near(lookup, operands, operands[1 + lookup->index_count], near);
     tn_call call = call_of(&scatter_op, name, &combining, operands);
-    return widens ? tn_astype(tn_apply(&call), dtype) : tn_apply(&call);
+    return tn_apply(&call);
 }
 
 tn_status tn_apply_scatter_into(const char *name, const tn_lookup *lookup, tn_combine combine,

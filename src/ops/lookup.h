@@ -22,11 +22,14 @@ tn_tensor *tn_apply_gather(const char *name, const tn_lookup *lookup, tn_tensor 
 tn_tensor *tn_apply_scatter(const char *name, const tn_lookup *lookup, tn_combine combine,
                             tn_tensor *const *operands);
 
-/* Combines the values into the table itself, which unless they are set has no 16-bit floats. */
+/* Combines the values into the table itself. */
 tn_status tn_apply_scatter_into(const char *name, const tn_lookup *lookup, tn_combine combine,
                                 tn_tensor *const *operands);
 
 /* The positions of the elements that are not zero: i64, with a row for each axis of `x`. */
 tn_tensor *tn_find_nonzero(const char *name, tn_tensor *x);
+
+/* The same as one vector: their places in row-major order. */
+tn_tensor *tn_find_flat_nonzero(const char *name, tn_tensor *x);
 
 #endif

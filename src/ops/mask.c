@@ -1,5 +1,7 @@
 /* Finding, taking and replacing the elements that a mask marks. */
+#include "backend/cpu/nonzero.h"
 #include "ops/lookup.h"
+#include "ops/reduce.h"
 #include "ops/rules.h"
 
 /* The attribute is how many elements are true, or -1 to find that out. */
@@ -13,6 +15,8 @@ static const tn_op nonzero_op = {.infer = infer_nonzero, .primitive = TN_PRIMITI
 
 tn_tensor *tn_find_nonzero(const char *name, tn_tensor *x) {
     TN_REQUIRE(name, x);
+    if (tn_is_on_host(x))
+        return tn_result(tn_cpu_find_nonzero(name, x, false));
     if (tn_check_readable(name, x))
         return tn_failure();
     tn_tensor *mask = tn_astype(x, TN_BOOL);
@@ -20,6 +24,13 @@ tn_tensor *tn_find_nonzero(const char *name, tn_tensor *x) {
     if (tn_item_number(tn_apply(TN_CALL(&nonzero_op, name, &count.i, mask)), &count))
         return tn_failure();
     return tn_apply(TN_CALL(&nonzero_op, name, &count.i, mask));
+}
+
+tn_tensor *tn_find_flat_nonzero(const char *name, tn_tensor *x) {
+    TN_REQUIRE(name, x);
+    if (tn_is_on_host(x))
+        return tn_result(tn_cpu_find_nonzero(name, x, true));
+    return tn_select(tn_find_nonzero(name, tn_reshape(x, TN_SHAPE(x->count))), 0, 0);
 }
 
 tn_tensor *tn_argwhere(tn_tensor *x) {
@@ -34,6 +45,10 @@ tn_status tn_nonzero(tn_tensor *x, tn_tensor **indices) {
                        "a 0-d tensor has no indices; reshape it to [1]");
     TN_TRY(tn_check_pointer("nonzero", "indices", indices));
     tn_scope_begin();
+    if (x->rank == 1) {
+        indices[0] = tn_find_flat_nonzero("nonzero", x);
+        return tn_scope_end_with_tensors(indices, 1);
+    }
     tn_tensor *positions = tn_find_nonzero("nonzero", x);
     for (int axis = 0; axis < x->rank; axis++)
         indices[axis] = tn_select(positions, 0, axis);
@@ -52,6 +67,8 @@ tn_tensor *tn_masked_select(tn_tensor *x, tn_tensor *mask) {
     const char *op = "masked_select";
     if (check_mask(op, x, mask) || tn_check_readable(op, mask))
         return tn_failure();
+    if (tn_ints_equal(tn_shape_of(x), tn_shape_of(mask)))
+        return tn_index(x, TN_AT(mask));
     tn_dims shape;
     tn_dims_set(&shape, tn_shape(x));
     if (tn_broadcast_into(op, &shape, tn_shape(mask)))

@@ -26,9 +26,9 @@ static uint64_t axes_of(const tn_tensor *x, uint64_t from_end) {
 static tn_tensor *reduce(const char *op, tn_reduce_kind kind, tn_tensor *x, uint64_t from_end,
                          double divisor) {
     TN_REQUIRE(op, x);
-    return tn_reduce(
-        op, x,
-        (tn_reduce_params){axes_of(x, from_end), divisor, kind, tn_compute_dtype(x->dtype), true});
+    return tn_reduce(op, x,
+                     (tn_reduce_params){axes_of(x, from_end), divisor, kind,
+                                        tn_compute_dtype(x->dtype), .keepdims = true});
 }
 
 static double count_of(const tn_tensor *x, uint64_t from_end) {

@@ -130,14 +130,31 @@ static tn_tensor *product_of_others(tn_tensor *x, uint64_t axes) {
                        tn_dims_ints(&destination));
 }
 
+/* The same by dividing, which is right where every product is a normal number; else NULL. That
+ * takes reading them, which would stall a GPU. */
+static tn_tensor *quotient_of_product(const tn_rule *rule, tn_tensor *x) {
+    tn_reduce_params params = *(const tn_reduce_params *)rule->call->attrs;
+    if (tn_device_of(x) != TN_CPU || !tn_is_readable(x))
+        return NULL;
+    params.dtype = x->dtype;
+    tn_tensor *product = tn_reduce(rule->call->name, x, params), *value = tn_detach(product);
+    /* 4 over a subnormal number overflows. */
+    tn_tensor *normal = tn_isfinite(tn_add(value, tn_divide(tn_scalar_like(x, 4), value)));
+    if (!tn_is_readable(normal) || tn_item(tn_all(normal, TN_ALL_AXES, false)) != 1)
+        return NULL;
+    return tn_divide(spread(rule, product), x);
+}
+
 /* The derivative of a result by each of its elements, before the divisor, in `dtype`. */
 static tn_tensor *partials(const tn_rule *rule, tn_dtype dtype) {
     const tn_reduce_params *params = rule->call->attrs;
     if (params->kind == TN_REDUCE_MAX || params->kind == TN_REDUCE_MIN)
         return shares(rule, dtype);
     tn_tensor *x = tn_astype(rule->inputs[0], dtype);
-    if (params->kind == TN_REDUCE_PROD)
-        return product_of_others(x, params->axes);
+    if (params->kind == TN_REDUCE_PROD) {
+        tn_tensor *quotient = quotient_of_product(rule, x);
+        return quotient ? quotient : product_of_others(x, params->axes);
+    }
     double count = (double)tn_reduced_count(rule->inputs[0], params->axes);
     return tn_subtract(x, spread(rule, sum_over(rule, x, count, dtype)));
 }
@@ -203,6 +220,13 @@ tn_tensor *tn_reduce(const char *op, tn_tensor *x, tn_reduce_params params) {
     return tn_apply(TN_CALL(&reduce_op, op, &params, x));
 }
 
+tn_tensor *tn_reduce_cast(const char *op, tn_tensor *x, tn_dtype dtype, tn_reduce_params params) {
+    if (x->dtype == dtype || !tn_is_on_host(x))
+        return tn_reduce(op, x->dtype == dtype ? x : tn_astype(x, dtype), params);
+    params.cast = dtype == TN_BOOL ? TN_CAST_TO_BOOL : TN_CAST_TO_OUTPUT;
+    return tn_reduce(op, x, params);
+}
+
 static tn_tensor *reduce_into(const char *op, tn_reduce_kind kind, tn_dtype dtype, tn_tensor *x,
                               tn_ints axes, bool keepdims) {
     tn_reduce_params params = {.divisor = 1, .kind = kind, .dtype = dtype, .keepdims = keepdims};
@@ -228,10 +252,12 @@ tn_tensor *tn_all(tn_tensor *x, tn_ints axes, bool keepdims) {
 }
 
 tn_tensor *tn_count_nonzero(tn_tensor *x, tn_ints axes, bool keepdims) {
-    TN_REQUIRE("count_nonzero", x);
+    tn_reduce_params params = {
+        .divisor = 1, .kind = TN_REDUCE_SUM, .dtype = TN_I64, .keepdims = keepdims};
+    if (tn_check_reduction("count_nonzero", x, TN_KIND_ANY, axes, &params.axes))
+        return tn_failure();
     tn_scope_begin();
-    return tn_scope_end_with(
-        reduce_into("count_nonzero", TN_REDUCE_SUM, TN_I64, tn_astype(x, TN_BOOL), axes, keepdims));
+    return tn_scope_end_with(tn_reduce_cast("count_nonzero", x, TN_BOOL, params));
 }
 
 static tn_status check_extreme(const char *op, tn_tensor *x, tn_ints axes, uint64_t *mask) {
@@ -244,7 +270,7 @@ static tn_tensor *extreme(const char *op, tn_reduce_kind kind, tn_tensor *x, tn_
     uint64_t mask;
     if (check_extreme(op, x, axes, &mask))
         return tn_failure();
-    return tn_reduce(op, x, (tn_reduce_params){mask, 1, kind, x->dtype, keepdims});
+    return tn_reduce(op, x, (tn_reduce_params){mask, 1, kind, x->dtype, .keepdims = keepdims});
 }
 
 tn_tensor *tn_max(tn_tensor *x, tn_ints axes, bool keepdims) {
@@ -260,7 +286,8 @@ static tn_tensor *arg_extreme(const char *op, tn_reduce_kind kind, tn_tensor *x,
     tn_reduce_params params = {.divisor = 1, .kind = kind, .dtype = TN_I64, .keepdims = keepdims};
     if (check_extreme(op, x, axes, &params.axes))
         return tn_failure();
-    if (axes.count == 1)
+    if (axes.count == 1 ||
+        (axes.count < 0 && tn_is_on_host(x) && tn_is_contiguous(x, TN_ROW_MAJOR)))
         return tn_apply(TN_CALL(&arg_reduce_op, op, &params, x));
     if (axes.count >= 0)
         return tn_error_tensor(TN_ERROR_ONE_AXIS_ONLY, op, "takes one axis or all, not %s",

@@ -2,8 +2,17 @@
 #ifndef TN_OPS_REDUCE_H
 #define TN_OPS_REDUCE_H
 
+#include "graph/level.h"
 #include "graph/op.h"
+#include "graph/place.h"
 #include "kernel/reduce.h"
+
+/* Whether the values of `t` are in main memory, and no history, level or trace needs to see what is
+ * done with them. An op may then take a short cut that only the CPU has. */
+static inline bool tn_is_on_host(const tn_tensor *t) {
+    return !tn_this_thread.trace && tn_is_plain(t) && t->storage && tn_is_at_home(t) &&
+           (t->storage->data || t->count == 0);
+}
 
 /* The dtype of a sum or product of `dtype`. */
 static inline tn_dtype tn_sum_dtype(tn_dtype dtype) {
@@ -27,6 +36,10 @@ void tn_reduced_shape(const tn_tensor *x, uint64_t axes, bool keepdims, tn_dims 
 
 /* TN_PRIMITIVE_REDUCE as an op, on checked arguments. */
 tn_tensor *tn_reduce(const char *op, tn_tensor *x, tn_reduce_params params);
+
+/* The same on `x` cast to `dtype`, which is bool or the real dtype of the result. The CPU casts as
+ * it reads. Needs a scope. */
+tn_tensor *tn_reduce_cast(const char *op, tn_tensor *x, tn_dtype dtype, tn_reduce_params params);
 
 /* `x` with the axes merged, in row-major order, into a new last axis. Needs a scope. */
 tn_tensor *tn_merge_axes_last(tn_tensor *x, uint64_t axes);

@@ -3,6 +3,8 @@
 #include "ops/reduce.h"
 #include "ops/rules.h"
 
+enum { WORTH_SAVING_A_COPY = 1024 };
+
 static const tn_op scan_op;
 
 static tn_status infer_scan(const tn_call *call, tn_tensor **outputs) {
@@ -97,6 +99,21 @@ static const tn_op scan_op = {
     .batch = batch_scan,
 };
 
+/* A scan on the CPU behind an initial entry, written straight into its place. */
+static tn_tensor *scan_behind(const char *op, tn_scan_params params, tn_tensor *x) {
+    tn_dims shape;
+    int64_t order[TN_MAX_RANK];
+    tn_dims_set(&shape, tn_shape_of(x));
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    shape.sizes[params.axis]++;
+    tn_tensor *y =
+        tn_result(tn_tensor_alloc(op, tn_dims_ints(&shape), tn_sum_dtype(x->dtype), order));
+    tn_fill_number_(tn_slice(y, params.axis, 0, 1, 1), tn_int(params.kind == TN_SCAN_PROD));
+    tn_tensor *rest = tn_slice(y, params.axis, 1, TN_NONE, 1);
+    return rest->error || tn_apply_into(TN_CALL(&scan_op, op, &params, x), &rest) ? tn_failure()
+                                                                                  : y;
+}
+
 static tn_tensor *cumulate(const char *op, tn_scan_kind kind, tn_tensor *x, int axis,
                            bool include_initial) {
     TN_REQUIRE(op, x);
@@ -104,6 +121,9 @@ static tn_tensor *cumulate(const char *op, tn_scan_kind kind, tn_tensor *x, int 
         return tn_failure();
     tn_scope_begin();
     tn_scan_params params = {kind, axis};
+    if (include_initial && x->count >= WORTH_SAVING_A_COPY && x->shape[axis] < INT64_MAX &&
+        tn_is_on_host(x))
+        return tn_scope_end_with(scan_behind(op, params, x));
     tn_tensor *y = tn_apply(TN_CALL(&scan_op, op, &params, x));
     return tn_scope_end_with(include_initial ? with_initial(y, axis, kind == TN_SCAN_PROD) : y);
 }

@@ -1,8 +1,12 @@
 /* Distinct values, membership and counts, built on sorting. */
+#include "backend/cpu/histogram.h"
+#include "ops/lookup.h"
 #include "ops/reduce.h"
 #include "ops/sort.h"
 
 #include <tenon/tenon.h>
+
+enum { FEW_MEMBERS = 16, FEW_PAIRS = 4096 };
 
 static bool is_complex(const tn_tensor *x) {
     return tn_isdtype(tn_dtype_of(x), TN_KIND_COMPLEX);
@@ -35,7 +39,7 @@ static void find_unique(tn_tensor *x, tn_tensor **const *wanted, tn_tensor **res
     bool needs_order = wanted[INDICES] || wanted[INVERSE] || is_complex(x);
     tn_tensor *order = needs_order ? sorting_order(all) : NULL;
     tn_tensor *sorted = order ? tn_take(all, order, 0) : tn_sort(all, 0, false);
-    tn_tensor *is_start = starts_run(sorted), *starts = flat(tn_argwhere(is_start));
+    tn_tensor *is_start = starts_run(sorted), *starts = tn_find_flat_nonzero("unique", is_start);
     if (wanted[VALUES])
         results[VALUES] = tn_take(sorted, starts, 0);
     if (wanted[INDICES])
@@ -98,6 +102,23 @@ static tn_tensor *likely_match(tn_tensor *set, tn_tensor *x) {
     return tn_take(sorted, likely_place(ranks_in(set, sorted), ranks_in(set, x)), 0);
 }
 
+/* Compares each of `x` with every member. */
+static tn_tensor *isin_by_comparing(tn_tensor *x, tn_tensor *set, bool invert) {
+    tn_dims shape = {.rank = x->rank + 1};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.sizes[axis] = axis ? 1 : set->count;
+    tn_tensor *members = tn_reshape(set, tn_dims_ints(&shape));
+    return invert ? tn_all(tn_not_equal(x, members), TN_AXES(0), false)
+                  : tn_any(tn_equal(x, members), TN_AXES(0), false);
+}
+
+/* Integers of 8 or 16 bits index a table of answers, the negative ones from its end. */
+static tn_tensor *isin_by_table(tn_tensor *x, tn_tensor *set, bool invert) {
+    tn_use_device(tn_device_of(x));
+    tn_tensor *table = tn_full(TN_SHAPE(INT64_C(1) << 8 * tn_itemsize(x->dtype)), invert, TN_BOOL);
+    return tn_take(tn_scatter(table, 0, flat(set), tn_scalar(!invert, TN_BOOL)), x, 0);
+}
+
 tn_tensor *tn_isin(tn_tensor *x, tn_tensor *set, bool invert) {
     TN_REQUIRE("isin", x, set);
     if (tn_check_same_dtype("isin", x->dtype, set->dtype))
@@ -105,6 +126,11 @@ tn_tensor *tn_isin(tn_tensor *x, tn_tensor *set, bool invert) {
     if (set->count == 0)
         return tn_full_like(x, invert, TN_BOOL);
     tn_scope_begin();
+    if (x->rank < TN_MAX_RANK && (set->count <= FEW_MEMBERS || x->count <= FEW_PAIRS / set->count))
+        return tn_scope_end_with(isin_by_comparing(x, set, invert));
+    if (tn_isdtype(x->dtype, TN_KIND_INTEGER) && tn_itemsize(x->dtype) <= 2 &&
+        tn_device_of(x) == TN_CPU && tn_device_of(set) == TN_CPU)
+        return tn_scope_end_with(isin_by_table(x, set, invert));
     tn_tensor *match = likely_match(flat(tn_detach(set)), x);
     return tn_scope_end_with(invert ? tn_not_equal(x, match) : tn_equal(x, match));
 }
@@ -129,8 +155,10 @@ static tn_status check_bincount(tn_tensor *x, tn_tensor *weights, int64_t minlen
 /* Raises `*bins` to one more than the largest value. */
 static tn_status count_bins(tn_tensor *x, int64_t *bins) {
     tn_number lowest, highest;
-    TN_TRY(tn_item_number(tn_min(x, TN_ALL_AXES, false), &lowest));
-    TN_TRY(tn_item_number(tn_max(x, TN_ALL_AXES, false), &highest));
+    if (!tn_is_on_host(x) || !tn_cpu_bounds_of_few(x, &lowest, &highest)) {
+        TN_TRY(tn_item_number(tn_min(x, TN_ALL_AXES, false), &lowest));
+        TN_TRY(tn_item_number(tn_max(x, TN_ALL_AXES, false), &highest));
+    }
     if (lowest.kind == TN_NUMBER_INT && lowest.i < 0)
         return tn_fail(TN_ERROR_INDEX_OUT_OF_RANGE, "bincount",
                        "values must not be negative, but one is %lld", (long long)lowest.i);
@@ -149,6 +177,9 @@ tn_tensor *tn_bincount(tn_tensor *x, tn_tensor *weights, int64_t minlength) {
     int64_t bins = minlength;
     if (x->count > 0 && count_bins(x, &bins))
         return tn_scope_end_with(tn_failure());
+    if (tn_is_on_host(x) && (!weights || (tn_is_on_host(weights) && !is_complex(weights))))
+        return tn_scope_end_with(tn_result(
+            tn_cpu_histogram(x, weights, bins, weights ? tn_sum_dtype(weights->dtype) : TN_I64)));
     if (!weights)
         weights = tn_broadcast_to(tn_ones(TN_NO_AXES, TN_I64), tn_shape_of(x));
     /* A bin is summed in order, so it needs 64 bits to keep its accuracy. */

@@ -1,4 +1,5 @@
 /* Means, spreads and comparisons of whole tensors, on top of the reductions. */
+#include "ops/fused.h"
 #include "ops/reduce.h"
 #include "ops/sort.h"
 
@@ -29,6 +30,14 @@ tn_tensor *tn_mean(tn_tensor *x, tn_ints axes, bool keepdims) {
     return end_with_statistic(x, tn_reduce("mean", x, params));
 }
 
+/* The variances of the two parts, added up. The parts are one tensor where an axis is left for
+ * them, so that the gradient is made in one piece. */
+static tn_tensor *complex_variance(const char *op, tn_tensor *x, tn_reduce_params params) {
+    if (x->rank == TN_MAX_RANK || x->conj)
+        return tn_add(tn_reduce(op, tn_real(x), params), tn_reduce(op, tn_imag(x), params));
+    return tn_sum(tn_reduce(op, tn_view_as_real(x), params), TN_AXES(-1), false);
+}
+
 /* The variance, or its square root, which is taken before rounding to 16 bits. */
 static tn_tensor *dispersion(const char *op, tn_tensor *x, tn_ints axes, double correction,
                              bool keepdims, bool root) {
@@ -39,11 +48,8 @@ static tn_tensor *dispersion(const char *op, tn_tensor *x, tn_ints axes, double 
     params.divisor = count > 0 && count > correction ? count - correction : NAN;
     params.dtype = tn_compute_dtype(tn_real_dtype(statistic_dtype(x)));
     tn_scope_begin();
-    tn_tensor *variance;
-    if (tn_isdtype(x->dtype, TN_KIND_COMPLEX))
-        variance = tn_add(tn_reduce(op, tn_real(x), params), tn_reduce(op, tn_imag(x), params));
-    else
-        variance = tn_reduce(op, x, params);
+    tn_tensor *variance = tn_isdtype(x->dtype, TN_KIND_COMPLEX) ? complex_variance(op, x, params)
+                                                                : tn_reduce(op, x, params);
     return end_with_statistic(x, root ? tn_sqrt(variance) : variance);
 }
 
@@ -58,8 +64,17 @@ tn_tensor *tn_std(tn_tensor *x, tn_ints axes, double correction, bool keepdims) 
 /* What to take from the values before exp. The result does not depend on it, so it is a constant.
  */
 static tn_tensor *exp_shift(tn_tensor *x, tn_ints axes) {
-    tn_tensor *largest = tn_max(tn_detach(x), axes, true);
+    tn_tensor *largest = tn_astype(tn_max(tn_detach(x), axes, true), tn_compute_dtype(x->dtype));
     return tn_where(tn_isfinite(largest), largest, tn_scalar_like(largest, 0));
+}
+
+/* exp(x - shift), in the compute dtype. */
+static tn_tensor *shifted_exp(tn_tensor *x, tn_tensor *shift) {
+    enum { X, SHIFT };
+    tn_program room, *program = &room;
+    tn_begin_formula(program, TN_TENSORS(x, shift));
+    tn_emit_store(program, EXP(SUB(CAST(X, program->dtype), SHIFT)));
+    return tn_apply_fused("logsumexp", program, TN_TENSORS(x, shift));
 }
 
 tn_tensor *tn_logsumexp(tn_tensor *x, tn_ints axes, bool keepdims) {
@@ -69,9 +84,8 @@ tn_tensor *tn_logsumexp(tn_tensor *x, tn_ints axes, bool keepdims) {
     tn_scope_begin();
     if (x->count == 0)
         return tn_scope_end_with(tn_log(tn_sum(x, axes, keepdims)));
-    tn_tensor *wide = tn_astype(x, tn_compute_dtype(x->dtype));
-    tn_tensor *shift = exp_shift(wide, axes);
-    tn_tensor *total = tn_sum(tn_exp(tn_subtract(wide, shift)), axes, keepdims);
+    tn_tensor *shift = exp_shift(x, axes);
+    tn_tensor *total = tn_sum(shifted_exp(x, shift), axes, keepdims);
     return end_with_statistic(x, tn_add(tn_log(total), tn_reshape(shift, tn_shape(total))));
 }
 

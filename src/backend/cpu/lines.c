@@ -91,7 +91,7 @@ static void transfer_in_stages(char *tile, tn_dtype dtype, const tn_strided_bloc
 
 static void transfer(char *tile, tn_dtype dtype, const tn_strided_block *block, bool store) {
     bool one_run = block->rows == 1 || block->row_step == block->columns;
-    if (dtype == block->dtype)
+    if (tn_have_same_bits(block->dtype, dtype))
         move_block(tile, block->columns, block, store);
     else if (block->column_step == 1 && (one_run || block->columns >= LONG_ROW))
         convert_rows(tile, dtype, block->columns, *block, store);

@@ -1,147 +1,27 @@
-/* GATHER and SCATTER: checks the indices, reduces them to one, and shares a nest of loops between
- * the threads. */
+/* GATHER and SCATTER: orders a nest of loops, and shares it between the threads. */
 #include "backend/cpu/lookup.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/locate.h"
 #include "backend/cpu/threads.h"
-#include "kernel/emit.h"
-#include "kernel/index.h"
+#include "core/integer.h"
+
+#include <stdlib.h>
+
+enum { CACHE_LINE = 64 };
 
 /* Threads share a row in pieces of this many bytes, a multiple of every element's size. */
-enum { ROW_PIECE = 256, WORTHWHILE_ROW = 8 };
+enum { ROW_PIECE = 256, WORTHWHILE_ROW = 8, SHORT_ITEM = 16, TURNED_TILE = 256 };
 
 /* Sums of more terms than LONG_SUM are made in a table of twice the precision, if there are enough
  * values for each element of it to pay for the two copies. */
 enum { LONG_SUM = 1024, VALUES_PER_ELEMENT = 8 };
 
-/* The step along an axis counted from the end, which is 0 where `t` is broadcast. */
-static int64_t stride_from_end(const tn_tensor *t, int axis) {
-    return tn_size_from_end(tn_shape_of(t), axis) == 1 ? 0 : t->strides[t->rank - axis];
-}
-
-/* A view of `t` in which the axes that only repeat have size 1. */
-static tn_tensor *without_repeats(tn_tensor *t) {
-    int64_t shape[TN_MAX_RANK];
-    bool repeats = false;
-    for (int axis = 0; axis < t->rank; axis++) {
-        shape[axis] = t->strides[axis] == 0 && t->shape[axis] > 1 ? 1 : t->shape[axis];
-        repeats |= shape[axis] != t->shape[axis];
-    }
-    return repeats ? tn_tensor_view(t, (tn_ints){shape, t->rank}, t->strides, t->offset)
-                   : tn_retain(t);
-}
-
-/* tn_cpu_dense of a tensor, or NULL, whose reference it takes over. */
-static tn_tensor *into_dense(tn_tensor *owned, tn_dtype dtype) {
-    tn_tensor *dense = owned ? tn_cpu_dense(owned, dtype, NULL) : NULL;
-    tn_release(owned);
-    return dense;
-}
-
-/* A dense i64 index, and what turns it into an offset in the table. */
-typedef struct {
-    tn_tensor *index;
-    int64_t size, wrap, stride; /* `wrap` is the size, or 0 where no index counts from the end */
-    bool holds_offsets;         /* made from indices that were checked */
-} locator;
-
-/* The locator of index tensor `i`, not yet checked. Its index is NULL after raising. */
-static locator locate_axis(const tn_launch *launch, int i) {
-    tn_tensor *table = launch->inputs.values[0], *given = launch->inputs.values[1 + i];
-    const tn_lookup *lookup = launch->params;
-    int axis = table->rank - lookup->indexed[i].table;
-    bool wraps = tn_isdtype(given->dtype, TN_KIND_SIGNED) && !lookup->from_start;
-    int64_t size = table->shape[axis], wrap = wraps ? size : 0;
-    return (locator){into_dense(without_repeats(given), TN_I64), size, wrap, table->strides[axis],
-                     false};
-}
-
-typedef struct {
-    const int64_t *index;
-    int64_t low, high;
-    atomic_bool failed;
-} range_check;
-
-static void check_part(void *context, int64_t begin, int64_t end, int part) {
-    (void)part;
-    range_check *check = context;
-    if (!TN_SIMD_PICK(tn_lookup_kernels)
-             ->in_range(check->index + begin, end - begin, check->low, check->high))
-        check->failed = true;
-}
-
-/* Raises for the first of index tensor `i`'s values that is out of range. */
-static tn_status check_range(const tn_launch *launch, int i, locator place) {
-    int64_t count = place.index->count;
-    range_check check = {(const int64_t *)tn_address(place.index), -place.wrap, place.size, false};
-    tn_parallel(tn_parts(count, 0.1 * (double)count), count, check_part, &check);
-    if (!check.failed)
-        return TN_OK;
-    const int64_t *bad = check.index;
-    while (*bad >= check.low && *bad < check.high)
-        bad++;
-    bool is_signed = tn_isdtype(launch->inputs.values[1 + i]->dtype, TN_KIND_SIGNED);
-    int axis = ((const tn_lookup *)launch->params)->indexed[i].named;
-    return tn_fail_index(launch->op, *bad, is_signed, axis, place.size, "");
-}
-
-/* The offset in the table that an index, which is the program's input `input`, stands for. */
-static tn_register emit_offset(tn_program *program, int input, int64_t wrap, int64_t stride) {
-    tn_register index = tn_emit_load(program, input, TN_I64);
-    if (wrap)
-        index = WHERE(LT(index, K(0)), ADD(index, K((double)wrap)), index);
-    return stride == 1 ? index : MUL(index, K((double)stride));
-}
-
-/* The sum of the two locators' offsets. NULL after raising. */
-static tn_tensor *add_offsets(const char *op, locator a, locator b) {
-    tn_dims shape;
-    tn_dims_set(&shape, tn_shape_of(a.index));
-    if (tn_broadcast_into(op, &shape, tn_shape_of(b.index)))
-        return NULL;
-    tn_tensor *sum = tn_tensor_alloc(op, tn_dims_ints(&shape), TN_I64, NULL);
-    tn_program code, *program = &code;
-    tn_program_begin(program, TN_I64);
-    tn_register first = emit_offset(program, 0, a.wrap, a.stride);
-    tn_emit_store(program, ADD(first, emit_offset(program, 1, b.wrap, b.stride)));
-    if (sum && sum->count &&
-        tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                    op,
-                                    program,
-                                    tn_program_size(program),
-                                    TN_TENSORS(a.index, b.index),
-                                    {&sum, 1}})) {
-        tn_release(sum);
-        return NULL;
-    }
-    return sum;
-}
-
-/* One locator for all the indices; its index is the caller's to release, or NULL after raising. A
- * single index is left for the kernel to check, unless `check_first`. */
-static locator locate(const tn_launch *launch, bool check_first) {
-    int count = ((const tn_lookup *)launch->params)->index_count;
-    locator place = locate_axis(launch, 0);
-    if (place.index && (check_first || count > 1 || place.size == 0) &&
-        check_range(launch, 0, place)) {
-        tn_release(place.index);
-        place.index = NULL;
-    }
-    for (int i = 1; place.index && i < count; i++) {
-        locator next = locate_axis(launch, i);
-        bool valid = next.index && check_range(launch, i, next) == TN_OK;
-        tn_tensor *sum = valid ? add_offsets(launch->op, place, next) : NULL;
-        tn_release(next.index);
-        tn_release(place.index);
-        place = (locator){sum, .stride = 1, .holds_offsets = true};
-    }
-    return place;
-}
-
 typedef struct {
     tn_lookup_kernel *kernel;
     tn_lookup_block block; /* without its loops */
     atomic_bool failed;    /* it met an index out of range */
+    bool may_collide;      /* two turns may write one element, so their order matters */
     int64_t table_piece;   /* the table's bytes for ROW_PIECE bytes of values */
     int depth;
     int shared; /* the loop that threads share, or -1 for the pieces of a row */
@@ -161,8 +41,30 @@ static void add_loop(loop_nest *nest, tn_lookup_loop loop) {
     nest->loops[nest->depth++] = loop;
 }
 
+/* How far apart in memory a loop's turns are, where an index counts as a leap across the table. */
+static int64_t spread_of(const loop_nest *nest, tn_lookup_loop loop) {
+    int64_t table = llabs(loop.table) + (loop.index ? llabs(nest->block.step) : 0);
+    return tn_least(table, CACHE_LINE) + tn_least(llabs(loop.values), CACHE_LINE);
+}
+
+/* Moves innermost a long loop along a slice of the table that stays closer in memory than the last.
+ * Its turns never meet, so no element's writes change their order. */
+static void choose_innermost(loop_nest *nest) {
+    int last = nest->depth - 1, best = last;
+    for (int level = 2; level < last; level++) {
+        tn_lookup_loop loop = nest->loops[level];
+        if (loop.table && !loop.index && loop.size >= 2 * WORTHWHILE_ROW &&
+            spread_of(nest, loop) < spread_of(nest, nest->loops[best]))
+            best = level;
+    }
+    tn_lookup_loop chosen = nest->loops[best];
+    for (; best < last; best++)
+        nest->loops[best] = nest->loops[best + 1];
+    nest->loops[last] = chosen;
+}
+
 static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *shape,
-                       const tn_tensor *table, locator place, const tn_tensor *values) {
+                       const tn_tensor *table, tn_locator place, const tn_tensor *values) {
     int64_t item = tn_itemsize(table->dtype), value = tn_itemsize(values->dtype);
     nest->table_piece = item == value ? ROW_PIECE : 2 * ROW_PIECE;
     nest->block =
@@ -177,9 +79,10 @@ static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *
     nest->loops[0] = nest->loops[1] = (tn_lookup_loop){1, 0, 0, 0};
     for (int axis = 0; axis < shape->rank; axis++)
         add_loop(nest, (tn_lookup_loop){shape->sizes[axis],
-                                        stride_from_end(table, lookup->along[axis].table) * item,
-                                        stride_from_end(place.index, lookup->along[axis].index),
-                                        stride_from_end(values, shape->rank - axis) * value});
+                                        tn_stride_from_end(table, lookup->along[axis].table) * item,
+                                        tn_stride_from_end(place.index, lookup->along[axis].index),
+                                        tn_stride_from_end(values, shape->rank - axis) * value});
+    choose_innermost(nest);
     tn_lookup_loop last = nest->loops[nest->depth - 1];
     if (last.index == 0 && last.table == item && last.values == value) {
         nest->block.width *= last.size;
@@ -187,11 +90,21 @@ static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *
     }
 }
 
-static tn_lookup_block advanced(tn_lookup_block block, tn_lookup_loop loop, int64_t turns) {
-    block.table += turns * loop.table;
-    block.index += turns * loop.index;
-    block.values += turns * loop.values;
-    return block;
+/* Runs the two innermost loops. A short inner one changes places with a tile of the outer. */
+static bool run_kernel(const loop_nest *nest, tn_lookup_block block) {
+    tn_lookup_loop outer = block.outer, inner = block.inner;
+    if (inner.size >= WORTHWHILE_ROW || outer.size <= inner.size || block.width > SHORT_ITEM ||
+        !(outer.table || inner.table || !nest->may_collide))
+        return nest->kernel(&block);
+    for (int64_t first = 0; first < outer.size; first += TURNED_TILE) {
+        tn_lookup_block turned = tn_advance_lookup(block, outer, first);
+        turned.outer = inner;
+        turned.inner = outer;
+        turned.inner.size = tn_least(outer.size - first, TURNED_TILE);
+        if (!nest->kernel(&turned))
+            return false;
+    }
+    return true;
 }
 
 static void run_loops(loop_nest *nest, int level, tn_lookup_block block, int64_t share) {
@@ -200,14 +113,14 @@ static void run_loops(loop_nest *nest, int level, tn_lookup_block block, int64_t
         loop.size = share;
     if (level < nest->depth - 2) {
         for (int64_t i = 0; i < loop.size; i++)
-            run_loops(nest, level + 1, advanced(block, loop, i), share);
+            run_loops(nest, level + 1, tn_advance_lookup(block, loop, i), share);
         return;
     }
     block.outer = loop;
     block.inner = nest->loops[level + 1];
     if (level + 1 == nest->shared)
         block.inner.size = share;
-    if (!nest->kernel(&block))
+    if (!run_kernel(nest, block))
         nest->failed = true;
 }
 
@@ -216,10 +129,11 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
     loop_nest *nest = context;
     tn_lookup_block block = nest->block;
     if (nest->shared >= 0) {
-        block = advanced(block, nest->loops[nest->shared], begin);
+        block = tn_advance_lookup(block, nest->loops[nest->shared], begin);
     } else {
         int64_t stop = end == block.width / ROW_PIECE ? block.width : end * ROW_PIECE;
-        block = advanced(block, (tn_lookup_loop){0, nest->table_piece, 0, ROW_PIECE}, begin);
+        block =
+            tn_advance_lookup(block, (tn_lookup_loop){0, nest->table_piece, 0, ROW_PIECE}, begin);
         block.width = stop - begin * ROW_PIECE;
     }
     run_loops(nest, nest->depth > 3 ? 2 : nest->depth - 2, block, end - begin);
@@ -227,7 +141,7 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
 
 /* Shares the outermost loop that divides well, else the longest. Where writes may collide, only a
  * loop that steps through the table will do, so that each element is one thread's, in order. */
-static void run_nest(loop_nest *nest, bool may_collide) {
+static void run_nest(loop_nest *nest) {
     int64_t items = 1, width = nest->block.width;
     for (int level = 0; level < nest->depth; level++)
         items *= nest->loops[level].size;
@@ -236,7 +150,7 @@ static void run_nest(loop_nest *nest, bool may_collide) {
     nest->shared = 0; /* which has one turn */
     for (int level = 2; level < nest->depth && length < plenty; level++) {
         tn_lookup_loop loop = nest->loops[level];
-        if (loop.size > length && (loop.table != 0 || !may_collide)) {
+        if (loop.size > length && (loop.table != 0 || !nest->may_collide)) {
             nest->shared = level;
             length = loop.size;
         }
@@ -259,17 +173,18 @@ static tn_status run_lookup(const tn_launch *launch, const tn_dims *shape, tn_te
                             tn_lookup_kernel *kernel) {
     const tn_lookup *lookup = launch->params;
     bool scatters = launch->primitive == TN_PRIMITIVE_SCATTER, moves = has_elements(shape);
-    locator place = locate(launch, !moves || (scatters && !lookup->fresh));
+    tn_locator place = tn_locate(launch, !moves || (scatters && !lookup->fresh));
     if (!place.index)
         return tn_last_error()->code;
     loop_nest nest;
     nest.kernel = kernel;
+    nest.may_collide = scatters && !lookup->distinct;
     atomic_init(&nest.failed, false);
     if (moves) {
         plan_loops(&nest, lookup, shape, launch->inputs.values[0], place, values);
-        run_nest(&nest, scatters && !lookup->distinct);
+        run_nest(&nest);
     }
-    tn_status status = nest.failed ? check_range(launch, 0, place) : TN_OK;
+    tn_status status = nest.failed ? tn_check_locator(launch, 0, place) : TN_OK;
     tn_release(place.index);
     return status;
 }
@@ -295,25 +210,28 @@ tn_status tn_cpu_gather(const tn_launch *launch) {
 /* The length of the selection's last axis if it is a dense row of the table, else 0. */
 static int64_t row_length(const tn_lookup *lookup, const tn_dims *shape, const tn_tensor *table) {
     int last = shape->rank - 1;
-    return last >= 0 && stride_from_end(table, lookup->along[last].table) == 1 ? shape->sizes[last]
-                                                                               : 0;
+    return last >= 0 && tn_stride_from_end(table, lookup->along[last].table) == 1
+               ? shape->sizes[last]
+               : 0;
 }
 
 /* The values as the table stores them, and in dense rows where it has such. NULL after raising. */
 static tn_tensor *storable(tn_tensor *values, const tn_tensor *table, int64_t row) {
-    bool spread = row >= WORTHWHILE_ROW && stride_from_end(values, 1) != 1;
+    bool spread = row >= WORTHWHILE_ROW && tn_stride_from_end(values, 1) != 1;
     if (values->conj == table->conj && !spread)
         return tn_retain(values);
     int rank = values->rank + (values->rank == 0 && spread);
     int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
-        strides[axis] = stride_from_end(values, rank - axis);
+        strides[axis] = tn_stride_from_end(values, rank - axis);
         shape[axis] = spread && axis == rank - 1 ? row : strides[axis] ? values->shape[axis] : 1;
     }
     tn_tensor *view = tn_tensor_view(values, (tn_ints){shape, rank}, strides, values->offset);
     if (view)
         view->conj = values->conj != table->conj;
-    return into_dense(view, values->dtype);
+    tn_tensor *dense = view ? tn_cpu_dense(view, values->dtype, NULL) : NULL;
+    tn_release(view);
+    return dense;
 }
 
 static tn_status scatter(const tn_launch *launch, const tn_dims *shape, tn_lookup_kernel *kernel) {

@@ -20,6 +20,14 @@ typedef struct {
     tn_lookup_loop outer, inner;
 } tn_lookup_block;
 
+static inline tn_lookup_block tn_advance_lookup(tn_lookup_block block, tn_lookup_loop loop,
+                                                int64_t turns) {
+    block.table += turns * loop.table;
+    block.index += turns * loop.index;
+    block.values += turns * loop.values;
+    return block;
+}
+
 /* Stops and gives false at an index that is out of range. */
 typedef bool tn_lookup_kernel(const tn_lookup_block *block);
 
@@ -28,9 +36,13 @@ typedef struct {
     tn_lookup_kernel *add_f32_to_f64; /* the width is that of the values */
     /* Whether every index is from `low`, which is not positive, to below `high`. */
     bool (*in_range)(const int64_t *index, int64_t count, int64_t low, int64_t high);
-    /* How many of the bytes from `begin` to before `end` are not 0, and which. */
+    /* How many of the bytes from `begin` to before `end` are not 0. */
     int64_t (*count_true)(const char *bytes, int64_t begin, int64_t end);
-    void (*find_true)(const char *bytes, int64_t begin, int64_t end, int64_t *found);
+    /* These two write at most `room` results: which bytes those are, and which of `count` items of
+     * `size` bytes they mark. */
+    void (*find_true)(const char *bytes, int64_t begin, int64_t end, int64_t *found, int64_t room);
+    void (*select_true)(const char *bytes, int64_t count, const char *items, int64_t size,
+                        char *selected, int64_t room);
 } tn_lookup_kernels;
 
 TN_SIMD_DECLARE(tn_lookup_kernels, tn_lookup_kernels);

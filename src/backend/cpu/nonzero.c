@@ -1,4 +1,6 @@
-/* NONZERO: each thread counts its stretch of the mask, and then writes that stretch's positions. */
+/* Each thread counts its stretch of a mask, and then writes that stretch's positions or values. */
+#include "backend/cpu/nonzero.h"
+
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/lookup.h"
 #include "backend/cpu/threads.h"
@@ -6,10 +8,13 @@
 enum { MAX_PARTS = 256 };
 
 typedef struct {
-    const tn_tensor *mask;
-    int64_t *positions;
+    tn_tensor *mask; /* dense */
+    int parts;
     int64_t total;
-    int64_t starts[MAX_PARTS + 1]; /* of each part's positions */
+    int64_t starts[MAX_PARTS + 1]; /* of each part's results */
+    const tn_tensor *source;       /* dense, if values are selected */
+    char *results;
+    int rows; /* of positions: one for each axis, or one for all */
 } search;
 
 static void count_part(void *context, int64_t begin, int64_t end, int part) {
@@ -23,14 +28,14 @@ static void count_part(void *context, int64_t begin, int64_t end, int part) {
 static void unravel(const search *s, int64_t begin, int64_t end) {
     int last = s->mask->rank - 1;
     const int64_t *shape = s->mask->shape;
-    int64_t *offsets = s->positions + last * s->total, length = shape[last];
+    int64_t *positions = (int64_t *)s->results, *offsets = positions + last * s->total,
+            length = shape[last];
     while (begin < end) {
         int64_t row = offsets[begin] / length, row_start = row * length, stop = begin;
         for (; stop < end && offsets[stop] < row_start + length; stop++)
             offsets[stop] -= row_start;
         for (int axis = last - 1; axis >= 0; axis--) {
-            int64_t index = axis ? row % shape[axis] : row,
-                    *indices = s->positions + axis * s->total;
+            int64_t index = axis ? row % shape[axis] : row, *indices = positions + axis * s->total;
             for (int64_t i = begin; i < stop; i++)
                 indices[i] = index;
             row = axis ? row / shape[axis] : 0;
@@ -41,40 +46,82 @@ static void unravel(const search *s, int64_t begin, int64_t end) {
 
 static void find_part(void *context, int64_t begin, int64_t end, int part) {
     const search *s = context;
-    int64_t *offsets = s->positions + (s->mask->rank - 1) * s->total;
+    int64_t *offsets = (int64_t *)s->results + (s->rows - 1) * s->total, first = s->starts[part];
     TN_SIMD_PICK(tn_lookup_kernels)
-        ->find_true(tn_address(s->mask), begin, end, offsets + s->starts[part]);
-    if (s->mask->rank > 1)
-        unravel(s, s->starts[part], s->starts[part + 1]);
+        ->find_true(tn_address(s->mask), begin, end, offsets + first, s->starts[part + 1] - first);
+    if (s->rows > 1)
+        unravel(s, first, s->starts[part + 1]);
 }
 
-static tn_status search_dense(const char *op, const tn_tensor *mask, const tn_tensor *output) {
-    search s;
-    s.mask = mask;
-    s.positions = (int64_t *)tn_address(output);
-    double found = output->rank ? (double)output->count : 0;
-    int parts =
-        tn_parts(mask->count < MAX_PARTS ? 1 : MAX_PARTS, 0.03 * (double)mask->count + 0.5 * found);
-    s.starts[0] = s.starts[1] = 0;
-    tn_parallel(parts, mask->count, count_part, &s);
-    for (int part = 0; part < parts; part++)
-        s.starts[part + 1] += s.starts[part];
-    s.total = s.starts[parts];
-    if (output->rank == 0)
-        *s.positions = s.total;
-    else if (output->shape[1] == s.total)
-        tn_parallel(parts, mask->count, find_part, &s);
-    else
-        return tn_fail(TN_ERROR_SHAPE_MISMATCH, op, "the mask has %lld true elements, not %lld",
-                       (long long)s.total, (long long)output->shape[1]);
+static void select_part(void *context, int64_t begin, int64_t end, int part) {
+    const search *s = context;
+    int64_t size = tn_itemsize(s->source->dtype), first = s->starts[part];
+    TN_SIMD_PICK(tn_lookup_kernels)
+        ->select_true(tn_address(s->mask) + begin, end - begin,
+                      tn_address(s->source) + begin * size, size, s->results + first * size,
+                      s->starts[part + 1] - first);
+}
+
+/* Sets the mask, which the caller releases, and its counts. */
+static tn_status count_true(search *s, tn_tensor *x) {
+    if (!(s->mask = tn_cpu_dense(x, TN_BOOL, NULL)))
+        return tn_last_error()->code;
+    s->parts = tn_parts(MAX_PARTS, 0.1 * (double)x->count);
+    s->starts[0] = s->starts[1] = 0;
+    if (x->count)
+        tn_parallel(s->parts, x->count, count_part, s);
+    for (int part = 0; part < s->parts; part++)
+        s->starts[part + 1] += s->starts[part];
+    s->total = s->starts[s->parts];
     return TN_OK;
 }
 
+static void fill(search *s, const tn_tensor *output, tn_part_fn *fill_part) {
+    if (!output || output->count == 0)
+        return;
+    s->results = tn_address(output);
+    tn_parallel(s->parts, s->mask->count, fill_part, s);
+}
+
+tn_tensor *tn_cpu_find_nonzero(const char *op, tn_tensor *x, bool flat) {
+    search s;
+    if (count_true(&s, x))
+        return NULL;
+    s.rows = flat ? 1 : x->rank;
+    tn_tensor *positions =
+        tn_tensor_alloc(op, flat ? TN_SHAPE(s.total) : TN_SHAPE(x->rank, s.total), TN_I64, NULL);
+    fill(&s, positions, find_part);
+    tn_release(s.mask);
+    return positions;
+}
+
+tn_tensor *tn_cpu_select_masked(const char *op, tn_tensor *x, tn_tensor *mask) {
+    search s;
+    if (count_true(&s, mask))
+        return NULL;
+    tn_tensor *source = tn_cpu_dense(x, x->dtype, NULL);
+    tn_tensor *selected = source ? tn_tensor_alloc(op, TN_SHAPE(s.total), x->dtype, NULL) : NULL;
+    s.source = source;
+    fill(&s, selected, select_part);
+    tn_release(source);
+    tn_release(s.mask);
+    return selected;
+}
+
 tn_status tn_cpu_nonzero(const tn_launch *launch) {
-    tn_tensor *mask = tn_cpu_dense(launch->inputs.values[0], TN_BOOL, NULL);
-    if (!mask)
-        return tn_last_error()->code;
-    tn_status status = search_dense(launch->op, mask, launch->outputs.values[0]);
-    tn_release(mask);
+    const tn_tensor *output = launch->outputs.values[0];
+    search s;
+    TN_TRY(count_true(&s, launch->inputs.values[0]));
+    s.rows = s.mask->rank;
+    tn_status status = TN_OK;
+    if (output->rank == 0)
+        *(int64_t *)tn_address(output) = s.total;
+    else if (output->shape[1] == s.total)
+        fill(&s, output, find_part);
+    else
+        status = tn_fail(TN_ERROR_SHAPE_MISMATCH, launch->op,
+                         "the mask has %lld true elements, not %lld", (long long)s.total,
+                         (long long)output->shape[1]);
+    tn_release(s.mask);
     return status;
 }

@@ -1,5 +1,6 @@
 /* Reductions, as a series of passes that each shorten one axis into a small temporary. That makes a
  * sum a tree, which keeps its accuracy at any length and has work for every thread. */
+#include "backend/cpu/cast.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/lookup.h"
 #include "backend/cpu/reduce_pass.h"
@@ -12,7 +13,7 @@ enum { SURELY_ONE_CHUNK = 2048, WORTH_COUNTING = 32, FIRST_PROBE = 256, PROBE_GR
  * results, which do not step along the axes that are reduced. */
 typedef struct {
     char *data;
-    tn_dtype dtype;
+    tn_dtype dtype, cast_dtype;
     tn_lines axes;
 } operand;
 
@@ -52,6 +53,9 @@ static void describe(reduction *job, const tn_launch *launch, int parts) {
     job->repeats = 1;
     job->input.data = tn_address(x);
     job->input.dtype = parts == 2 ? tn_real_dtype(x->dtype) : x->dtype;
+    job->input.cast_dtype = params->cast == TN_CAST_NOTHING   ? job->input.dtype
+                            : params->cast == TN_CAST_TO_BOOL ? TN_BOOL
+                                                              : params->dtype;
     tn_lines_begin(&job->input.axes, (tn_line_axis){.size = 1});
     tn_lines_add(&job->input.axes, (tn_line_axis){parts, {1, 1}});
     for (int i = x->rank - 1; i >= 0; i--) {
@@ -108,6 +112,7 @@ static int aim(tn_reduce_pass *pass, const operand *values, const char *centers)
     pass->by_rows = pass->lines.rank == 0 || (chosen == 0 && pass->lines.along.steps[0] != 0);
     pass->x = values->data;
     pass->x_dtype = values->dtype;
+    pass->cast_dtype = values->cast_dtype;
     pass->centers = centers;
     pass->indices = NULL;
     return chosen;
@@ -124,7 +129,7 @@ static void describe_left(operand *left, const operand *values, int chosen,
             tn_lines_add(&axes, (tn_line_axis){axis->size, {axes.count, axis->steps[1]}});
     }
     tn_lines_add(&axes, (tn_line_axis){pass->chunks, {axes.count, 0}});
-    *left = (operand){pass->y, pass->dtype, axes};
+    *left = (operand){pass->y, pass->dtype, pass->dtype, axes};
 }
 
 static void *allocate_items(int64_t count, tn_dtype dtype) {
@@ -143,7 +148,7 @@ static void count_rows(const tn_reduce_block *block) {
 /* Sets the kernels and the chunks of a pass. Bools are counted without being widened. */
 static void equip(tn_reduce_pass *pass, tn_reduce_kind kind, tn_dtype dtype) {
     static const tn_reducer counter = {.rows = count_rows};
-    bool counts = kind == TN_REDUCE_SUM && pass->x_dtype == TN_BOOL && dtype == TN_U64 &&
+    bool counts = kind == TN_REDUCE_SUM && pass->cast_dtype == TN_BOOL && dtype == TN_U64 &&
                   pass->by_rows && pass->lines.along.size >= WORTH_COUNTING;
     pass->kernels = counts ? &counter : reducer(kind, dtype);
     pass->read_dtype = counts ? TN_BOOL : dtype;
@@ -287,8 +292,8 @@ static tn_status fill_identity(const tn_launch *launch) {
 static bool reduce_directly(const tn_launch *launch) {
     const tn_reduce_params *params = launch->params;
     const tn_tensor *x = launch->inputs.values[0], *y = launch->outputs.values[0];
-    if (y->count != 1 || x->count > SURELY_ONE_CHUNK || x->dtype != y->dtype || x->conj ||
-        params->kind == TN_REDUCE_SQUARES || !tn_is_dense(x))
+    if (y->count != 1 || x->count > SURELY_ONE_CHUNK || x->dtype != y->dtype || params->cast ||
+        x->conj || params->kind == TN_REDUCE_SQUARES || !tn_is_dense(x))
         return false;
     tn_dtype dtype = working_dtype(params->kind, x->dtype);
     if (tn_itemsize(dtype) != tn_itemsize(x->dtype))
@@ -300,12 +305,38 @@ static bool reduce_directly(const tn_launch *launch) {
     return true;
 }
 
+/* Nor does counting its elements that are not 0. */
+static bool count_directly(const tn_launch *launch) {
+    const tn_reduce_params *params = launch->params;
+    const tn_tensor *x = launch->inputs.values[0], *y = launch->outputs.values[0];
+    if (y->count != 1 || x->count > SURELY_ONE_CHUNK || params->kind != TN_REDUCE_SUM ||
+        y->dtype != TN_I64 || (x->dtype != TN_BOOL && params->cast != TN_CAST_TO_BOOL) ||
+        !tn_is_dense(x))
+        return false;
+    char truths[SURELY_ONE_CHUNK];
+    tn_convert(truths, TN_BOOL, tn_address(x), x->dtype, x->count);
+    count_rows(&(tn_reduce_block){truths, 1, x->count, .y = tn_address(y)});
+    return true;
+}
+
+/* Nor does searching it. */
+static bool search_directly(const tn_launch *launch, tn_reduce_kind kind) {
+    const tn_tensor *x = launch->inputs.values[0], *y = launch->outputs.values[0];
+    tn_reduce_kernel *kernel = TN_SIMD_PICK(tn_reduce_kernels)->search[x->dtype][kind].rows;
+    if (y->count != 1 || x->count > SURELY_ONE_CHUNK || !kernel || !tn_is_dense(x))
+        return false;
+    _Alignas(int64_t) char best[sizeof(int64_t)];
+    kernel(&(tn_reduce_block){tn_address(x), 1, x->count, .y = best,
+                              .indices = (int64_t *)tn_address(y)});
+    return true;
+}
+
 tn_status tn_cpu_reduce(const tn_launch *launch) {
     const tn_reduce_params *params = launch->params;
     const tn_tensor *x = launch->inputs.values[0];
     if (x->count == 0)
         return fill_identity(launch);
-    if (reduce_directly(launch))
+    if (reduce_directly(launch) || count_directly(launch))
         return TN_OK;
     bool is_complex = tn_isdtype(params->dtype, TN_KIND_COMPLEX);
     reduction job;
@@ -319,6 +350,8 @@ tn_status tn_cpu_reduce(const tn_launch *launch) {
 tn_status tn_cpu_arg_reduce(const tn_launch *launch) {
     reduction job;
     job.kind = ((const tn_reduce_params *)launch->params)->kind;
+    if (search_directly(launch, job.kind))
+        return TN_OK;
     describe(&job, launch, 1);
     return deliver(&job, launch, TN_I64, false);
 }

@@ -1,6 +1,7 @@
 /* Cuts a pass into blocks for the threads, and brings each block to a kernel. */
 #include "backend/cpu/reduce_pass.h"
 
+#include "backend/cpu/cast.h"
 #include "backend/cpu/threads.h"
 
 #include <string.h>
@@ -39,7 +40,8 @@ static int64_t block_room(const tn_reduce_pass *pass) {
 void tn_plan_pass(tn_reduce_pass *pass) {
     const tn_line_axis *along = &pass->lines.along, *inner = &pass->lines.across[0];
     const tn_line_axis *fastest = pass->by_rows ? along : inner;
-    pass->staged = fastest->steps[0] != 1 || !tn_have_same_bits(pass->x_dtype, pass->read_dtype);
+    pass->staged = fastest->steps[0] != 1 || pass->cast_dtype != pass->x_dtype ||
+                   !tn_have_same_bits(pass->x_dtype, pass->read_dtype);
     bool folds = inner->size < NARROW && (pass->staged || along->steps[0] == inner->size);
     int64_t longest = pass->by_rows ? block_room(pass) : COLUMN_CHUNK * (folds ? FOLD : 1);
     pass->chunks = tn_pieces(along->size, longest);
@@ -84,6 +86,15 @@ static void run_block(const tn_reduce_pass *pass, const tn_reduce_block *block) 
         pass->kernels->columns(block);
 }
 
+/* What is cast to is never wider than what the kernels read, so a tile of it fits. */
+static void load_cast_tile(const tn_reduce_pass *pass, char *tile, const tn_strided_block *source) {
+    _Alignas(64) char cast[TILE_BYTES];
+    bool direct = pass->cast_dtype == pass->x_dtype || pass->cast_dtype == pass->read_dtype;
+    tn_load_tile(direct ? tile : cast, direct ? pass->read_dtype : pass->cast_dtype, source);
+    if (!direct)
+        tn_convert(tile, pass->read_dtype, cast, pass->cast_dtype, source->rows * source->columns);
+}
+
 /* A block of rows fits one tile. A block of columns may take several. */
 static __attribute__((noinline)) void run_staged(const tn_reduce_pass *pass,
                                                  tn_reduce_block block) {
@@ -97,7 +108,7 @@ static __attribute__((noinline)) void run_staged(const tn_reduce_pass *pass,
     block.step = block.width;
     for (;; rows -= height) {
         block.rows = source.rows = tn_smaller(rows, height);
-        tn_load_tile(tile, pass->read_dtype, &source);
+        load_cast_tile(pass, tile, &source);
         run_block(pass, &block);
         if (rows <= height)
             return;

@@ -10,6 +10,7 @@ typedef struct {
     bool by_rows;   /* the lines run along the fastest axis */
     char *x;
     tn_dtype x_dtype, read_dtype, dtype; /* the kernels read the second and write the third */
+    tn_dtype cast_dtype;                 /* that `x` passes through on its way to them */
     const tn_reducer *kernels;
     const tn_reducer *mergers; /* those that combine the results of `kernels` */
     const char *centers;       /* NULL unless the kernels measure from them */

@@ -5,7 +5,7 @@
 static tn_status count_true(tn_gpu *gpu, const tn_launch *launch) {
     int rank = launch->inputs.values[0]->rank;
     tn_reduce_params params = {rank ? UINT64_MAX >> (64 - rank) : 0, 1, TN_REDUCE_SUM, TN_I64,
-                               false};
+                               .keepdims = false};
     return tn_gpu_run(gpu, &(tn_launch){TN_PRIMITIVE_REDUCE, launch->op, &params, sizeof params,
                                         launch->inputs, launch->outputs});
 }

@@ -64,7 +64,7 @@ static tn_status replace_reduction(stages *s, tn_instruction *reduction) {
     tn_tensor *terms = result ? terms_of(s, reduction->args[0], dtype) : NULL;
     tn_reduce_params params = {1ULL << (shape.rank - 1), 1,
                                reduction->code == TN_ROW_SUM ? TN_REDUCE_SUM : TN_REDUCE_MAX, dtype,
-                               true};
+                               .keepdims = true};
     tn_status status =
         terms
             ? tn_gpu_reduce(s->gpu, &(tn_launch){TN_PRIMITIVE_REDUCE, s->op, &params, sizeof params,

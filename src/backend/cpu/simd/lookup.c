@@ -15,38 +15,83 @@ INLINE void prefetch(const char *base, u64 offset, int64_t bytes) {
         __builtin_prefetch((const char *)((uintptr_t)base + offset + (u64)line));
 }
 
-/* `ahead` is how many items early to prefetch, or 0. */
-INLINE bool each_item(const tn_lookup_block *shared, move_fn *move, int64_t width, int64_t ahead) {
-    const tn_lookup_block block = *shared; /* which no store can alias */
-    const tn_lookup_loop outer = block.outer, inner = block.inner;
-    /* Where the inner loop jumps all over one short stretch, the next is worth fetching whole. */
-    int64_t stretch = block.wrap * block.step;
-    if (!outer.table || inner.table || stretch > LONG_STRETCH || stretch / CACHE_LINE > inner.size)
-        stretch = 0;
-    for (int64_t i = 0; i < outer.size; i++) {
-        char *table = block.table + i * outer.table, *values = block.values + i * outer.values;
-        const int64_t *indices = block.index + i * outer.index;
-        prefetch(table, (u64)outer.table, stretch);
-        for (int64_t j = 0; j < inner.size; j++) {
-            int64_t index = indices[j * inner.index], next = j + ahead;
-            if (__builtin_expect((u64)index > block.last, 0)) {
-                if (index >= 0 || index < -block.wrap)
-                    return false;
-                index += block.wrap;
-            }
-            if (ahead && next < inner.size)
-                prefetch(table + next * inner.table,
-                         (u64)indices[next * inner.index] * (u64)block.step,
-                         width < PREFETCH_BYTES ? width : PREFETCH_BYTES);
-            move(table + j * inner.table + index * block.step, values + j * inner.values, width);
-        }
+/* Makes an index count from the start. Gives false if it is out of range. */
+INLINE bool resolve(const tn_lookup_block *block, int64_t *index) {
+    if (__builtin_expect((u64)*index <= block->last, 1))
+        return true;
+    bool counts_back = *index < 0 && *index >= -block->wrap;
+    *index += counts_back ? block->wrap : 0;
+    return counts_back;
+}
+
+/* One run of the inner loop. `ahead` is how many items early to prefetch, or 0. */
+INLINE bool each_turn(const tn_lookup_block *block, tn_lookup_loop inner, int64_t step,
+                      move_fn *move, int64_t width, int64_t ahead) {
+    char *table = block->table, *values = block->values;
+    const int64_t *indices = block->index;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < inner.size; j++) {
+        int64_t index = indices[j * inner.index], next = j + ahead;
+        if (!resolve(block, &index))
+            return false;
+        if (ahead && next < inner.size)
+            prefetch(table + next * inner.table, (u64)indices[next * inner.index] * (u64)step,
+                     tn_least(width, PREFETCH_BYTES));
+        move(table + j * inner.table + index * step, values + j * inner.values, width);
     }
     return true;
 }
 
+/* The same where one index serves the whole loop. */
+INLINE bool each_turn_of_slice(const tn_lookup_block *block, move_fn *move, int64_t width) {
+    int64_t index = *block->index;
+    if (!resolve(block, &index))
+        return false;
+    char *table = block->table + index * block->step;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < block->inner.size; j++)
+        move(table + j * block->inner.table, block->values + j * block->inner.values, width);
+    return true;
+}
+
+/* The usual inner loop, in which all three operands are dense, is worth having its steps known. */
+typedef enum { ANY_STEPS, DENSE, SLICE } pattern;
+
+INLINE bool each_item(const tn_lookup_block *shared, pattern steps, move_fn *move, int64_t width,
+                      int64_t ahead) {
+    const tn_lookup_block first = *shared; /* which no store can alias */
+    const tn_lookup_loop outer = first.outer, inner = first.inner;
+    /* Where the inner loop jumps all over one short stretch, the next is worth fetching whole. */
+    int64_t stretch = first.wrap * first.step;
+    if (!outer.table || inner.table || stretch > LONG_STRETCH || stretch / CACHE_LINE > inner.size)
+        stretch = 0;
+    for (int64_t i = 0; i < outer.size; i++) {
+        tn_lookup_block block = tn_advance_lookup(first, outer, i);
+        prefetch(block.table, (u64)outer.table, stretch);
+        if (steps == SLICE   ? !each_turn_of_slice(&block, move, width)
+            : steps == DENSE ? !each_turn(&block, (tn_lookup_loop){inner.size, 0, 1, width}, width,
+                                          move, width, 0)
+                             : !each_turn(&block, inner, block.step, move, width, ahead))
+            return false;
+    }
+    return true;
+}
+
+INLINE bool each_element(const tn_lookup_block *block, move_fn *move, int64_t width) {
+    const tn_lookup_loop *inner = &block->inner;
+    if (inner->index == 0)
+        return each_item(block, SLICE, move, width, 0);
+    if (inner->index == 1 && inner->table == 0 && inner->values == width && block->step == width)
+        return each_item(block, DENSE, move, width, 0);
+    return each_item(block, ANY_STEPS, move, width, 0);
+}
+
+/* The processor runs far enough ahead by itself to hide the misses of short rows. */
 INLINE bool each_row(const tn_lookup_block *block, move_fn *move) {
     int64_t width = block->width;
-    return each_item(block, move, width, 1 + PREFETCH_BYTES / (width + CACHE_LINE));
+    if (width < CACHE_LINE)
+        return each_item(block, ANY_STEPS, move, width, 0);
+    return each_item(block, ANY_STEPS, move, width, 1 + PREFETCH_BYTES / (width + CACHE_LINE));
 }
 
 INLINE void get_element(char *table, char *values, int64_t width) {
@@ -68,13 +113,15 @@ INLINE void set_row(char *table, char *values, int64_t width) {
 INLINE bool copy_items(const tn_lookup_block *block, move_fn *element, move_fn *row) {
     switch (block->width) {
     case 1:
-        return each_item(block, element, 1, 0);
+        return each_element(block, element, 1);
     case 2:
-        return each_item(block, element, 2, 0);
+        return each_element(block, element, 2);
     case 4:
-        return each_item(block, element, 4, 0);
+        return each_element(block, element, 4);
     case 8:
-        return each_item(block, element, 8, 0);
+        return each_element(block, element, 8);
+    case 16:
+        return each_element(block, element, 16);
     default:
         return each_row(block, row);
     }
@@ -102,7 +149,7 @@ static bool set(const tn_lookup_block *block) {
         }                                                                                  \
     }                                                                                      \
     static bool name##_##T(const tn_lookup_block *block) {                                 \
-        return block->width == sizeof(T) ? each_item(block, name##_item_##T, sizeof(T), 0) \
+        return block->width == sizeof(T) ? each_element(block, name##_item_##T, sizeof(T)) \
                                          : each_row(block, name##_item_##T);               \
     }
 #define ADDITION(T) COMBINE(add, T, a + b, a + b)
@@ -140,7 +187,7 @@ INLINE void add_widened(char *table, char *values, int64_t width) {
 }
 
 static bool add_f32_to_f64(const tn_lookup_block *block) {
-    return block->width == sizeof(f32) ? each_item(block, add_widened, sizeof(f32), 0)
+    return block->width == sizeof(f32) ? each_element(block, add_widened, sizeof(f32))
                                        : each_row(block, add_widened);
 }
 
@@ -192,10 +239,65 @@ static int64_t count_true(const char *bytes, int64_t begin, int64_t end) {
     return count;
 }
 
-static void find_true(const char *bytes, int64_t begin, int64_t end, int64_t *found) {
-    for (int64_t i = begin; i < end; i += 64)
-        for (u64 bits = true_bits(bytes + i, end - i); bits; bits &= bits - 1)
-            *found++ = i + __builtin_ctzll(bits);
+#if VECTOR_BYTES == 64
+/* Stores the lanes, of 4 or 8 bytes, that `bits` marks side by side. Returns how many bytes. */
+INLINE int64_t store_marked(char *to, vbytes v, u64 bits, int64_t size) {
+    int64_t bytes = __builtin_popcountll(bits) * size;
+    __m512i lanes = (__m512i)v;
+    lanes = size == 4 ? _mm512_mask_compress_epi32(lanes, (__mmask16)bits, lanes)
+                      : _mm512_mask_compress_epi64(lanes, (__mmask8)bits, lanes);
+    store_bytes(to, (vbytes)lanes, bytes);
+    return bytes;
+}
+#endif
+
+/* Writes the items that `bits` marks among the 64 from `first` on, or with no items their numbers.
+ */
+INLINE char *write_marked(char *to, u64 bits, const char *items, int64_t first, int64_t size,
+                          bool whole) {
+#if VECTOR_BYTES == 64
+    int lanes = VECTOR_BYTES / (int)size;
+    if (whole && (size == 4 || size == 8) && __builtin_popcountll(bits) >= 64 / lanes) {
+        for (int i = 0; i < 64; i += lanes) {
+            vbytes v = items ? (vbytes)load_u8(items + (first + i) * size)
+                             : (vbytes)(numbers_i64() + (first + i));
+            to += store_marked(to, v, bits >> i & ((1U << lanes) - 1), size);
+        }
+        return to;
+    }
+#endif
+    (void)whole;
+    for (; bits; bits &= bits - 1, to += size) {
+        int64_t i = first + __builtin_ctzll(bits);
+        if (items)
+            memcpy(to, items + i * size, (size_t)size);
+        else
+            memcpy(to, &i, sizeof i);
+    }
+    return to;
+}
+
+INLINE void write_true(const char *bytes, int64_t begin, int64_t end, const char *items,
+                       int64_t size, char *to, int64_t room) {
+    for (int64_t i = begin; i < end; i += 64) {
+        u64 bits = true_bits(bytes + i, end - i);
+        if ((room -= __builtin_popcountll(bits)) < 0)
+            return;
+        to = write_marked(to, bits, items, i, size, end - i >= 64);
+    }
+}
+
+static void find_true(const char *bytes, int64_t begin, int64_t end, int64_t *found, int64_t room) {
+    write_true(bytes, begin, end, NULL, sizeof *found, (char *)found, room);
+}
+
+static __attribute__((nonnull)) void select_true(const char *bytes, int64_t count,
+                                                 const char *items, int64_t size, char *selected,
+                                                 int64_t room) {
+    UNROLLED for (int known = 1; known <= 16; known *= 2) {
+        if (size == known)
+            write_true(bytes, 0, count, items, known, selected, room);
+    }
 }
 
 /* clang-format off */
@@ -214,5 +316,6 @@ const tn_lookup_kernels TN_SIMD(tn_lookup_kernels) = {
     .in_range = in_range,
     .count_true = count_true,
     .find_true = find_true,
+    .select_true = select_true,
 };
 /* clang-format on */
