@@ -354,6 +354,25 @@ def many_convolutions(n):
     return compiling(function, tn.ones((1, 16, 2, 2)))
 
 
+def differentiating(function):
+    def run():
+        compiled, x = tn.compile(function), variable(4)
+        for _ in range(2):
+            sum(compiled(x)).sum().backward()
+
+    return run
+
+
+@case("compile", 500)
+def backward_from_outside(n):
+    return differentiating(lambda x: [chain(x, n)])
+
+
+@case("compile", 200)
+def many_results_with_history(n):
+    return differentiating(lambda x: [x := tn.sin(x) for _ in range(n)])
+
+
 @case("compile", 100)
 def training_step(n):
     optimizer = tn.optim.AdamW((net := layers(n)).parameters())

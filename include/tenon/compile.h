@@ -18,7 +18,7 @@
  * tensor as it was, though a gradient that `f` replaces unread is dropped.
  *
  * While recording, reading a tensor's values is an error, as is an op whose shape depends on them.
- * Inside a transform, or where a result has a history to differentiate, `f` runs as it is. */
+ * The results can be differentiated from outside. Inside a transform `f` runs as it is. */
 TN_API tn_function *tn_compile(tn_function *f);
 
 typedef struct {

@@ -430,7 +430,8 @@ def compile(function: AnyModule, /) -> AnyModule: ...  # type: ignore[overload-o
 def compile(function: Callable[Arguments, Result], /) -> Compiled[Arguments, Result]: ...
 def compile(function: Any, /) -> Any:
     """The function, method or module that does what `function` does, faster. It may be a whole
-    training step, with zero_grad, backward and the optimizer's step, or may nest transforms.
+    training step, with zero_grad, backward and the optimizer's step, or may nest transforms. Its
+    results may be differentiated from outside, and that backward pass is compiled too.
 
     The first call records the kernels that it asks for, and later calls run a plan of them. Tensor
     and float arguments are inputs of the plan, and so are the tensors that it reaches by itself.

@@ -327,6 +327,8 @@ tn_status tn_walk(const tn_pass *pass, tn_tensor **grads, bool *reached) {
     for (int i = 0; i < pass->root_count; i++)
         tn_retain(pass->roots[i].node);
     tn_watch_leaf_hooks();
+    if (tn_this_thread.trace)
+        tn_this_thread.trace->has_walked = true;
     walk w = {.pass = pass};
     tn_status status = run_pass(&w, grads, reached);
     for (size_t i = 0; w.slots && i < w.slot_count; i++)

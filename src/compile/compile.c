@@ -125,9 +125,9 @@ static const char *why_not_recordable(tn_tensors arguments) {
         tn_tensor *t = arguments.values[i];
         if (!t->storage)
             return "an argument is a meta tensor";
-        if (t->node ? !t->anchor || !tn_is_leaf_node(t->node) || t->node->hooks || t->tangent
+        if (t->node ? !t->anchor == tn_is_leaf_node(t->node) || t->node->hooks || t->tangent
                     : !tn_is_plain(t) || !tn_is_plain(tn_base_of(t)))
-            return "an argument has a history, a tangent or a hook";
+            return "an argument has a tangent or a hook, or is a view made under no_grad";
     }
     return NULL;
 }

@@ -13,12 +13,13 @@
 
 static void finalize_plan(void *object) {
     tn_compiled_plan *plan = object;
-    for (int i = 0; i < plan->result_count; i++)
+    for (int i = 0; i < plan->result_count + plan->saved_count; i++)
         tn_release(plan->results[i].tensor);
     for (int i = 0; i < plan->effect_count; i++)
         tn_release(plan->effects[i].after.tensor);
     tn_free(plan->results);
     tn_free(plan->effects);
+    tn_history_free(&plan->history);
     tn_schedule_free(&plan->schedule);
     tn_free(plan->signature.values);
     tn_table_free(&plan->captured);
@@ -84,7 +85,9 @@ static tn_status sign_input(tn_signature *signature, const tn_compiled_plan *pla
                 !t->tangent << 4 | t->preference << 8 | (int)t->storage->device << 16;
     TN_TRY(append(signature, TN_INTS(t->rank, t->dtype, flags, captured, first, twin,
                                      byte_offset(t) - (captured < 0 ? byte_offset(other) : 0),
-                                     captured < 0 ? 0 : (intptr_t)t->anchor)));
+                                     captured < 0 ? 0
+                                     : t->anchor  ? (intptr_t)t->anchor
+                                                  : (intptr_t)t->node)));
     for (int axis = 0; axis < t->rank; axis++)
         TN_TRY(
             append(signature, TN_INTS(t->shape[axis], t->shape[axis] > 1 ? t->strides[axis] : 0)));
@@ -269,6 +272,15 @@ void tn_move_versions(const tn_compiled_plan *plan, tn_tensors inputs) {
             tn_storage_touch(lasting_storage(&trace->buffers[i], inputs));
 }
 
+static tn_status give_history(const tn_compiled_plan *plan, const binding *b, tn_list *results) {
+    tn_tensor **saved = tn_scope_alloc((size_t)plan->saved_count, sizeof(tn_tensor *));
+    if (!saved)
+        return TN_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < plan->saved_count; i++)
+        TN_TRY(tn_status_of(saved[i] = give(b, &plan->results[plan->result_count + i])));
+    return tn_give_history(&plan->history, b->inputs, tn_list_all(results), saved);
+}
+
 tn_list *tn_replay(const tn_compiled_plan *plan, tn_tensors inputs) {
     /* Gradients that are replaced unread go first, so that the new ones can have their memory. */
     for (int i = 0; i < plan->effect_count; i++)
@@ -283,5 +295,5 @@ tn_list *tn_replay(const tn_compiled_plan *plan, tn_tensors inputs) {
     for (int i = 0; i < plan->result_count; i++)
         if (tn_list_set(results, i, give_result(&b, &plan->results[i], i, results)))
             return NULL;
-    return results;
+    return plan->history.segment_count && give_history(plan, &b, results) ? NULL : results;
 }

@@ -4,6 +4,7 @@
 #define TN_COMPILE_PLAN_H
 
 #include "autograd/leaf.h"
+#include "compile/history.h"
 #include "compile/passes.h"
 #include "graph/function.h"
 
@@ -41,7 +42,9 @@ typedef struct {
     tn_signature signature; /* of the modes and the inputs */
     tn_table captured;      /* the buffer of each captured storage */
     int argument_count, result_count, output_count, effect_count;
-    tn_given *results;
+    tn_given *results; /* and after them the values that their history saves */
+    int saved_count;
+    tn_history history;
     tn_effect *effects;
     /* If the recording cannot be repeated, there is no schedule, but a reason. */
     const char *why_eager;

@@ -18,10 +18,12 @@ typedef struct {
     tn_compiled_plan *plan;
     tn_trace *trace;
     tn_tensors arguments;
-    tn_list *aliases; /* of the arguments */
-    tn_list *results; /* a reference to the function's own, until they are described */
-    tn_list *inputs;  /* the arguments, and then the gradients that were read */
-    tn_table places;  /* the first place of each argument, of its alias and of its leaf */
+    tn_list *aliases;     /* of the arguments */
+    tn_list *results;     /* a reference to the function's own, until they are described */
+    tn_list *inputs;      /* the arguments, and then the gradients that were read */
+    tn_list *saved;       /* by the results' history */
+    unsigned long epochs; /* of the arguments, before the call */
+    tn_table places;      /* the first place of each argument, of its alias and of its leaf */
 } recorder;
 
 static tn_status make_aliases(recorder *r) {
@@ -37,7 +39,7 @@ static tn_status make_aliases(recorder *r) {
         if (first >= 0)
             continue;
         alias->anchor = tn_retain(argument->anchor);
-        if (!argument->node) {
+        if (!argument->anchor || !argument->node) {
             alias->base = tn_retain(tn_base_of(argument));
             alias->epoch = alias->base->epoch;
         }
@@ -69,26 +71,12 @@ static void update_arguments(recorder *r) {
     }
 }
 
-/* Whether backward from a node would meet one that an earlier pass has freed. */
-static bool is_spent(tn_node *start) {
-    tn_node **stack = NULL;
-    size_t count = 0, capacity = 0;
-    tn_table seen = {0};
-    bool spent = false, failed = false;
-    for (tn_node *node = start; node && !failed && !(spent = node->freed);
-         node = count ? stack[--count] : NULL)
-        for (int i = 0; !failed && i < node->call.inputs.count; i++) {
-            tn_node *next = node->edges[i].node;
-            if (!next || tn_table_find(&seen, (uintptr_t)next) >= 0)
-                continue;
-            failed = tn_table_set(&seen, (uintptr_t)next, 0) ||
-                     tn_reserve(&stack, &capacity, count + 1, sizeof(tn_node *));
-            if (!failed)
-                stack[count++] = next;
-        }
-    tn_free(stack);
-    tn_table_free(&seen);
-    return spent;
+/* It moves when a write gives one of the arguments a new history. */
+static unsigned long sum_of_epochs(tn_tensors arguments) {
+    unsigned long sum = 0;
+    for (int i = 0; i < arguments.count; i++)
+        sum += tn_base_of(arguments.values[i])->epoch;
+    return sum;
 }
 
 static int alias_number(const recorder *r, const tn_tensor *t) {
@@ -100,12 +88,25 @@ static int alias_number(const recorder *r, const tn_tensor *t) {
 static const char *obstacle(const recorder *r, tn_tensor *t) {
     if (t->id < r->trace->first_id || alias_number(r, t) >= 0)
         return NULL;
-    if (t->tangent || (t->node && !is_spent(t->node)))
-        return "a result has a derivative to follow; detach it, or use no_grad";
+    if (t->tangent)
+        return "a result has a tangent; use the transform jvp inside";
     if (t->anchor)
         return "a result collects a gradient; return that instead";
-    if (t->base && t->base->id < r->trace->first_id)
+    if ((t->base && (t->base->id < r->trace->first_id || alias_number(r, t->base) >= 0)) ||
+        (t->node && t->node->id < r->trace->first_id))
         return "a result is a view of an argument or of a captured tensor";
+    return NULL;
+}
+
+/* A backward pass depends on the whole of an argument's history, which no signature holds. */
+static const char *obstacle_in_arguments(const recorder *r) {
+    if (sum_of_epochs(r->arguments) != r->epochs)
+        return "it gives an argument a new history";
+    for (int i = 0; i < r->arguments.count; i++) {
+        const tn_node *node = r->arguments.values[i]->node;
+        if (node && !tn_is_leaf_node(node) && (r->trace->has_walked || node->hooks))
+            return "it differentiates, or adds a hook, and an argument has a history";
+    }
     return NULL;
 }
 
@@ -121,13 +122,16 @@ static tn_status find_obstacles(recorder *r) {
         tn_tensor *grad = ((tn_leaf *)trace->leaves[i].leaf)->grad;
         why = grad && !tn_is_plain(grad) ? "a gradient has a derivative to follow" : NULL;
     }
-    for (int i = 0; !why && i < r->arguments.count; i++) {
-        tn_tensor *argument = r->arguments.values[i];
-        why = !argument->node && !tn_is_plain(tn_base_of(argument))
-                  ? "it gives an argument a history"
-                  : NULL;
-    }
-    r->plan->why_eager = why;
+    r->plan->why_eager = why ? why : obstacle_in_arguments(r);
+    return TN_OK;
+}
+
+static tn_status study_history(recorder *r) {
+    tn_compiled_plan *plan = r->plan;
+    tn_recorded_call call = {r->trace->first_id, tn_list_all(r->aliases), tn_list_all(r->results)};
+    TN_TRY(tn_study_history(&plan->history, &call, &r->saved, &plan->why_eager));
+    if (plan->why_eager)
+        tn_history_free(&plan->history);
     return TN_OK;
 }
 
@@ -141,7 +145,6 @@ static tn_status describe(recorder *r, tn_tensor *t, tn_given *given) {
         given->tensor = tn_retain(t);
     } else {
         given->kind = TN_GIVES_VIEW;
-        given->spent = t->node != NULL;
         return tn_trace_operand(r->trace, "compile", t, &given->view);
     }
     return TN_OK;
@@ -154,13 +157,14 @@ static tn_status describe_bases(recorder *r) {
     for (int i = 0; !status && i < r->results->count; i++) {
         tn_tensor *t = r->results->values[i], *base = tn_base_of(t);
         tn_given *given = &r->plan->results[i];
-        if (given->kind != TN_GIVES_VIEW || base->node)
+        bool follows_base = r->plan->history.origins[i].kind == TN_BASE_HISTORY;
+        if (given->kind != TN_GIVES_VIEW || (base->node && !follows_base))
             continue;
         int first = tn_table_find(&families, (uintptr_t)base);
-        if (first < 0) {
-            status = tn_table_set(&families, (uintptr_t)base, i);
+        if (first < 0)
+            status = tn_table_set(&families, (uintptr_t)base, first = i);
+        if (status || (first == i && !follows_base))
             continue;
-        }
         tn_given *eldest = &r->plan->results[first];
         given->family = eldest->family = first + 1;
         given->is_base = t == base;
@@ -173,12 +177,16 @@ static tn_status describe_bases(recorder *r) {
 
 static tn_status describe_results(recorder *r) {
     tn_compiled_plan *plan = r->plan;
-    if (!(plan->results = tn_calloc((size_t)r->results->count, sizeof(tn_given))))
+    if (!(plan->results =
+              tn_calloc((size_t)r->results->count + (size_t)r->saved->count, sizeof(tn_given))))
         return TN_ERROR_OUT_OF_MEMORY;
     plan->output_count = r->results->output_count;
-    for (; plan->result_count < r->results->count; plan->result_count++)
-        TN_TRY(describe(r, r->results->values[plan->result_count],
-                        &plan->results[plan->result_count]));
+    for (int i = 0; i < r->results->count; plan->result_count = ++i) {
+        TN_TRY(describe(r, r->results->values[i], &plan->results[i]));
+        plan->results[i].spent = plan->history.origins[i].kind == TN_SPENT_HISTORY;
+    }
+    for (int i = 0; i < r->saved->count; plan->saved_count = ++i)
+        TN_TRY(describe(r, r->saved->values[i], &plan->results[plan->result_count + i]));
     return describe_bases(r);
 }
 
@@ -299,10 +307,9 @@ static tn_status settle_buffers(recorder *r) {
     bool *is_output = tn_scope_alloc((size_t)count, sizeof(bool));
     if (!is_output)
         return TN_ERROR_OUT_OF_MEMORY;
-    for (int i = 0; i < plan->result_count + plan->effect_count; i++) {
-        const tn_given *given = i < plan->result_count
-                                    ? &plan->results[i]
-                                    : &plan->effects[i - plan->result_count].after;
+    int results = plan->result_count + plan->saved_count;
+    for (int i = 0; i < results + plan->effect_count; i++) {
+        const tn_given *given = i < results ? &plan->results[i] : &plan->effects[i - results].after;
         if (given->kind == TN_GIVES_VIEW)
             is_output[given->view.buffer] = true;
     }
@@ -344,6 +351,7 @@ static tn_status describe_call(recorder *r) {
     if (r->trace->refused_read)
         return tn_trace_refuse_read(r->trace, r->trace->refused_read);
     TN_TRY(find_obstacles(r));
+    TN_TRY(r->plan->why_eager ? TN_OK : study_history(r));
     if (r->plan->why_eager)
         return TN_OK;
     TN_TRY(describe_results(r));
@@ -369,6 +377,7 @@ static tn_list *finish(recorder *r) {
 tn_list *tn_record_call(tn_compiled_plan *plan, tn_function *f, tn_tensors arguments) {
     recorder r = {.plan = plan, .trace = &plan->schedule.trace, .arguments = arguments};
     plan->argument_count = arguments.count;
+    r.epochs = sum_of_epochs(arguments);
     r.trace->first_id = tn_new_id();
     tn_scope_begin();
     if (make_aliases(&r) == TN_OK) {
@@ -389,6 +398,7 @@ tn_list *tn_record_call(tn_compiled_plan *plan, tn_function *f, tn_tensors argum
         tn_release(r.results);
     if (failed) {
         drop_lasting_writes(r.trace);
+        tn_history_free(&plan->history);
         for (int i = 0; i < plan->effect_count; i++)
             plan->effects[i].replaces = false;
     }

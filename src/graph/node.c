@@ -145,6 +145,28 @@ tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const
     return status;
 }
 
+tn_node *tn_node_like(const tn_node *model) {
+    tn_node *node = node_new(&model->call);
+    if (!node)
+        return NULL;
+    node->saved = model->saved;
+    for (int i = 0; i < model->call.inputs.count; i++)
+        node->edges[i] = (tn_edge){NULL, model->edges[i].output, model->edges[i].space};
+    for (int i = 0; i < value_count(node); i++)
+        if (!(node->values[i] = tn_tensor_meta(model->values[i]))) {
+            tn_release(node);
+            return NULL;
+        }
+    return node;
+}
+
+void tn_node_keep(tn_node *node, int place, tn_tensor *value) {
+    tn_release(node->values[place]);
+    node->values[place] = value;
+    node->versions[place] = value->storage->version;
+    tn_counter_add(&value->storage->savers, 1);
+}
+
 static tn_status fail_changed(const tn_node *node, int value) {
     const tn_call *call = &node->call;
     if (value >= call->inputs.count)

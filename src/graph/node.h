@@ -49,6 +49,13 @@ tn_node *tn_spent_node_new(const char *name);
  * needs a scope. */
 tn_status tn_record(const tn_call *call, const tn_level *level, tn_tensor *const *outputs);
 
+/* A new node with the call of `model`, which has not been freed, and its choice of what to save.
+ * Its edges lead to no node, and its values are meta tensors. NULL after raising. */
+tn_node *tn_node_like(const tn_node *model);
+
+/* Makes one of those values `value`, whose reference it takes over. */
+void tn_node_keep(tn_node *node, int place, tn_tensor *value);
+
 /* The node's inputs and then outputs, for its `vjp`, lent until the innermost scope ends. NULL
  * after raising, as it does if one was changed or freed. */
 tn_tensor *const *tn_node_values(tn_node *node);

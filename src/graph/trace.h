@@ -94,6 +94,7 @@ typedef struct tn_trace {
     tn_leaf_use *leaves;
     int command_count, buffer_count, watch_count, leaf_count;
     size_t command_capacity, buffer_capacity, watch_capacity, leaf_capacity;
+    bool has_walked;          /* it made a backward pass */
     const char *refused_read; /* the op that asked for values, even if its error was then cleared */
     const char *unrepeatable; /* why a replay would not do what the function does; or NULL */
 } tn_trace;

@@ -449,6 +449,24 @@ TEST_CASE(any_allocation_may_fail) {
     assert_true(isfinite(tn_item(total(weights(&t)))));
 }
 
+static tn_list *two_heads(tn_tensors inputs, void *weight) {
+    tn_tensor *h = tn_tanh(tn_multiply(inputs.values[0], weight)), *y = tn_multiply(h, h);
+    return tn_list_of(TN_TENSORS(tn_exp(h), y, tn_narrow(y, 0, 1, 1)));
+}
+
+TEST_CASE(any_allocation_may_fail_in_a_derivative_from_outside) {
+    tn_tensor *weight = variable(VECTOR(0.5, 1));
+    FAIL_EACH_ALLOCATION() {
+        tn_function *f = tn_compile(tn_function_new(two_heads, weight, NULL));
+        for (int call = 0; call < 3; call++) {
+            tn_list *results = tn_invoke_all(f, TN_TENSORS(tn_sin(weight)));
+            tn_tensor *loss = total(tn_add(tn_list_at(results, 0), tn_list_at(results, 2))), *slope;
+            tn_autograd_grad(TN_TENSORS(loss), TN_TENSORS(weight), &slope,
+                             TN_BACKWARD(.create_graph = call == 2));
+        }
+    }
+}
+
 static tn_tensor *apply_layer(tn_tensor *const *inputs, void *layer) {
     tn_no_grad();
     return tn_forward(layer, inputs[0]);
@@ -491,6 +509,7 @@ int main(void) {
         SCOPED_TEST(two_leaves_in_one_memory_are_not_taken_for_one),
         SCOPED_TEST(complex_values_keep_their_place_in_a_merged_sum),
         SCOPED_TEST(any_allocation_may_fail),
+        SCOPED_TEST(any_allocation_may_fail_in_a_derivative_from_outside),
         SCOPED_TEST(packed_weights_follow_their_source_and_any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

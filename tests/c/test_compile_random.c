@@ -10,6 +10,7 @@ typedef struct {
     uint64_t seed;
     tn_dtype dtype;
     int64_t columns;
+    bool only_forward;                          /* the caller differentiates the results */
     tn_tensor *weight, *bias, *filters, *state; /* captured */
 } program;
 
@@ -215,22 +216,43 @@ static void take_turn(pool *p, const program *f) {
     p->values[p->count++] = own;
 }
 
+static tn_tensor *loss_of(const program *f, tn_tensor *const *results, int count) {
+    tn_tensor *loss = tn_mean(f->weight, TN_ALL_AXES, false);
+    for (int i = 0; i < count; i++)
+        loss = tn_add(loss, tn_mean(tn_sin(results[i]), TN_ALL_AXES, false));
+    return loss;
+}
+
+/* Some of the results, and on some calls the square of their gradient. */
+static void differentiate(const program *f, const tn_list *results, int call) {
+    tn_tensor *loss = loss_of(f, tn_list_outputs(results).values, 1 + (int)(f->seed % RESULTS));
+    tn_tensor *slope;
+    if (call == 1) {
+        assert_ok(tn_autograd_grad(TN_TENSORS(loss), TN_TENSORS(f->weight), &slope,
+                                   TN_BACKWARD(.create_graph = true)));
+        loss = tn_add(loss, tn_mean(tn_square(slope), TN_ALL_AXES, false));
+    }
+    tn_backward(loss);
+}
+
 static tn_list *run(tn_tensors inputs, void *context) {
     const program *f = context;
     pool p = {.state = f->seed,
               .count = INPUTS + 1,
               .values = {inputs.values[0], inputs.values[1], f->state, inputs.values[2]}};
-    if (below(&p, 2))
+    if (below(&p, 2) && !f->only_forward)
         tn_set_grad(f->weight, NULL);
     for (int64_t turns = 5 + below(&p, 30); turns > 0; turns--)
         take_turn(&p, f);
-    tn_tensor *loss = tn_mean(f->weight, TN_ALL_AXES, false), *results[RESULTS];
-    for (int i = 0; i < RESULTS; i++) {
-        tn_tensor *x = p.values[i ? pick(&p) : p.count - 1];
-        results[i] = tn_detach(x);
-        loss = tn_add(loss, tn_mean(tn_sin(x), TN_ALL_AXES, false));
-    }
+    tn_tensor *results[RESULTS];
+    for (int i = 0; i < RESULTS; i++)
+        results[i] = p.values[i ? pick(&p) : p.count - 1];
+    if (f->only_forward)
+        return tn_list_of((tn_tensors){results, RESULTS});
+    tn_tensor *loss = loss_of(f, results, RESULTS);
     tn_backward(loss);
+    for (int i = 0; i < RESULTS; i++)
+        results[i] = tn_detach(results[i]);
     tn_no_grad();
     tn_subtract_(f->weight, tn_multiply(tn_grad(f->weight), tn_scalar_like(loss, 0.125)));
     for (int i = 0; i < 2; i++) {
@@ -258,17 +280,18 @@ static tn_tensor *noise_here(tn_dtype dtype, tn_ints shape, uint64_t seed) {
     return tn_to(t, device);
 }
 
-/* Everything that three calls give and change. */
-static int observe(uint64_t seed, tn_dtype dtype, bool compiled, tn_tensor **seen) {
+/* Everything that three calls give and change. Sets `*replayed` if that is given, by compiling. */
+static int observe(uint64_t seed, tn_dtype dtype, bool only_forward, bool *replayed,
+                   tn_tensor **seen) {
     int64_t sizes[3];
     tn_ints shape = shape_for(seed, sizes);
-    program f = {.seed = seed, .dtype = dtype, .columns = sizes[2]};
+    program f = {.seed = seed, .dtype = dtype, .columns = sizes[2], .only_forward = only_forward};
     f.weight = variable(times(noise_here(dtype, TN_SHAPE(f.columns, f.columns), 1), 0.25));
     f.bias = variable(noise_here(dtype, TN_SHAPE(f.columns), 2));
     f.filters = variable(times(noise_here(dtype, TN_SHAPE(2, 1, 3, 3), 4), 0.5));
     f.state = noise_here(dtype, shape, 3);
     tn_function *function = tn_function_new(run, &f, NULL);
-    function = compiled ? tn_compile(function) : function;
+    function = replayed ? tn_compile(function) : function;
     tn_manual_seed(seed);
     int count = 0;
     for (int call = 0; call < 3; call++) {
@@ -281,7 +304,10 @@ static int observe(uint64_t seed, tn_dtype dtype, bool compiled, tn_tensor **see
                              : noise_here(dtype, TN_SHAPE(f.columns), 20 + (uint64_t)call);
         tn_tensor *z = variable(tn_copy_in_order(noise_here(dtype, shape, 30 + (uint64_t)call),
                                                  (tn_order)(seed % 7 == 0)));
-        tn_list *results = tn_invoke_all(function, TN_TENSORS(x, row, z));
+        tn_list *results =
+            tn_invoke_all(function, TN_TENSORS(x, row, only_forward && seed % 2 ? tn_tanh(z) : z));
+        if (only_forward)
+            differentiate(&f, results, call);
         for (int i = 0; i < RESULTS; i++)
             seen[count++] = tn_list_at(results, i);
         seen[count++] = store;
@@ -291,10 +317,11 @@ static int observe(uint64_t seed, tn_dtype dtype, bool compiled, tn_tensor **see
     seen[count++] = f.state;
     seen[count++] = tn_grad(f.bias) ? tn_grad(f.bias) : f.bias;
     seen[count++] = tn_grad(f.filters) ? tn_grad(f.filters) : f.filters;
-    tn_compile_info info = {.replays = 1};
-    assert_ok(compiled ? tn_compile_stats(function, &info) : TN_OK);
+    seen[count++] = tn_grad(f.weight);
+    tn_compile_info info;
+    if (replayed && tn_compile_stats(function, &info) == TN_OK)
+        *replayed = info.replays > 0;
     assert_ok(tn_pending_error());
-    assert_true(info.replays > 0);
     return count;
 }
 
@@ -302,31 +329,48 @@ static uint64_t setting(const char *name, uint64_t usual) {
     return getenv(name) ? strtoull(getenv(name), NULL, 10) : usual;
 }
 
-TEST_CASE(compiled_equals_eager) {
+/* Returns the share of the programs that were replayed. */
+static double compare_programs(bool only_forward) {
     tn_device device;
     const char *name = getenv("TENON_TEST_DEVICE");
     assert_ok(tn_device_named(name ? name : "cpu", &device));
-    uint64_t first = setting("TENON_TEST_FIRST_PROGRAM", 0);
-    for (uint64_t seed = first; seed < first + setting("TENON_TEST_PROGRAMS", 200); seed++) {
+    uint64_t first = setting("TENON_TEST_FIRST_PROGRAM", 0),
+             programs = setting("TENON_TEST_PROGRAMS", 200), replays = 0;
+    for (uint64_t seed = first; seed < first + programs; seed++) {
         tn_scope_begin();
         tn_tensor *expected[32], *found[32];
         tn_dtype dtype = seed % 23 < 5 ? TN_F32 : TN_F64;
         double tolerance = dtype == TN_F32 ? 1e-4 : 1e-11;
         assert_ok(tn_set_num_threads(1 + (int)(seed % 4)));
-        int count = observe(seed, dtype, false, expected);
+        int count = observe(seed, dtype, only_forward, NULL, expected);
         assert_ok(tn_use_device(device));
-        observe(seed, dtype, true, found);
+        bool replayed = false;
+        observe(seed, dtype, only_forward, &replayed, found);
+        replays += replayed;
         for (int i = 0; i < count; i++)
             if (!tn_allclose(tn_to(found[i], TN_CPU), expected[i], dtype == TN_F32 ? 1e-3 : 1e-9,
                              tolerance, false))
                 fail_msg("program %llu differs in tensor %d", (unsigned long long)seed, i);
         assert_ok(tn_scope_end());
     }
+    return (double)replays / (double)programs;
+}
+
+TEST_CASE(compiled_equals_eager) {
+    assert_true(compare_programs(false) == 1);
+}
+
+/* One that returns a view of an argument, or has a transform and an argument with a history, runs
+ * as it is. */
+TEST_CASE(differentiated_from_outside_it_equals_eager_too) {
+    double share = compare_programs(true);
+    assert_true(share > 0.5 || getenv("TENON_TEST_PROGRAMS"));
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED_TEST(compiled_equals_eager),
+        SCOPED_TEST(differentiated_from_outside_it_equals_eager_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

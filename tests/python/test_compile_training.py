@@ -90,9 +90,8 @@ def test_a_compiled_module_acts_as_the_module():
 
 def test_a_compiled_module_can_be_differentiated():
     net, twin = tn.compile(network()), network()
-    with pytest.warns(RuntimeWarning, match="derivative"):
-        for model in (net, twin):
-            (model(X).sum() * model(2 * X).sum()).backward()
+    for model in (net, twin):
+        (model(X).sum() * model(2 * X).sum()).backward()
     assert_close(net[0].weight.grad, twin[0].weight.grad)
     assert_close(tn.jacrev(net)(X), tn.jacrev(twin)(X))
 

@@ -40,9 +40,23 @@ def test_values(op, seed):
             case.check(compiled(*case.tensors()), expected)
 
 
+def by_backward(function, places):
+    def gradient(*tensors):
+        tensors = [x.detach().requires_grad_(i in places) for i, x in enumerate(tensors)]
+        leaves, result = [tensors[i] for i in places], function(*tensors)
+        if result.requires_grad:
+            result.backward()
+        return [tn.zeros_like(x) if x.grad is None else x.grad for x in leaves]
+
+    return gradient
+
+
 @each_op(lambda op: op.differentiable and not op.dynamic and "float32" in op.dtypes)
-def test_gradients(op, seed):
-    for case in op.cases(seed, ["float32"], ["small", "vectors", "threads"], smooth=True):
+@pytest.mark.parametrize("inside", [True, False])
+def test_gradients(op, seed, inside):
+    """Of a compiled gradient, and of a compiled function from outside."""
+    extents = ["small", "vectors", "threads"] if inside else ["vectors"]
+    for case in op.cases(seed, ["float32"], extents, smooth=True):
         places = tuple(i for i, x in enumerate(case.operands) if x.dtype in INEXACT)
         if not places:
             continue
@@ -54,7 +68,7 @@ def test_gradients(op, seed):
 
         with case.named():
             gradient = tn.grad(loss, places)
-            compiled = tn.compile(gradient)
+            compiled = tn.compile(gradient) if inside else by_backward(tn.compile(loss), places)
             compiled(*with_values(case.tensors(), [x.sample() for x in case.operands]))
             terms = max(x.size for x in (*case.values(), *case.expect(*case.values())))
             precise = [tn.astype(x, WIDER.get(x.dtype, x.dtype)) for x in case.tensors()]
