@@ -180,6 +180,20 @@ TEST_CASE(powers_are_within_their_bound) {
     }
 }
 
+/* Just under a multiple, the rounded quotient is one too large. */
+TEST_CASE(remainders_beside_multiples_are_exact) {
+    const real_function rest = TWO(remainder, 0.501, python_remainder);
+    const real_function whole = TWO(floor_divide, 0, floor_divide);
+    for (tn_dtype dtype = TN_F32; dtype <= TN_F64; dtype++) {
+        for (int i = 0; i < SAMPLES; i++) {
+            set(zs, dtype, i, (i % 2 ? 0.1 : -0.7) * (1 + i % 97));
+            wide multiple = get(zs, dtype, i) * (i % 3 ? i : -50 * i);
+            set(xs, dtype, i, multiple + (i % 5 - 2) * ulp(multiple, dtype) / 2);
+        }
+        assert_true(sweep(&rest, dtype) && sweep(&whole, dtype));
+    }
+}
+
 TEST_CASE(whole_powers_are_exact_where_they_fit) {
     for (tn_dtype dtype = TN_F32; dtype <= TN_F64; dtype++) {
         int64_t exact[SAMPLES], most = dtype == TN_F32 ? 1LL << 24 : 1LL << 53;
@@ -313,6 +327,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(real_functions_are_within_their_bounds),
         cmocka_unit_test(powers_are_within_their_bound),
+        cmocka_unit_test(remainders_beside_multiples_are_exact),
         cmocka_unit_test(whole_powers_are_exact_where_they_fit),
         cmocka_unit_test(complex_functions_keep_their_cuts_and_special_cases),
         cmocka_unit_test(complex_division_is_stable_at_every_size),

@@ -19,8 +19,19 @@ INLINE V OP(mend)(V y, MASK outside, double (*exact)(double, double), V x, V z) 
 }
 
 /* What division toward zero leaves. SLEEF's is undefined where the quotient nears overflow. */
-OUTLINE V OP(fmod)(V x, V z) {
+OUTLINE V OP(general_fmod)(V x, V z) {
     return OP(mend)(SLEEF_NAME(fmod, )(x, z), OP(abs)(x / z) > LARGE, fmod, x, z);
+}
+
+/* A quotient that has bits to spare is right or one too large, and a fused product with it exact.
+ */
+INLINE V OP(fmod)(V x, V z) {
+#if defined(__FMA__) || defined(__aarch64__)
+    V a = OP(abs)(x), b = OP(abs)(z), times = OP(trunc)(a / b), rest = FMA(-times, b, a);
+    if (!ANY_LANE(((times >= 1 / EPSILON) & (b > 0) & OP(finite)(a)) | OP(isinf)(b)))
+        return OP(copysign)(IF(rest < 0, rest + b, rest), x);
+#endif
+    return OP(general_fmod)(x, z);
 }
 
 /* Whether dividing toward zero by `z`, which left `rest`, rounded up. */
@@ -35,7 +46,9 @@ INLINE V OP(remainder)(V x, V z) {
 
 /* The floor of the exact quotient, to agree with remainder: 1 // 0.1 is 9. */
 INLINE V OP(floor_divide)(V x, V z) {
-    V rest = OP(fmod)(x, z), quotient = x / z;
+    V quotient = x / z;
+    MASK fractional = (OP(abs)(quotient) < 4 / EPSILON) & OP(finite)(z);
+    V rest = OP(fmod)(IF(fractional, x, SPLAT(0)), z);
     V whole = OP(round)((x - rest) / z) - IF(OP(rounded_up)(rest, z), SPLAT(1), SPLAT(0));
-    return IF(OP(finite)(quotient) & OP(finite)(z), OP(copysign)(whole, quotient), quotient);
+    return IF(fractional, OP(copysign)(whole, quotient), quotient);
 }
