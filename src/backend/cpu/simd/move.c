@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { LINE_BYTES = 64 };
+enum { LINE_BYTES = 64, MANY_ROWS = 100 };
 
 INLINE void copy_short_rows(char *to, const char *from, tn_span rows, int64_t bytes, size_t piece) {
 #pragma GCC unroll 2
@@ -16,8 +16,21 @@ INLINE void copy_short_rows(char *to, const char *from, tn_span rows, int64_t by
         copy_ends(to + r * rows.to, from + r * rows.from, bytes, piece);
 }
 
+/* Fills adjacent rows with one, by copying ever more of those that are done. */
+static void repeat_row(char *to, const char *from, int64_t total, int64_t bytes) {
+    copy_run(to, from, bytes);
+    for (int64_t done = bytes; done < total;) {
+        int64_t more = tn_least(bytes, total - done);
+        copy_run(to + done, to, more);
+        done += more;
+        bytes = bytes < MEMCPY_BYTES ? done : bytes;
+    }
+}
+
 static void copy_rows(char *to, const char *from, tn_span rows, int64_t bytes) {
-    if (bytes < 2 || bytes > 64)
+    if (rows.from == 0 && rows.to == bytes && bytes < LINE_BYTES && rows.size > MANY_ROWS)
+        repeat_row(to, from, rows.size * bytes, bytes);
+    else if (bytes < 2 || bytes > 64)
         for (int64_t r = 0; r < rows.size; r++)
             copy_run(to + r * rows.to, from + r * rows.from, bytes);
     else if (bytes > 32)
