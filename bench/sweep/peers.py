@@ -287,7 +287,7 @@ TORCH = {
     "broadcast_arrays": "broadcast_tensors",
     "flip": lambda x, axis: call("torch.flip", x, tuple(np.atleast_1d(all_axes(x, axis)).tolist())),
     "sliding_window_view": "{0}.unfold({axis}, {1}, 1)",
-    "complex_from_pairs": "view_as_complex",
+    "complex_from_pairs": "torch.view_as_complex({0}.clone(memory_format=torch.contiguous_format))",
     "Tensor.set_value": "Tensor.copy_",
     "Tensor.copy_from": "Tensor.copy_",
     "copy": "clone",
@@ -327,7 +327,10 @@ def complete_qr(module):
     return {"linalg.qr complete": f"{module}.linalg.qr({{0}}, mode='complete')"}
 
 
-tenon_line = partial(line, module="tn", exceptions=complete_qr("tn"))
+# These take so little time that the spelling decides, so they are spelled as NumPy's are.
+TENON = {name: NUMPY[name] for name in ("real", "imag", "conj", "ravel")}
+
+tenon_line = partial(line, module="tn", exceptions=TENON | complete_qr("tn"))
 LINES = {
     "py": tenon_line,
     "c": tenon_line,
