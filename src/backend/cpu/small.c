@@ -31,7 +31,7 @@ static int64_t padded(int64_t count) {
 
 /* Whether the program has no rows, and the room holds each of its values narrow and wide. */
 static bool fits(const tn_program *program, const tn_tensor *output) {
-    int64_t bytes = tn_itemsize(output->dtype);
+    int64_t bytes = tn_itemsize(output->dtype) + (program->output_count - 1) * tn_itemsize(TN_F32);
     for (int i = 0; i < program->count; i++) {
         int code = program->instructions[i].code;
         tn_dtype dtype = program->instructions[i].dtype;
@@ -152,8 +152,10 @@ static value execute(machine *m, const tn_instruction *instruction, bool is_resu
     }
 }
 
-static void store(const machine *m, value result) {
-    const tn_tensor *output = m->output;
+static void store(machine *m, value result, const tn_tensor *output) {
+    result = converted(m, result, output->dtype);
+    if (result.elements == tn_address(output))
+        return;
     tn_span spans[TN_MAX_RANK];
     int64_t size = tn_itemsize(output->dtype);
     for (int i = 0, axis = output->rank - 1; axis >= 0; i++, axis--)
@@ -175,15 +177,27 @@ static bool interpret(const tn_launch *launch, const tn_tensor *output) {
     m.launch = launch, m.output = output, m.count = output->count;
     m.strides = one_run ? output->strides : row_major;
     m.free = room, m.may_write = false;
-    int last = program->outputs[0];
+    bool alone = program->output_count == 1;
+    int last = alone ? program->outputs[0] : program->count - 1;
     for (int i = 0; i <= last; i++) {
-        m.values[i] = execute(&m, &program->instructions[i], i == last);
+        m.values[i] = execute(&m, &program->instructions[i], alone && i == last);
         if (!m.values[i].elements)
             return false;
     }
-    value result = converted(&m, m.values[last], output->dtype);
-    if (result.elements != tn_address(output))
-        store(&m, result);
+    for (int k = 0; k < program->output_count; k++)
+        store(&m, m.values[program->outputs[k]], launch->outputs.values[k]);
+    return true;
+}
+
+/* Several outputs must have one shape, and values of their own, which no store can change. */
+static bool suits_several(const tn_launch *launch) {
+    const tn_program *program = launch->params;
+    for (int k = 0; k < program->output_count; k++) {
+        const tn_tensor *output = launch->outputs.values[k];
+        if (program->instructions[program->outputs[k]].code >= TN_ROW_COUNT || output->conj ||
+            !tn_ints_equal(tn_shape_of(output), tn_shape_of(launch->outputs.values[0])))
+            return false;
+    }
     return true;
 }
 
@@ -199,7 +213,7 @@ bool tn_run_small_program(const tn_launch *launch) {
     const tn_program *program = launch->params;
     const tn_tensor *output = launch->outputs.values[0];
     const tn_instruction *result = &program->instructions[program->outputs[0]];
-    if (program->output_count != 1 || output->conj)
+    if (program->output_count == 1 ? output->conj : !suits_several(launch))
         return false;
     if (result->code == TN_LOAD && result->dtype == output->dtype)
         return copy(output, launch->inputs.values[result->args[0]]);
