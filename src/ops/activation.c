@@ -21,22 +21,17 @@ static tn_tensor *activate(const char *op, formula *emit, tn_tensors inputs, dou
         (void)a, (void)b;                                              \
         return value;                                                  \
     }
-#define IF_POSITIVE(yes, no) WHERE(LT(K(0), X), yes, no)
-#define SOFTPLUS(x) WORD1(softplus, x)
-/* `inside` where x lies between two bounds, and else the value at the nearer one. */
-#define BETWEEN(low, high, at_low, at_high, inside) \
-    WHERE(LE(X, K(low)), at_low, WHERE(LE(K(high), X), at_high, inside))
 
 FORMULA(leaky_relu, WORD2(leaky, X, K(a)))
 FORMULA(prelu, WORD2(leaky, X, OTHER))
-FORMULA(elu, IF_POSITIVE(X, MUL(EXPM1(X), K(a))))
-FORMULA(celu, IF_POSITIVE(X, MUL(EXPM1(DIV(X, K(a))), K(a))))
-FORMULA(selu, IF_POSITIVE(MUL(X, K(b)), MUL(EXPM1(X), K(a *b))))
-FORMULA(hardtanh, BETWEEN(a, b, K(a), K(b), X))
-FORMULA(hardsigmoid, BETWEEN(-3, 3, K(0), K(1), MUL(ADD(X, K(3)), K(1.0 / 6))))
+FORMULA(elu, WORD2(exp_linear, X, K(a)))
+FORMULA(celu, WHERE(LT(K(0), X), X, MUL(EXPM1(DIV(X, K(a))), K(a))))
+FORMULA(selu, MUL(WORD2(exp_linear, X, K(a)), K(b)))
+FORMULA(hardtanh, WORD3(hard_tanh, X, K(a), K(b)))
+FORMULA(hardsigmoid, WORD1(hard_sigmoid, X))
 FORMULA(hardswish, WORD1(hard_silu, X))
-FORMULA(mish, CHAIN(X, TANH(SOFTPLUS(X))))
-FORMULA(logsigmoid, NEG(SOFTPLUS(NEG(X))))
+FORMULA(mish, CHAIN(X, TANH(WORD1(softplus, X))))
+FORMULA(logsigmoid, WORD1(log_sigmoid, X))
 FORMULA(softsign, WHERE(ISINF(X), SIGN(X), DIV(X, ADD(K(1), ABS(X)))))
 FORMULA(glu, MUL(X, SIGMOID(OTHER)))
 

@@ -81,7 +81,7 @@ typedef struct {
 static tn_tensor *pick(const samples *batch, tn_tensor *rows) {
     tn_lookup lookup;
     tn_lookup_along(&lookup, batch->input->rank, batch->input->rank - 1);
-    lookup.from_start = true;
+    lookup.from_start = lookup.distinct = true;
     lookup.indexed[0].named = (uint8_t)class_axis(batch->input);
     return tn_apply_gather(batch->op, &lookup, TN_TENSORS(rows, batch->labels).values);
 }
@@ -223,7 +223,7 @@ tn_tensor *tn_cross_entropy(tn_tensor *logits, tn_tensor *targets,
 
 /* Losses of single elements */
 
-enum { X, TARGET, WEIGHT, POSITIVE_WEIGHT, DETACHED_X }; /* the registers of the inputs */
+enum { X, TARGET, WEIGHT, POSITIVE_WEIGHT }; /* the registers of the inputs */
 
 typedef tn_register formula(tn_program *program, double setting);
 
@@ -269,26 +269,19 @@ static tn_register plain_entropy(tn_program *program, double unused) {
     return WORD2(logit_entropy, X, TARGET);
 }
 
-/* Minus `log_p`, up to 100. Below `least` its slope stays what it is there, as in PyTorch: the true
- * one overflows, and then at the limit of 100 is 0. `fixed` is `p` with no derivative. */
-static tn_register surprise(tn_program *program, tn_register p, tn_register log_p,
-                            tn_register fixed, double least) {
-    tn_register tail = SUB(MIN(NEG(LOG(fixed)), K(100)), MUL(SUB(p, fixed), K(1 / least)));
-    return WHERE(LT(p, K(least)), tail, NEG(log_p));
+/* Surprises are finite, so plain products will do. */
+static tn_register probability_entropy(tn_program *program, double least) {
+    tn_register if_true = WORD2(surprise, X, K(least)), if_false = WORD2(surprise_not, X, K(least));
+    tn_register positive = MUL(MUL(TARGET, POSITIVE_WEIGHT), if_true);
+    return MUL(WEIGHT, ADD(positive, MUL(SUB(K(1), TARGET), if_false)));
 }
 
-/* Weighs the surprises of the input's probability and of its complement. A `least` of 0 stands for
- * an input of logits. */
-static tn_register binary_entropy(tn_program *program, double least) {
-    tn_register if_true =
-        least == 0 ? WORD1(softplus, NEG(X)) : surprise(program, X, LOG(X), DETACHED_X, least);
-    tn_register if_false =
-        least == 0 ? WORD1(softplus, X)
-                   : surprise(program, SUB(K(1), X), LOG1P(NEG(X)), SUB(K(1), DETACHED_X), least);
+static tn_register weighted_entropy(tn_program *program, double unused) {
+    (void)unused;
+    tn_register if_true = WORD1(softplus, NEG(X)), if_false = WORD1(softplus, X);
     tn_register positive = CHAIN(MUL(TARGET, POSITIVE_WEIGHT), if_true);
     tn_register loss = CHAIN(WEIGHT, ADD(positive, CHAIN(SUB(K(1), TARGET), if_false)));
-    tn_register spoiled = ADD(if_true, if_false); /* which a product with 0 would hide */
-    return WHERE(ISNAN(spoiled), spoiled, loss);
+    return WHERE(ISNAN(X), X, loss); /* which a product with 0 would hide */
 }
 
 static tn_register divergence(tn_program *program, double log_target) {
@@ -347,10 +340,10 @@ static tn_tensor *binary_loss(const char *op, tn_tensor *x, tn_tensor *target, b
     tn_scope_begin();
     tn_tensor *one = tn_scalar_like(x, 1);
     tn_tensors inputs =
-        TN_TENSORS(x, target, o.weight ? o.weight : one, o.pos_weight ? o.pos_weight : one,
-                   of_logits ? one : tn_detach(x));
-    double least = of_logits ? 0 : x->dtype == TN_F16 ? 0x1p-14 : 1e-12;
-    return tn_scope_end_with(element_loss(op, binary_entropy, least, inputs, o.reduction));
+        TN_TENSORS(x, target, o.weight ? o.weight : one, o.pos_weight ? o.pos_weight : one);
+    formula *emit = of_logits ? weighted_entropy : probability_entropy;
+    double least = x->dtype == TN_F16 ? 0x1p-14 : 1e-12;
+    return tn_scope_end_with(element_loss(op, emit, least, inputs, o.reduction));
 }
 
 tn_tensor *tn_binary_cross_entropy_with_logits(tn_tensor *logits, tn_tensor *target,

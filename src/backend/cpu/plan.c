@@ -173,7 +173,9 @@ static bool is_light(tn_opcode code, tn_dtype dtype) {
         [TN_OP_maximum] = true, [TN_OP_minimum] = true, [TN_OP_clamp] = true, [TN_OP_where] = true,
         [TN_OP_floor] = true, [TN_OP_ceil] = true, [TN_OP_trunc] = true, [TN_OP_round] = true,
         [TN_OP_relu] = true, [TN_OP_relu_slope] = true, [TN_OP_leaky] = true,
-        [TN_OP_leaky_slope] = true, [TN_OP_copysign] = true, [TN_OP_one_minus_square] = true};
+        [TN_OP_leaky_slope] = true, [TN_OP_copysign] = true, [TN_OP_one_minus_square] = true,
+        [TN_OP_hard_tanh] = true, [TN_OP_hard_tanh_slope] = true, [TN_OP_hard_sigmoid] = true,
+        [TN_OP_hard_sigmoid_slope] = true};
     /* clang-format on */
     if (code == TN_OP_abs || code == TN_OP_sign)
         return !tn_isdtype(dtype, TN_KIND_COMPLEX);

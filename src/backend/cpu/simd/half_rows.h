@@ -11,7 +11,8 @@
      row == TN_OP_relu || row == TN_OP_sign || row == TN_OP_floor || row == TN_OP_ceil ||        \
      row == TN_OP_trunc || row == TN_OP_round || row == TN_OP_equal || row == TN_OP_not_equal || \
      row == TN_OP_less || row == TN_OP_less_equal || row == TN_OP_greater ||                     \
-     row == TN_OP_greater_equal)
+     row == TN_OP_greater_equal || row == TN_OP_leaky || row == TN_OP_hard_sigmoid ||            \
+     row == TN_OP_hard_silu)
 /* clang-format on */
 
 #define CHOOSE(row, kernel) (HAS_KERNEL(row) ? kernel : NULL)

@@ -64,7 +64,7 @@
 #define VECTOR_BOOLS FAMILY(V, V, MASK, MASK)
 
 #define OPERANDS_1 VECTOR_SAME x = GET(xs)
-#define OPERANDS_2 OPERANDS_1, z = GET(zs)
+#define OPERANDS_2 OPERANDS_1, z __attribute__((unused)) = GET(zs) /* may be for a partial */
 #define OPERANDS_3 OPERANDS_2, w = GET(ws)
 #define OPERANDS_SELECT             \
     VECTOR_BOOLS x = GET_BOOLS(xs); \
