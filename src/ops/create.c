@@ -1,11 +1,20 @@
 /* New tensors with set values: constants, ranges, triangles and grids. */
-
+#include "backend/cpu/cast.h"
+#include "core/thread.h"
+#include "graph/profile.h"
 #include "kernel/emit.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 #include "ops/view.h"
 
 #include <math.h>
+
+enum { FEW_VALUES = 128 }; /* a loop makes so many in less time than a launch takes to check */
+
+static bool suits_loop(int64_t count) {
+    return count <= FEW_VALUES && tn_current_device() == TN_CPU && !tn_this_thread.trace &&
+           !tn_running_profile;
+}
 
 /* The inputs are a 0-d value and a tensor to be like. It is an op so that a vmap batches it. */
 static tn_status infer_like(const tn_call *call, tn_tensor **outputs) {
@@ -31,9 +40,19 @@ static tn_status infer_full(const tn_call *call, tn_tensor **outputs) {
 
 static const tn_op full_op = {.infer = infer_full, .run = run_fill, .creates = true};
 
+static tn_tensor *few_zeros(const char *op, tn_ints shape, tn_dtype dtype) {
+    tn_tensor *t = tn_tensor_alloc(op, shape, dtype, NULL);
+    if (t && t->count)
+        memset(tn_address(t), 0, (size_t)(t->count * tn_itemsize(dtype)));
+    return tn_result(t);
+}
+
 static tn_tensor *full(const char *op, tn_ints shape, tn_number value, tn_dtype dtype) {
-    if (tn_check_ints(op, shape))
+    int64_t count;
+    if (tn_check_shape(op, shape, dtype, &count))
         return tn_failure();
+    if (value.kind == TN_NUMBER_INT && value.i == 0 && suits_loop(count))
+        return few_zeros(op, shape, dtype);
     tn_scope_begin();
     tn_tensor *element = tn_number_for(op, value, dtype);
     size_t bytes = (size_t)shape.count * sizeof(int64_t);
@@ -90,10 +109,29 @@ static tn_register emit_number(tn_program *program, tn_number value) {
     return ADD(K((double)(value.i >> 32) * 0x1p32), K((double)(uint32_t)value.i));
 }
 
+static tn_tensor *short_progression(tn_number start, tn_number step, int64_t count, tn_dtype wide,
+                                    tn_dtype dtype) {
+    union {
+        double floats[FEW_VALUES];
+        uint64_t integers[FEW_VALUES];
+    } values;
+    double first = tn_number_to_double(start), stride = tn_number_to_double(step);
+    for (int64_t i = 0; i < count; i++)
+        if (wide == TN_F64)
+            values.floats[i] = (double)i * stride + first;
+        else
+            values.integers[i] = (uint64_t)i * step.u + start.u;
+    tn_tensor *result = tn_tensor_alloc("arange", TN_SHAPE(count), dtype, NULL);
+    if (result && count)
+        tn_convert(tn_address(result), dtype, &values, wide, count);
+    return tn_result(result);
+}
+
 /* start + i * step, worked out in `wide`, which is i64 or f64. */
 static tn_tensor *progression(tn_number start, tn_number step, int64_t count, tn_dtype wide,
                               tn_dtype dtype) {
-
+    if (suits_loop(count))
+        return short_progression(start, step, count, wide, dtype);
     tn_program code, *program = &code;
     tn_program_begin(program, wide);
     tn_register value = CAST(tn_emit_index(program), wide);

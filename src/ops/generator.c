@@ -1,7 +1,9 @@
-/* Generators. A state is a tensor, and only ops change it, so that a trace sees all they do. */
+/* Generators. A state is a tensor, so that a trace can record what a draw does to it. */
 #include "ops/generator.h"
 
+#include "core/storage.h"
 #include "graph/checkpoint.h"
+#include "graph/write.h"
 #include "kernel/emit.h"
 #include "ops/program.h"
 #include "ops/rules.h"
@@ -99,12 +101,24 @@ typedef struct {
     int64_t draws;
 } request;
 
-/* Gives the state as it is, and moves it past the draws. That is one launch, so that threads which
- * replay it never share a draw. */
+static tn_tensor *reserve_directly(tn_tensor *live, uint64_t draws) {
+    uint64_t *words = (uint64_t *)tn_address(live);
+    lock_states();
+    uint64_t seed = words[0], made = words[1];
+    words[1] += draws;
+    tn_storage_touch(live->storage);
+    unlock_states();
+    return state_from(seed, made);
+}
+
+/* Gives the state as it is, and moves it past the draws. Recorded, that is one launch, so that
+ * threads which replay it never share a draw. */
 static tn_tensor *reserve(void *context) {
     const request *wanted = context;
-    tn_tensor *skipped = state_from(0, (uint64_t)wanted->draws),
-              *live = state_of(wanted->generator);
+    tn_tensor *live = state_of(wanted->generator);
+    if (tn_may_store_directly(live))
+        return reserve_directly(live, (uint64_t)wanted->draws);
+    tn_tensor *skipped = state_from(0, (uint64_t)wanted->draws);
     tn_tensor *state = tn_empty_on(TN_CPU, TN_SHAPE(2), TN_U64, TN_ROW_MAJOR);
     tn_program body, *program = &body;
     tn_program_begin(program, TN_U64);

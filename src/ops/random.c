@@ -6,6 +6,7 @@
 #include "ops/generator.h"
 #include "ops/program.h"
 #include "ops/rules.h"
+#include "ops/sort.h"
 
 #include <float.h>
 #include <math.h>
@@ -238,17 +239,19 @@ tn_tensor *tn_randperm(int64_t count, tn_generator *generator) {
     return tn_scope_end_with(tn_argsort(keys, 0, false));
 }
 
-/* Raises unless all of `tests` hold. It cannot where their values cannot be read. */
-static tn_status check_all(const char *op, tn_tensor *tests, const char *rule) {
-    TN_TRY(tn_status_of(tests));
-    if (!tn_is_readable(tests) || tn_item(tn_all(tests, TN_ALL_AXES, false)) == 1)
-        return TN_OK;
-    return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%s", rule);
+/* These two pass where the values cannot be read, and fail for a NaN. They need a scope. */
+static bool none_below(tn_tensor *x, double low) {
+    return x->error || !x->count || !tn_is_readable(x) ||
+           tn_item(tn_min(x, TN_ALL_AXES, false)) >= low;
 }
 
-static tn_tensor *is_within(tn_tensor *x, double low, double high) {
-    return tn_logical_and(tn_less_equal(tn_scalar_like(x, low), x),
-                          tn_less_equal(x, tn_scalar_like(x, high)));
+static bool none_above(tn_tensor *x, double high) {
+    return x->error || !x->count || !tn_is_readable(x) ||
+           tn_item(tn_max(x, TN_ALL_AXES, false)) <= high;
+}
+
+static tn_tensor *end_refusing(const char *op, const char *rule) {
+    return tn_scope_end_with(tn_error_tensor(TN_ERROR_BAD_ARGUMENT, op, "%s", rule));
 }
 
 tn_tensor *tn_bernoulli(tn_tensor *probabilities, tn_generator *generator) {
@@ -258,29 +261,21 @@ tn_tensor *tn_bernoulli(tn_tensor *probabilities, tn_generator *generator) {
         return tn_failure();
     tn_scope_begin();
     tn_tensor *p = tn_astype(tn_detach(probabilities), tn_compute_dtype(probabilities->dtype));
-    if (check_all(op, is_within(p, 0, 1), "every probability must be from 0 to 1"))
-        return tn_scope_end_with(tn_failure());
+    if (!none_below(p, 0) || !none_above(p, 1))
+        return end_refusing(op, "every probability must be from 0 to 1");
     tn_tensor *fractions =
         draw_like(op, p, tn_shape(p), (distribution){DRAW_PLAIN, .dtype = p->dtype}, generator);
     return tn_scope_end_with(tn_astype(tn_less(fractions, p), probabilities->dtype));
 }
 
 /* For each fraction, the first entry of its row at which the running sum passes that share of the
- * total: a binary search of all rows at once. */
+ * total. */
 static tn_tensor *invert_sums(tn_tensor *weights, tn_tensor *fractions) {
-    int64_t size = tn_size(weights, -1);
-    tn_tensor *sums = tn_cumulative_sum(weights, -1, true), *last = tn_scalar(size - 1, TN_I64);
-    tn_tensor *goals = tn_multiply(fractions, tn_narrow(sums, -1, size, 1));
-    tn_tensor *found = tn_retain(tn_full_like(goals, 0, TN_I64));
-    for (int64_t step = size > 1 ? (int64_t)1 << (63 - __builtin_clzll((uint64_t)size - 1)) : 0;
-         step; step /= 2) {
-        tn_scope_begin();
-        tn_tensor *next = tn_minimum(tn_add(found, tn_scalar(step, TN_I64)), last);
-        tn_assign(&found,
-                  tn_where(tn_less_equal(tn_take_along_axis(sums, next, -1), goals), next, found));
-        tn_scope_end_status();
-    }
-    return tn_result(found);
+    if (tn_count(fractions) == 0)
+        return tn_astype(fractions, TN_I64);
+    tn_tensor *sums = tn_cumulative_sum(weights, -1, false);
+    tn_tensor *goals = tn_multiply(fractions, tn_slice(sums, -1, -1, TN_NONE, 1));
+    return tn_search_rows("multinomial", tn_slice(sums, -1, 0, -1, 1), goals, TN_SIDE_RIGHT);
 }
 
 /* The first to ring of exponential clocks that run at the weights' rates. */
@@ -304,17 +299,16 @@ tn_tensor *tn_multinomial(tn_tensor *weights, int64_t samples, bool replacement,
             TN_ERROR_BAD_ARGUMENT, op, "cannot draw %lld of %lld entries %s replacement",
             (long long)samples, (long long)weights->shape[axis], replacement ? "with" : "without");
     tn_scope_begin();
-    tn_tensor *w = tn_astype(tn_detach(weights), TN_F64);
-    if (check_all(op, is_within(w, 0, DBL_MAX), "every weight must be finite and not negative") ||
-        check_all(
-            op,
-            tn_greater_equal(tn_count_nonzero(w, TN_AXES(-1), false), tn_scalar(needed, TN_I64)),
-            replacement ? "each row needs a positive weight"
-                        : "each row needs a positive weight for each sample"))
-        return tn_scope_end_with(tn_failure());
-    if (weights->dtype == TN_F64 && replacement &&
-        samples > 0) /* so that their sum cannot overflow */
-        w = tn_divide(w, tn_max(w, TN_AXES(-1), true));
+    tn_tensor *w = tn_detach(weights);
+    tn_tensor *largest = weights->shape[axis] ? tn_max(w, TN_AXES(-1), true) : w;
+    if (!none_below(w, 0) || !none_above(largest, DBL_MAX))
+        return end_refusing(op, "every weight must be finite and not negative");
+    if (needed == 1 && !none_below(largest, DBL_TRUE_MIN))
+        return end_refusing(op, "each row needs a positive weight");
+    if (needed > 1 && !none_below(tn_count_nonzero(w, TN_AXES(-1), false), (double)needed))
+        return end_refusing(op, "each row needs a positive weight for each sample");
+    bool sum_may_overflow = weights->dtype == TN_F64 && replacement && samples > 0;
+    w = sum_may_overflow ? tn_divide(w, largest) : tn_astype(w, TN_F64);
     tn_dims shape;
     tn_dims_set(&shape, tn_shape(w));
     if (replacement)

@@ -126,6 +126,11 @@ static const tn_op search_op = {
     .batch = batch_search,
 };
 
+tn_tensor *tn_search_rows(const char *op, tn_tensor *rows, tn_tensor *values, tn_side side) {
+    tn_search_params params = {side == TN_SIDE_RIGHT};
+    return tn_apply(TN_CALL(&search_op, op, &params, rows, values));
+}
+
 static tn_status check_search(tn_tensor *sorted, tn_tensor *values, tn_side side,
                               tn_tensor *sorter) {
     const char *op = "searchsorted";
@@ -148,7 +153,6 @@ tn_tensor *tn_searchsorted(tn_tensor *sorted, tn_tensor *values, tn_side side, t
     if (check_search(sorted, values, side, sorter))
         return tn_failure();
     tn_scope_begin();
-    tn_search_params params = {side == TN_SIDE_RIGHT};
     tn_tensor *row = sorter ? tn_take(sorted, sorter, 0) : sorted;
-    return tn_scope_end_with(tn_apply(TN_CALL(&search_op, "searchsorted", &params, row, values)));
+    return tn_scope_end_with(tn_search_rows("searchsorted", row, values, side));
 }
