@@ -57,9 +57,14 @@ typedef enum {
     TN_POOL_PLACE, /* y, taps -> x: the transpose of that */
     TN_POOL_MEAN,  /* x -> y */
     TN_POOL_SHARE, /* y -> x: the transpose of that */
-    /* x, rows, columns -> y, on the CPU alone and with no windows. Each table is f64 [new size,
-     * 2 * taps]: pairs of an old entry and its weight, which a weight of 0 ends. */
+    /* The last two are on the CPU alone, and have no `windows`.
+     * x, rows, columns -> y, for images [batch, height, width, channels]. Each table is f64 [new
+     * size, 2 * taps]: pairs of an old entry and its weight, which a weight of 0 ends. An axis that
+     * goes from one entry to one is copied. */
     TN_POOL_BLEND,
+    /* x -> places, for floats [batch, channels, depth, height, width] in adaptive windows: the i64
+     * row-major place in its channel of the first maximum or NaN of each, which is below 2^31. */
+    TN_POOL_PEAKS,
     TN_POOL_MODES
 } tn_pool_mode;
 
@@ -68,6 +73,15 @@ typedef struct {
     tn_pool_mode mode;
     bool count_padding; /* in a mean's divisor; places past the padding never count */
 } tn_pool_params;
+
+/* The bounds of window `i`, where `count` adaptive ones cover `size` entries. */
+static inline int64_t tn_adaptive_start(int64_t i, int64_t size, int64_t count) {
+    return (int64_t)((__int128)i * size / count);
+}
+
+static inline int64_t tn_adaptive_end(int64_t i, int64_t size, int64_t count) {
+    return (int64_t)(((__int128)(i + 1) * size + count - 1) / count);
+}
 
 static inline bool tn_pool_makes_x(tn_pool_mode mode) {
     return mode == TN_POOL_PLACE || mode == TN_POOL_SHARE;

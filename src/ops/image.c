@@ -65,6 +65,13 @@ tn_tensor *tn_split_batch(tn_tensor *x, int axis, int64_t size, int64_t length) 
     return tn_moveaxis(tn_reshape(x, tn_dims_ints(&shape)), TN_AXES(axis), TN_AXES(0));
 }
 
+void tn_batch_images(const tn_call *call, const bool *batched, int64_t size, tn_tensor **outputs) {
+    (void)batched;
+    tn_tensor *x = call->inputs.values[0], *merged = tn_merge_batch(x, 0);
+    tn_call whole = tn_call_on(call, &merged);
+    outputs[0] = tn_split_batch(tn_apply(&whole), 0, size, x->shape[1]);
+}
+
 tn_tensor *tn_per_channel(tn_tensor *x, int spatial) {
     tn_dims shape = {1 + spatial, {tn_count(x)}};
     for (int i = 1; i <= spatial; i++)

@@ -22,6 +22,10 @@ tn_tensor *tn_merge_batch(tn_tensor *x, int axis);
 /* Undoes that, for a batch of `size` in which the axis had `length` entries. */
 tn_tensor *tn_split_batch(tn_tensor *x, int axis, int64_t size, int64_t length);
 
+/* The batch rule of an op with one input and one output, which treats their first axis as a batch.
+ */
+void tn_batch_images(const tn_call *call, const bool *batched, int64_t size, tn_tensor **outputs);
+
 /* tn_conv2d over 1 to 3 spatial axes. The windows' taps are taken from the weight. */
 tn_tensor *tn_convolve(const char *op, tn_tensor *x, tn_tensor *weight, tn_tensor *bias,
                        int spatial, const tn_window *windows, int64_t groups);

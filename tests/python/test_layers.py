@@ -155,6 +155,62 @@ def test_a_layer_trains_as_in_pytorch_with_its_channels_last(source, rng):
     compare(source, [x], lambda layer, x: layer(x.permute(0, 3, 1, 2)))
 
 
+def in_both_libraries(function, x, rng, channels_last):
+    """The result of a function of `nn.functional` and an image, and its gradient, from each."""
+    order = (0, x.ndim - 1, *range(1, x.ndim - 1)) if channels_last else tuple(range(x.ndim))
+    stored, seed = np.ascontiguousarray(x.transpose(np.argsort(order))), None
+    for library in tn, torch:
+        leaf = library.tensor(stored).requires_grad_()
+        y = function(library.nn.functional, leaf.permute(*order))
+        seed = rng.normal(size=tuple(y.shape)).astype(x.dtype) if seed is None else seed
+        yield [y, *library.autograd.grad([y], [leaf], [library.tensor(seed)])]
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "size", "mode"),
+    [
+        ((3, 23, 37), 101, "linear"),
+        ((1, 2, 9003), 6002, "linear"),
+        ((2, 3, 67, 45), (29, 71), "bilinear"),
+        ((2, 3, 67, 45), (67, 19), "bicubic"),
+        ((2, 3, 67, 45), (3, 45), "bilinear"),
+        ((2, 3, 1, 45), (5, 1), "bicubic"),
+        ((2, 3, 5, 7, 19), (9, 11, 6), "trilinear"),
+        ((2, 3, 700, 9), (3, 2), "area"),
+        ((2, 3, 5, 1001), (3, 1), "area"),
+    ],
+)
+def test_resizing_awkward_sizes_is_pytorchs(shape, size, mode, channels_last, rng):
+    def resize(F, x):
+        return F.interpolate(x, size, mode=mode)
+
+    assert_alike(*in_both_libraries(resize, rng.normal(size=shape), rng, channels_last))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((3, 19, 131), 3),
+        ((2, 19, 13, 13), 6),
+        ((2, 3, 37, 67), (2, 1)),
+        ((2, 3, 4, 5), (7, 9)),
+        ((2, 5, 6, 7, 35), (4, 1, 2)),
+    ],
+)
+def test_adaptive_max_pooling_gives_a_tie_to_the_first(shape, size, dtype, channels_last, rng):
+    def pool(F, x):
+        return getattr(F, f"adaptive_max_pool{len(shape) - 2}d")(x, size)
+
+    x = rng.choice([-np.inf, -2, -1, -0.0, 0.0, 1], shape, p=[0.3, 0.3, 0.3, 0.04, 0.04, 0.02])
+    x[0, 0], x[1, 1].flat[-2] = -np.inf, -np.nan
+    ours, theirs = in_both_libraries(pool, x.astype(dtype), rng, channels_last)
+    for got, wanted in zip(ours, theirs):
+        np.testing.assert_allclose(got.detach().cpu(), wanted.detach().numpy(), atol=1e-5)
+
+
 @pytest.mark.parametrize("channels", [3, 117])
 def test_resizing_with_the_channels_last_under_transforms(channels, rng):
     x = rng.normal(size=(2, 2, 5, 4, channels))

@@ -7,6 +7,7 @@
 #include "backend/cpu/cast.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/move.h"
+#include "backend/cpu/peaks.h"
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
 
@@ -357,6 +358,8 @@ tn_status tn_cpu_pool(const tn_launch *launch) {
     const tn_pool_params *params = launch->params;
     if (params->mode == TN_POOL_BLEND)
         return tn_cpu_blend(launch);
+    if (params->mode == TN_POOL_PEAKS)
+        return tn_cpu_peaks(launch);
     tn_tensor *const *inputs = launch->inputs.values, *const *outputs = launch->outputs.values;
     bool to_x = tn_pool_makes_x(params->mode);
     tn_tensor *given[] = {[X] = to_x ? outputs[0] : inputs[0],
