@@ -64,8 +64,16 @@ all:
 	$(CONFIGURE) -DTENON_TESTS=OFF -DTENON_PYTHON=OFF
 	cmake --build $(BUILD)
 
-install: all
+# Under sudo the checkout's owner builds, or that user could never build here again.
+IS_ROOT = $(filter 0,$(shell id -u))
+AS_OWNER = $(if $(and $(IS_ROOT),$(filter $(SUDO_USER),$(shell stat -c %U .))),runuser -u $(SUDO_USER) --)
+
+install:
+	@scripts/install-packages $(LIBRARY_PACKAGES)
+	@$(AS_OWNER) $(MAKE) --no-print-directory all
 	cmake --install $(BUILD) --prefix "$(call expand,$(PREFIX))"
+	@chown --reference=$(BUILD) $(BUILD)/install_manifest.txt
+	$(if $(DESTDIR),,$(if $(IS_ROOT),PATH=$$PATH:/sbin ldconfig))
 
 wheel:
 	@scripts/install-packages $(LIBRARY_PACKAGES) $(PYTHON_PACKAGES)
