@@ -27,20 +27,20 @@ LICENCES = {
 }
 
 
-def run_module(*arguments):
+def run_module(*arguments: str | Path) -> None:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for patchelf
     command = [sys.executable, "-m", *arguments]
     if subprocess.run(command, env=os.environ | {"PATH": path}, check=False).returncode:
         sys.exit(f"{arguments[0]} failed")
 
 
-def package_of(library):
+def package_of(library: Path) -> str:
     """The system package that a bundled library came from. auditwheel put a hash in its name."""
     name = re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name, count=1)
     return subprocess.check_output(["dpkg-query", "--search", f"*/{name}"], text=True).split(":")[0]
 
 
-def add_licences(tree):
+def add_licences(tree: Path) -> None:
     (info,) = tree.glob("*.dist-info")
     licences, files = {"MIT"}, {}
     for library in sorted(tree.glob("*.libs/*")):
@@ -62,7 +62,7 @@ def add_licences(tree):
     (info / "METADATA").write_text(metadata.replace("License-Expression: MIT", "\n".join(fields)))
 
 
-def main(folder, *pip_options):
+def main(folder: str, *pip_options: str) -> None:
     if not shutil.which("dpkg-query"):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
