@@ -1,4 +1,4 @@
-/* The routines of kernel/linalg.h on LAPACK, one matrix at a time. */
+/* The routines of kernel/linalg.h for larger matrices, one at a time. */
 #include "backend/cpu/factor.h"
 
 #include "backend/cpu/linalg.h"
@@ -8,16 +8,8 @@
 
 static const int adjacent = 1;
 
-/* Leaves l and u in `a`, and in `integers` each row's partner, counted from 1. */
-static tn_matrix_fault eliminate(const tn_factoring *f) {
-    int info;
-    TN_LAPACK(getrf, f->a.dtype, &f->a.rows, &f->a.columns, f->a.data, &f->a.rows, f->integers,
-              &info);
-    return info ? TN_MATRIX_SINGULAR : TN_MATRIX_FINE;
-}
-
 static int sign_of_swap(const tn_factoring *f, int row) {
-    return f->integers[row] == row + 1 ? 1 : -1;
+    return f->integers[row] == row ? 1 : -1;
 }
 
 /* Sets `rows` to the order in which elimination has left them. */
@@ -25,7 +17,7 @@ static void order_rows(const tn_factoring *f, int64_t *rows) {
     for (int i = 0; i < f->a.rows; i++)
         rows[i] = i;
     for (int i = 0; i < f->a.rows && i < f->a.columns; i++) {
-        int64_t other = f->integers[i] - 1, row = rows[i];
+        int64_t other = f->integers[i], row = rows[i];
         rows[i] = rows[other];
         rows[other] = row;
     }
@@ -34,7 +26,7 @@ static void order_rows(const tn_factoring *f, int64_t *rows) {
 static tn_matrix_fault solve(tn_factoring *f) {
     tn_panel x = f->out[0];
     int64_t *rows = (int64_t *)tn_take_panel(f, x.rows, 1, TN_I64).data;
-    if (eliminate(f))
+    if (tn_eliminate(f))
         return TN_MATRIX_SINGULAR;
     order_rows(f, rows);
     for (int i = 0; i < x.rows; i++)
@@ -57,7 +49,7 @@ static tn_matrix_fault substitute(tn_factoring *f) {
 }
 
 static tn_matrix_fault pivots(tn_factoring *f) {
-    eliminate(f);
+    tn_eliminate(f);
     for (int i = 0; i < f->a.rows; i++)
         tn_put(f->out[0], i, 0, sign_of_swap(f, i) * tn_get(f->a, i, i));
     return TN_MATRIX_FINE;
@@ -72,7 +64,7 @@ static void adjugate_by_rows(tn_panel x, tn_panel u) {
         tn_put(x, i, i, determinant);
         if (rest)
             TN_LAPACK(gemv, x.dtype, "T", &rest, &rest, TN_BLAS_NUMBER(x.dtype, -1),
-                      tn_entry(x, i + 1, i + 1), &n, tn_entry(u, i, i + 1), &n,
+                      tn_entry(x, i + 1, i + 1), &n, tn_entry(u, i, i + 1), &adjacent,
                       TN_BLAS_NUMBER(x.dtype, 0), tn_entry(x, i, i + 1), &n);
         for (int j = i + 1; j < n; j++)
             tn_scale_column(x, i + 1, j, tn_get(u, i, i));
@@ -81,7 +73,7 @@ static void adjugate_by_rows(tn_panel x, tn_panel u) {
 
 static tn_matrix_fault adjugate(tn_factoring *f) {
     tn_panel x = f->out[0];
-    bool singular = eliminate(f);
+    bool singular = tn_eliminate(f);
     tn_wide factor = 1;
     for (int i = 0; i < x.rows; i++)
         factor *= sign_of_swap(f, i) * (singular ? 1 : tn_get(f->a, i, i));
@@ -97,15 +89,15 @@ static tn_matrix_fault adjugate(tn_factoring *f) {
     for (int j = x.rows - 1; j >= 0; j--)
         if (sign_of_swap(f, j) < 0)
             TN_LAPACK(swap, x.dtype, &x.rows, tn_entry(x, 0, j), &adjacent,
-                      tn_entry(x, 0, f->integers[j] - 1), &adjacent);
+                      tn_entry(x, 0, f->integers[j]), &adjacent);
     return TN_MATRIX_FINE;
 }
 
 static tn_matrix_fault lu(tn_factoring *f) {
-    eliminate(f);
+    tn_eliminate(f);
     order_rows(f, (int64_t *)f->out[0].data);
-    tn_copy_triangle(f->out[1], f->a, false);
-    tn_copy_triangle(f->out[2], f->a, true);
+    tn_copy_triangle(tn_turned(f->out[1]), tn_turned(f->a), true);
+    tn_copy_triangle(tn_turned(f->out[2]), tn_turned(f->a), false);
     for (int i = 0; i < f->out[1].columns; i++)
         tn_put(f->out[1], i, i, 1);
     return TN_MATRIX_FINE;
@@ -140,7 +132,7 @@ static demand demand_of(const tn_linalg_job *job) {
     int routine = job->params.routine;
     int64_t m = job->in[0].rows, n = job->in[0].columns, k = tn_least(m, n), longer = m + n - k;
     demand d = {routine > TN_LINALG_EIG ? TN_C128 : job->in[0].dtype, .integers = 8 * k + 8,
-                .spare = 2 * m, .products = job->threads};
+                .spare = (TN_SMALL_TRIANGLE + 2) * m + 32, .products = job->threads};
     if (routine < TN_LINALG_QR)
         return d;
     int64_t square = job->output_count > 1 || routine > TN_LINALG_EIG ? k * k : 0;
@@ -167,7 +159,8 @@ static bool is_copied(const tn_linalg_job *job, const tn_matrices *x) {
     int routine = job->params.routine;
     if (x == &job->in[0])
         return routine != TN_LINALG_SUBSTITUTE;
-    return routine > TN_LINALG_SUBSTITUTE && (x == &job->in[1] || x->columns > 1);
+    return (routine > TN_LINALG_LU || routine == TN_LINALG_ADJUGATE) &&
+           (x == &job->in[1] || x->columns > 1);
 }
 
 /* Inputs 0 and 1, and then the outputs. */
@@ -216,7 +209,9 @@ static void take_operands(tn_factoring *f, const tn_linalg_job *job, int64_t pla
         tn_panel x = *panels[i] = panel_at(operand(job, i), place);
         if (!x.data || !is_copied(job, operand(job, i)))
             continue;
-        *panels[i] = tn_take_panel(f, x.rows, x.columns, x.dtype);
+        *panels[i] = i == 0 && job->params.routine <= TN_LINALG_LU
+                         ? tn_turned(tn_take_panel(f, x.columns, x.rows, x.dtype))
+                         : tn_take_panel(f, x.rows, x.columns, x.dtype);
         if (i < 2)
             tn_copy_panel(*panels[i], x);
     }

@@ -12,8 +12,8 @@
 #include <stdlib.h>
 
 /* One matrix's operands, and its work space. An output that is not wanted is all zeros. They are
- * dense column-major copies, which may be overwritten; but SOLVE and SUBSTITUTE have `b` and their
- * row-major output where they lie, and SUBSTITUTE `a` too. */
+ * dense, and inputs are copies that may be overwritten, but for SUBSTITUTE's and SOLVE's `b`. They
+ * are row-major up to LU, but for ADJUGATE's output, and from there on column-major. */
 typedef struct {
     tn_linalg_params params;
     tn_panel a, b, out[3];
@@ -33,6 +33,9 @@ static inline tn_panel tn_take_panel(tn_factoring *f, int rows, int columns, tn_
     f->spare += (tn_panel_bytes(x) + TN_ALIGNMENT - 1) & -(size_t)TN_ALIGNMENT;
     return x;
 }
+
+/* Leaves l and u in a row-major f->a, and in `integers` the row that each was swapped with. */
+tn_matrix_fault tn_eliminate(const tn_factoring *f);
 
 /* x = -t^-1 x, for one triangle of a matrix, whose diagonal may be taken as `unit`. The columns of
  * `x` are adjacent. */

@@ -11,7 +11,6 @@
     X(swap, swap)             \
     X(gemv, gemv)             \
     X(gemm, gemm)             \
-    X(getrf, getrf)           \
     X(potrf, potrf)           \
     X(geqr2, geqr2)           \
     X(sytrd, hetrd)           \

@@ -204,10 +204,10 @@ static double nanoseconds(const schedule *s) {
     return s->small ? 2 + work / 64 : 500 + work / 256;
 }
 
-/* Below this size OpenBLAS is slower on several threads than on one. QR and SUBSTITUTE give it no
- * large call. */
+/* Below this size OpenBLAS is slower on several threads than on one. Only Cholesky and the routines
+ * from EIGH on give it large calls. */
 static bool suits_lapack_threads(const tn_linalg_job *job) {
-    return job->params.routine != TN_LINALG_QR && job->params.routine != TN_LINALG_SUBSTITUTE &&
+    return (job->params.routine == TN_LINALG_CHOLESKY || job->params.routine >= TN_LINALG_EIGH) &&
            tn_least(job->in[0].rows, job->in[0].columns) >= 640;
 }
 

@@ -9,6 +9,10 @@ enum { TN_SMALL_TRIANGLE = 12 };
 typedef struct {
     /* x = -l^-1 x, for a lower triangle of up to TN_SMALL_TRIANGLE rows. x has adjacent columns. */
     void (*substitute)(tn_matrix x, tn_matrix l, int64_t rows, int64_t columns, bool unit);
+    /* LU with partial pivoting of a dense column-major matrix that is not wide, and has up to
+     * TN_SMALL_TRIANGLE columns. Sets the row that each of the first was swapped with, and returns
+     * whether a pivot was 0. */
+    bool (*eliminate)(void *values, int64_t rows, int64_t columns, int *partners);
     /* The greatest real or imaginary part of some adjacent values, in modulus, or a NaN. */
     double (*largest_part)(const void *values, int64_t count);
     /* The place of the first value with the greatest modulus. They are at most about 1. */

@@ -24,8 +24,12 @@ INLINE void store_entries(void *to, entry a, int64_t count) {
 #endif
 }
 
+INLINE T *value_at(tn_matrix x, int64_t row, int64_t column) {
+    return (T *)tn_matrix_from(x, row, column, PARTS * T_BYTES).data;
+}
+
 INLINE entry splat_entry(tn_matrix x, int64_t row, int64_t column) {
-    const T *at = (const T *)tn_matrix_from(x, row, column, PARTS * T_BYTES).data;
+    const T *at = value_at(x, row, column);
     return ENTRY(splat(at[0]), splat(at[1]));
 }
 
@@ -34,7 +38,7 @@ static void substitute(tn_matrix x, tn_matrix l, int64_t rows, int64_t columns, 
         int64_t count = tn_least(columns - j, W);
         entry solved[TN_SMALL_TRIANGLE];
         for (int64_t i = 0; i < rows; i++) {
-            char *at = tn_matrix_from(x, i, j, PARTS * T_BYTES).data;
+            T *at = value_at(x, i, j);
             entry rest = load_entries(at, count);
             for (int64_t k = 0; k < i; k++)
                 rest = add_product(rest, splat_entry(l, i, k), solved[k]);
@@ -64,25 +68,66 @@ static double largest_part(const void *values, int64_t count) {
     return greatest_lane(largest)[0];
 }
 
-INLINE V moduli_at(const T *values, int64_t first, int64_t count) {
+INLINE V sizes_at(bool squares, const T *values, int64_t first, int64_t count) {
     entry a = load_entries(values + first * PARTS, tn_least(count - first, W));
-    return IF_COMPLEX(squared(a), size_of(a));
+    return COMPLEX && squares ? squared(a) : size_of(a);
 }
 
-static int64_t largest_place(const void *values, int64_t count) {
+INLINE int64_t place_of_largest(bool squares, const T *values, int64_t count) {
     V largest = {0};
     for (int64_t i = 0; i < count; i += W)
-        largest = later_bits(largest, absolute(moduli_at(values, i, count)));
+        largest = later_bits(largest, sizes_at(squares, values, i, count));
     largest = greatest_lane(largest);
     for (int64_t i = 0; i < count; i += W) {
-        VI found = moduli_at(values, i, count) == largest;
+        VI found = sizes_at(squares, values, i, count) == largest;
         if (any(found))
             return i + first_true_byte((vbytes)found) / T_BYTES;
     }
     return 0;
 }
 
-const tn_panel_kernels TN_SIMD(TN_PASTE(tn_panel, DTYPE)) = {substitute, largest_part,
-                                                             largest_place};
+static int64_t largest_place(const void *values, int64_t count) {
+    return place_of_largest(true, values, count);
+}
+
+/* Clears `count` entries of column k from `row`, with the entries of row k in `head`. */
+INLINE void clear_entries(tn_matrix a, const entry *head, int64_t k, int64_t columns, int64_t row,
+                          int64_t count) {
+    entry factor = over(load_entries(value_at(a, row, k), count), head[k]);
+    store_entries(value_at(a, row, k), factor, count);
+    for (int64_t j = k + 1; j < columns; j++) {
+        T *at = value_at(a, row, j);
+        store_entries(at, add_product(load_entries(at, count), negated(factor), head[j]), count);
+    }
+}
+
+static bool eliminate_columns(void *values, int64_t rows, int64_t columns, int *partners) {
+    tn_matrix a = {values, 1, rows};
+    bool singular = false;
+    for (int64_t k = 0; k < columns; k++) {
+        partners[k] = (int)(k + place_of_largest(false, value_at(a, k, k), rows - k));
+        entry head[TN_SMALL_TRIANGLE];
+        for (int64_t j = 0; j < columns; j++) {
+            T pivot_row[PARTS];
+            head[j] = splat_entry(a, partners[k], j);
+            memcpy(pivot_row, value_at(a, partners[k], j), sizeof pivot_row);
+            memmove(value_at(a, partners[k], j), value_at(a, k, j), sizeof pivot_row);
+            memcpy(value_at(a, k, j), pivot_row, sizeof pivot_row);
+        }
+        if (size_of(head[k])[0] == 0) {
+            singular = true;
+            continue;
+        }
+        int64_t row = k + 1;
+        for (; row + W <= rows; row += W)
+            clear_entries(a, head, k, columns, row, W);
+        if (row < rows)
+            clear_entries(a, head, k, columns, row, rows - row);
+    }
+    return singular;
+}
+
+const tn_panel_kernels TN_SIMD(TN_PASTE(tn_panel, DTYPE)) = {substitute, eliminate_columns,
+                                                             largest_part, largest_place};
 
 #endif
