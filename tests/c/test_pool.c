@@ -97,9 +97,11 @@ TEST_CASE(takes_any_windows) {
         {{1, 2, 3, 99}, {{1, 1, 0, 2}, {3, 2, 1, 2}}, false, true},
         {{301, 3, 2, 5}, {{2, 1, 1, 1}, {3, 2, 1, 1}}, true, false},   /* images share vectors */
         {{2, 3, 5, 69}, {{3, 2, 1, 1}, {33, 33, 0, 1}}, false, false}, /* rows are reduced */
+        {{9, 2, 7, 3}, {{3, 2, 1, 1}, {1, 1, 0, 1}}, true, false},     /* rows are pixels */
+        {{3, 1, 9, 5}, {{2, 1, 1, 1}, {1, 1, 0, 1}}, false, true},
     };
     const tn_dtype dtypes[] = {TN_F32, TN_F64, TN_F16};
-    for (int i = 0; i < 14 * 3; i++) {
+    for (int i = 0; i < 16 * 3; i++) {
         const problem *p = &problems[i / 3];
         check_problem(p, true, dtypes[i % 3], i % LAYOUTS);
         if (p->windows[0].dilation == 1)

@@ -24,7 +24,7 @@ typedef struct {
 } images;
 
 typedef struct {
-    const tn_pool_params *params;
+    tn_pool_params params;
     images of[OPERANDS]; /* there may be no taps */
     int count;
     void (*kernel)(const tn_pool_span *span);
@@ -49,8 +49,8 @@ static taps_inside clip(const tn_window *w, int64_t index, int64_t low, int64_t 
 
 /* One axis's factor of a mean's divisor. */
 static int64_t counted_taps(const pooling *p, int axis, int64_t index) {
-    const tn_window *w = &p->params->windows[axis - HEIGHT];
-    int64_t margin = p->params->count_padding ? w->padding : 0;
+    const tn_window *w = &p->params.windows[axis - HEIGHT];
+    int64_t margin = p->params.count_padding ? w->padding : 0;
     return clip(w, index, -margin, p->of[X].sizes[axis] + margin).count;
 }
 
@@ -80,7 +80,7 @@ static void run_staged(const pooling *p, const tn_pool_span *span) {
                            {span->rows, one.row_step * size, span->row_step * size}};
         if (back)
             p->kernel(&one);
-        if (tn_pool_makes_x(p->params->mode) ? back || p->overlap : !back)
+        if (tn_pool_makes_x(p->params.mode) ? back || p->overlap : !back)
             move_either_way(stage, span->x, size, spans, 4, back);
     }
 }
@@ -117,7 +117,7 @@ static void run_span(const pooling *p, const tn_pool_span *span) {
 
 /* One row of windows, in the given `rows` of their taps. */
 static void run_row(const pooling *p, int64_t image, int64_t row, taps_inside rows) {
-    const tn_window *down = &p->params->windows[0], *across = &p->params->windows[1];
+    const tn_window *down = &p->params.windows[0], *across = &p->params.windows[1];
     int64_t channels = p->of[X].sizes[1], width = p->of[X].sizes[WIDTH],
             count = p->of[Y].sizes[WIDTH];
     tn_pool_span span = {.channels = channels,
@@ -149,7 +149,7 @@ static void make_y_rows(void *context, int64_t begin, int64_t end, int part) {
     const pooling *p = context;
     for (int64_t i = begin, height = p->of[Y].sizes[HEIGHT]; i < end; i++)
         run_row(p, i / height, i % height,
-                clip(&p->params->windows[0], i % height, 0, p->of[X].sizes[HEIGHT]));
+                clip(&p->params.windows[0], i % height, 0, p->of[X].sizes[HEIGHT]));
 }
 
 static void zero_rows(const pooling *p, int64_t image, int64_t begin, int64_t end) {
@@ -161,7 +161,7 @@ static void zero_rows(const pooling *p, int64_t image, int64_t begin, int64_t en
 
 /* Rows are zeroed just before their first window, so that memory is crossed once. */
 static void make_x_band(const pooling *p, int64_t image, int64_t low, int64_t high) {
-    const tn_window *down = &p->params->windows[0];
+    const tn_window *down = &p->params.windows[0];
     int64_t ready = low;
     for (int64_t row = 0; row < p->of[Y].sizes[HEIGHT]; row++) {
         taps_inside rows = clip(down, row, low, high);
@@ -201,13 +201,13 @@ static tn_dtype kernel_dtype(int operand, tn_dtype dtype) {
 }
 
 static bool is_written(const pooling *p, int operand) {
-    tn_pool_mode mode = p->params->mode;
+    tn_pool_mode mode = p->params.mode;
     return operand == TAPS ? mode == TN_POOL_MAX : (operand == X) == tn_pool_makes_x(mode);
 }
 
 /* All but where the images are. */
 static pooling describe(const tn_pool_params *params, tn_tensor *const *given) {
-    pooling p = {.params = params,
+    pooling p = {.params = *params,
                  .count = given[TAPS] ? OPERANDS : TAPS,
                  .kernel = find_kernels(kernel_dtype(X, given[X]->dtype))->modes[params->mode]};
     for (int i = 0; i < p.count; i++) {
@@ -224,12 +224,26 @@ static pooling describe(const tn_pool_params *params, tn_tensor *const *given) {
 }
 
 static double count_taps(const pooling *p, const tn_tensor *y) {
-    return (double)y->count * (double)p->params->windows[0].taps *
-           (double)p->params->windows[1].taps;
+    return (double)y->count * (double)p->params.windows[0].taps * (double)p->params.windows[1].taps;
 }
 
 static int64_t count_rows(const pooling *p) {
     return p->of[X].sizes[0] * p->of[is_written(p, X) ? X : Y].sizes[HEIGHT];
+}
+
+/* If windows leave the width as it is, a row is as good as one pixel with more channels. An image
+ * is then one row, and one span does nearly all of it. */
+static pooling with_rows_as_pixels(pooling p) {
+    const tn_window *across = &p.params.windows[1];
+    if (across->taps > 1 || across->stride > 1)
+        return p;
+    p.params.windows[1] = p.params.windows[0];
+    p.params.windows[0] = (tn_window){1, 1, 0, 1};
+    for (int i = 0; i < p.count; i++) {
+        int64_t *sizes = p.of[i].sizes;
+        sizes[1] *= sizes[WIDTH], sizes[WIDTH] = sizes[HEIGHT], sizes[HEIGHT] = 1;
+    }
+    return p;
 }
 
 static tn_part_fn *row_maker(const pooling *p) {
@@ -248,6 +262,8 @@ static tn_status pool_whole(pooling *p, tn_tensor *const *given) {
         p->of[i].data = ready ? tn_address(dense[i]) : NULL;
     }
     double nanoseconds = count_taps(p, given[Y]) / (double)tn_least(given[X]->shape[1], LANES);
+    if (given[X]->shape[0] >= tn_parts(INT64_MAX, nanoseconds))
+        *p = with_rows_as_pixels(*p);
     if (ready)
         tn_parallel(tn_parts(count_rows(p), nanoseconds), count_rows(p), row_maker(p), p);
     tn_status status = ready ? TN_OK : tn_last_error()->code;
@@ -298,8 +314,8 @@ static void pool_tiles(void *context, int64_t begin, int64_t end, int part) {
     const tiling *t = context;
     const int64_t *sizes = t->given[X]->shape;
     char *spare = t->space + part * (OPERANDS + 1) * t->buffer_bytes;
-    pooling p = *t->whole;
     for (int64_t index = begin; index < end; index++) {
+        pooling p = *t->whole;
         tile at = {.image = index / t->across * t->images,
                    .channel = index % t->across * t->channels};
         at.images = tn_least(sizes[0] - at.image, t->images);
@@ -310,6 +326,7 @@ static void pool_tiles(void *context, int64_t begin, int64_t end, int part) {
             if (!is_written(&p, i))
                 transfer(t, at, i, p.of[i].data, spare, false);
         }
+        p = with_rows_as_pixels(p);
         row_maker (&p)(&p, 0, count_rows(&p), part);
         for (int i = 0; i < p.count; i++)
             if (is_written(&p, i))
@@ -348,7 +365,7 @@ static bool suits_tiles(const pooling *p, const tn_tensor *x) {
     if (most_pixels(p) > MOST_TILE_PIXELS || x->shape[0] * channels < FEW_CHANNELS)
         return false;
     if (channels < FEW_CHANNELS)
-        return p->params->windows[1].stride > 1 || p->of[Y].sizes[WIDTH] * channels < 8 * LANES;
+        return p->params.windows[1].stride > 1 || p->of[Y].sizes[WIDTH] * channels < 8 * LANES;
     tn_channels_last(4, order);
     return most_pixels(p) <= MOST_TILE_PIXELS / 2 &&
            !tn_cpu_is_dense_as(x, kernel_dtype(X, x->dtype), order);
