@@ -147,7 +147,7 @@ static tn_status multiply(const tn_matmul_params *params, tn_tensor *a, tn_tenso
 static bool is_streamed(const tn_launch *launch, int i) {
     const tn_tensor *t = launch->inputs.values[i], *c = launch->outputs.values[0];
     int64_t size = t->shape[t->rank - 2] * t->shape[t->rank - 1], own = c->shape[c->rank - 2 + i];
-    return tn_itemsize(t->dtype) < 4 && size >= 256 &&
+    return tn_itemsize(t->dtype) < 4 && size >= (own == 1 ? 256 : 1024) &&
            c->count / own / (t->count / size) <= FEW_VECTORS &&
            (broadcast_stride(t, 1) == 1 || broadcast_stride(t, 2) == 1);
 }

@@ -10,7 +10,7 @@ enum {
     ACROSS_STRETCH = 16 * ACROSS_DEPTH, /* and that is summed before it is settled */
     MOST_ACROSS = 256,                  /* products in the buffer */
     FEWEST_ACROSS = 8,
-    SMALL_PRODUCT = 96 /* real values in all three matrices */
+    SMALL_PRODUCT = 96 /* elements in all three matrices */
 };
 
 static void settle(void *totals, void *recents, int64_t count) {
@@ -129,7 +129,7 @@ static bool multiply_across(const tn_gemm *g, const tn_batch_axis *axis) {
     int64_t parts = 1 + g->complex;
     if (axis->size < FEWEST_ACROSS || g->m + g->n > SMALL_PRODUCT)
         return false;
-    bool small = ((g->m + g->n) * g->k + g->m * g->n) * parts <= SMALL_PRODUCT;
+    bool small = (g->m + g->n) * g->k + g->m * g->n <= SMALL_PRODUCT;
     bool interleaved =
         (axis->strides[0] == 1 || axis->strides[1] == 1) && (g->m + g->n) * parts <= 12;
     if (small || interleaved)
