@@ -9,7 +9,7 @@ list(FILTER stand_ins INCLUDE REGEX "/no_[a-z]+\\.c$")
 list(REMOVE_ITEM sources ${stand_ins})
 if(TENON_SMALL)
   list(FILTER sources EXCLUDE REGEX "/(gpu|cuda|opencl)/")
-  list(FILTER sources EXCLUDE REGEX "/cpu/(lapack|factor|panel|reflect|schur|spectrum|substitute|eliminate)\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/cpu/(lapack|factor|panel|reflect|schur|spectrum|substitute|eliminate|bidiagonal)\\.c$")
   list(APPEND sources ${stand_ins})
 else()
   # GPU kernels are built at run time, so the library holds their text.

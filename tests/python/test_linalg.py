@@ -92,6 +92,29 @@ def test_factors_multiply_back_at_any_rank_and_scale(kind, shape, size):
     unitary(v)
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_singular_values_of_blocks_of_very_different_sizes(kind):
+    x = np.zeros((310, 290), kind)
+    x[:250, :240], x[250:, 240:] = noise((250, 240)), 1e-22 * noise((60, 50), seed=1)
+    values, tolerance = linalg.svdvals(x), 100 * np.finfo(kind).eps
+    close(values[:240], np.linalg.svdvals(x[:250, :240].astype(float)), tolerance)
+    close(values[240:], np.linalg.svdvals(x[250:, 240:].astype(float)), tolerance)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize(("n", "sides"), [(13, 1), (49, 3), (211, 1), (211, 70)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_larger_systems(kind, n, sides, order):
+    a = np.asarray(np.eye(n, dtype=kind) + noise((n, n), kind) / (4 * n**0.5), order=order)
+    b, tolerance = noise((n, sides), kind, 1), 100 * np.finfo(kind).eps
+    shuffled = np.asarray(a[np.random.default_rng(2).permutation(n)], order=order)
+    close(shuffled @ np.asarray(linalg.solve(shuffled, b)), b, tolerance)
+    close(linalg.det(shuffled), np.linalg.det(shuffled.astype(complex)), n * tolerance)
+    close(np.triu(a) @ np.asarray(linalg.solve_triangular(a, b, upper=True)), b, tolerance)
+    x = np.asarray(linalg.solve_triangular(a, b, upper=False, unitriangular=True))
+    close(np.tril(a, -1) @ x + x, b, tolerance)
+
+
 @both_kernels
 @pytest.mark.parametrize(
     ("function", "reason"),

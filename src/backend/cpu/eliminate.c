@@ -2,7 +2,6 @@
  * left, and products bring each right half up to date. */
 #include "backend/cpu/factor.h"
 #include "backend/cpu/pointwise.h"
-#include "backend/cpu/threads.h"
 
 enum { NARROW = 8, SWAP_BYTES = 4096 };
 
@@ -32,31 +31,16 @@ static bool eliminate_narrow(tn_factoring f, int first, int count) {
     return singular;
 }
 
-typedef struct {
-    tn_panel rest, below, beside;
-    char *space; /* TN_GEMM_SPACE for each part */
-} update;
-
-static void update_rows(void *context, int64_t begin, int64_t end, int part) {
-    const update *u = context;
-    int rows = (int)(end - begin);
-    tn_multiply_panels(tn_part_of(u->rest, (int)begin, 0, rows, u->rest.columns), TN_ADD_PRODUCT,
-                       tn_part_of(u->below, (int)begin, 0, rows, u->below.columns), u->beside,
-                       u->space + (int64_t)part * TN_GEMM_SPACE);
-}
-
 /* Applies the factored columns from `first` to before `middle` to those from there to before `end`.
  */
 static void update_columns(const tn_factoring *f, int first, int middle, int end) {
     int count = middle - first, rows = f->a.rows - middle;
     tn_panel beside = tn_part_of(f->a, first, middle, count, end - middle);
     tn_divide_negated(f, beside, tn_part_of(f->a, first, first, count, count), false, true);
-    if (rows > 0) {
-        update u = {tn_part_of(f->a, middle, middle, rows, beside.columns),
-                    tn_part_of(f->a, middle, first, rows, count), beside, f->product_space};
-        double nanoseconds = (double)tn_panel_bytes(beside) * rows / 500;
-        tn_parallel(tn_parts(tn_least(f->threads, rows), nanoseconds), rows, update_rows, &u);
-    }
+    if (rows > 0)
+        tn_add_shared_product(tn_part_of(f->a, middle, middle, rows, beside.columns),
+                              tn_part_of(f->a, middle, first, rows, count), beside, f->threads,
+                              f->product_space);
     tn_pointwise_kernel *negate = tn_find_pointwise(TN_OP_negative, beside.dtype);
     for (int i = 0; i < count; i++)
         negate(beside.columns, tn_entry(beside, i, 0), tn_entry(beside, i, 0), NULL, NULL);

@@ -52,6 +52,15 @@ tn_panel tn_triangulate(tn_factoring *f, tn_panel a);
 void tn_reflect(const tn_factoring *f, tn_panel reflectors, tn_panel taus, tn_panel target,
                 bool from_identity);
 
+/* Two diagonals, and the factors of the reflections that lead to them. */
+typedef struct {
+    tn_panel diagonal, beside, left_taus, right_taus;
+} tn_band;
+
+/* As LAPACK's gebrd, for a dense `a` that is not wide and whose largest entry is near 1. The
+ * reflectors replace it, but for their first entries. */
+void tn_bidiagonalize(tn_factoring f, tn_panel a, const tn_band *band);
+
 /* Destroys a dense Hermitian `a`, which holds the values of f.a. `vectors` may have no data. */
 tn_matrix_fault tn_diagonalize(tn_factoring f, tn_panel a, tn_panel values, tn_panel vectors);
 

@@ -12,6 +12,7 @@
     X(gemv, gemv)             \
     X(gemm, gemm)             \
     X(potrf, potrf)           \
+    X(larfg, larfg)           \
     X(geqr2, geqr2)           \
     X(sytrd, hetrd)           \
     X(gebrd, gebrd)           \

@@ -1,6 +1,7 @@
 /* Copying, scaling and measuring panels. */
 #include "backend/cpu/panel.h"
 
+#include "backend/cpu/threads.h"
 #include "core/integer.h"
 
 #include <math.h>
@@ -49,6 +50,27 @@ void tn_multiply_panels(tn_panel c, tn_panel_product what, tn_panel a, tn_panel 
     if (c.column_stride != 1 || (c.columns == 1 && c.row_stride == 1 && a.row_stride == 1))
         g = tn_transposed_gemm(g);
     tn_find_gemm(c.dtype)->multiply(&g, space);
+}
+
+typedef struct {
+    tn_panel c, a, b;
+    char *space;
+} shared_product;
+
+static void add_rows(void *context, int64_t begin, int64_t end, int part) {
+    const shared_product *p = context;
+    int rows = (int)(end - begin);
+    tn_multiply_panels(tn_part_of(p->c, (int)begin, 0, rows, p->c.columns), TN_ADD_PRODUCT,
+                       tn_part_of(p->a, (int)begin, 0, rows, p->a.columns), p->b,
+                       p->space + (int64_t)part * TN_GEMM_SPACE);
+}
+
+void tn_add_shared_product(tn_panel c, tn_panel a, tn_panel b, int threads, char *space) {
+    shared_product p = {c, a, b, space};
+    if (c.column_stride != 1)
+        p = (shared_product){tn_turned(c), tn_turned(b), tn_turned(a), space};
+    double nanoseconds = (double)tn_panel_bytes(c) * a.columns / 500;
+    tn_parallel(tn_parts(tn_least(threads, p.c.rows), nanoseconds), p.c.rows, add_rows, &p);
 }
 
 void tn_set_identity(tn_panel x) {

@@ -84,6 +84,9 @@ void tn_shift_panel(tn_panel x, int exponent);
 typedef enum { TN_PRODUCT, TN_ADJOINT_PRODUCT, TN_ADD_PRODUCT } tn_panel_product;
 void tn_multiply_panels(tn_panel c, tn_panel_product what, tn_panel a, tn_panel b, void *space);
 
+/* c += a b on up to so many threads of the pool, each with its share of `space`. */
+void tn_add_shared_product(tn_panel c, tn_panel a, tn_panel b, int threads, char *space);
+
 /* The rest take column-major panels, and those that they fill are dense. */
 
 void tn_set_identity(tn_panel x);

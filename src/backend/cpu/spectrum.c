@@ -1,4 +1,4 @@
-/* Eigenvalues and singular values of one matrix. LAPACK reduces it to a band and solves that, and
+/* Eigenvalues and singular values of one matrix. It is reduced to a band, LAPACK solves that, and
  * reflect.c takes the vectors back. */
 #include "backend/cpu/factor.h"
 #include "backend/cpu/pointwise.h"
@@ -57,14 +57,13 @@ tn_matrix_fault tn_factor_eigh(tn_factoring *f) {
  * vectors are not wanted. */
 static tn_matrix_fault svd_by_band(tn_factoring *f, tn_panel a, tn_panel u, tn_panel vh) {
     tn_panel s = f->out[0];
-    int m = a.rows, n = a.columns, order = u.data ? n : 1, info;
+    int n = a.columns, order = u.data ? n : 1, info;
     tn_panel beside = tn_take_panel(f, n, 1, s.dtype);
     tn_panel left_taus = tn_take_panel(f, n, 1, a.dtype),
              right_taus = tn_take_panel(f, n, 1, a.dtype);
     tn_panel left = tn_take_panel(f, order, order, s.dtype);
     tn_panel right = tn_take_panel(f, order, order, s.dtype);
-    TN_LAPACK(gebrd, a.dtype, &m, &n, a.data, &m, s.data, beside.data, left_taus.data,
-              right_taus.data, f->work, &f->work_size, &info);
+    tn_bidiagonalize(*f, a, &(tn_band){s, beside, left_taus, right_taus});
     TN_LAPACK(bdsdc, s.dtype, "U", u.data ? "I" : "N", &n, s.data, beside.data, left.data, &order,
               right.data, &order, f->work, f->integers, f->real_work, f->integers, &info);
     if (info || !u.data)
@@ -132,6 +131,8 @@ tn_matrix_fault tn_factor_eig(tn_factoring *f) {
     tn_panel a = f->a, v = f->out[1];
     const char *job = v.data ? "V" : "N";
     int n = a.rows, info;
+    /* Given room, LAPACK clears blocks of it, which would be most of the work on a small matrix. */
+    f->work_size = n <= 16 ? 4 * n : f->work_size;
     tn_panel parts = tn_take_panel(f, n, 2, a.dtype),
              packed = tn_take_panel(f, n, v.columns, a.dtype);
     bool is_complex = tn_isdtype(a.dtype, TN_KIND_COMPLEX);

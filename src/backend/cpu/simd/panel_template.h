@@ -127,7 +127,68 @@ static bool eliminate_columns(void *values, int64_t rows, int64_t columns, int *
     return singular;
 }
 
-const tn_panel_kernels TN_SIMD(TN_PASTE(tn_panel, DTYPE)) = {substitute, eliminate_columns,
+#if COMPLEX
+#define REFLECT NULL
+#else
+#define REFLECT reflect_columns
+
+enum { AT_ONCE = 4 };
+
+INLINE T sum_of_lanes(V v) {
+    UNROLLED for (int level = 0; level < __builtin_ctz(W); level++) {
+        v = add_runs(v, v, 1 << level);
+    }
+    return v[0];
+}
+
+/* Some columns that are being read for the first time, and the ones before, for the second. */
+typedef struct {
+    const T *fresh[AT_ONCE], *stale[AT_ONCE];
+    V dots[AT_ONCE], factors[AT_ONCE];
+} column_group;
+
+INLINE void reflect_step(column_group *g, const T *v, T *sums, int64_t i, int64_t count) {
+    V x = load_first(v + i, count), sum = load_first(sums + i, count);
+    UNROLLED for (int k = 0; k < AT_ONCE; k++) {
+        g->dots[k] = multiply_add(load_first(g->fresh[k] + i, count), x, g->dots[k]);
+        sum = multiply_add(load_first(g->stale[k] + i, count), g->factors[k], sum);
+    }
+    store_first(sums + i, sum, count);
+}
+
+/* Where a group lacks a column it reads v, with a factor of 0. */
+static void reflect_columns(const tn_reflection_pass *pass, int64_t begin, int64_t end,
+                            void *sums) {
+    const tn_reflection_pass p = *pass;
+    T *y = p.y, *row = p.row;
+    column_group g = {.fresh = {p.v, p.v, p.v, p.v}};
+    memset(sums, 0, (size_t)p.rows * T_BYTES);
+    for (int64_t done = 0; done < end - begin + AT_ONCE; done += AT_ONCE) {
+        int64_t first = p.backwards ? end - 1 - done : begin + done, step = p.backwards ? -1 : 1,
+                i = 0;
+        UNROLLED for (int k = 0; k < AT_ONCE; k++) {
+            g.stale[k] = g.fresh[k], g.dots[k] = (V){0};
+            g.fresh[k] = done + k < end - begin
+                             ? (const T *)p.a + (first + k * step) * p.column_stride
+                             : p.v;
+        }
+        for (; i + W <= p.rows; i += W)
+            reflect_step(&g, p.v, sums, i, W);
+        if (i < p.rows)
+            reflect_step(&g, p.v, sums, i, p.rows - i);
+        UNROLLED for (int k = 0; k < AT_ONCE; k++) {
+            int64_t j = first + k * step;
+            g.factors[k] = (V){0};
+            if (done + k >= end - begin)
+                continue;
+            y[j] = (T)-p.tau * (y[j] + sum_of_lanes(g.dots[k]));
+            g.factors[k] = splat(row[j] += g.fresh[k][0] + y[j]);
+        }
+    }
+}
+#endif
+
+const tn_panel_kernels TN_SIMD(TN_PASTE(tn_panel, DTYPE)) = {substitute, eliminate_columns, REFLECT,
                                                              largest_part, largest_place};
 
 #endif
