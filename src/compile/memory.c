@@ -6,6 +6,29 @@
 
 enum { GPU_ALIGNMENT = 256, MOST_HOLES = 256 };
 
+tn_status tn_find_private_buffers(tn_schedule *schedule) {
+    const tn_trace *trace = &schedule->trace;
+    bool *shared = tn_scope_alloc((size_t)trace->buffer_count, sizeof(bool));
+    if (!shared)
+        return TN_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; i < trace->command_count; i++) {
+        const tn_command *command = &trace->commands[i];
+        int64_t rows = command->group ? schedule->groups[command->group - 1].rows : 1;
+        for (int k = 0; k < tn_operand_count(command); k++) {
+            const tn_operand *operand = &command->operands[k];
+            tn_buffer *buffer = &trace->buffers[operand->buffer];
+            tn_row_window window =
+                tn_window_of(operand, command->group ? operand->split : -1, rows);
+            shared[operand->buffer] |=
+                buffer->kind != TN_BUFFER_TEMPORARY ||
+                (buffer->group && buffer->group != command->group) || !window.pitch ||
+                (size_t)(window.pitch * rows) != buffer->bytes || window.end > window.pitch;
+            buffer->group = shared[operand->buffer] ? 0 : command->group;
+        }
+    }
+    return TN_OK;
+}
+
 /* Whether a program's output may take the place of one of its inputs, which it reads last. */
 static bool can_reuse(const tn_trace *trace, const tn_uses *uses, int index,
                       const tn_operand *input, const tn_operand *output) {

@@ -354,7 +354,6 @@ tn_status tn_launch_joint_kernel(const tn_schedule *schedule, const tn_joint_ker
                         .groups = {kernel->blocks},
                         .threads = kernel->threads,
                         .dynamic_shared = tn_is_cuda(gpu->device) ? kernel->shared_bytes : 0,
-
                         .buffers = addresses,
                         .buffer_count = FIXED_BUFFERS + kernel->buffer_count,
                         .values = &values,

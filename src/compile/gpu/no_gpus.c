@@ -12,6 +12,7 @@
         return TN_OK;              \
     }
 
+IDLE_PASS(tn_expand_outer_products, tn_trace)
 IDLE_PASS(tn_read_through_casts, tn_trace)
 IDLE_PASS(tn_attend_in_place, tn_trace)
 IDLE_PASS(tn_slice_products, tn_trace)

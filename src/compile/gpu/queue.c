@@ -35,7 +35,6 @@ typedef struct {
 
 typedef struct tn_queueing {
     pthread_mutex_t lock; /* held for a whole run, which has the kept buffers to itself */
-
     bool has_run, has_sent;
     int sends;      /* the command that sends the host's values, or -1 */
     int first, end; /* the commands of the graph; none if there is to be no graph */

@@ -91,7 +91,6 @@ tn_status tn_launch_slices(tn_gpu *gpu, const tn_launch *launch) {
         .key_size = sizeof key,
         .groups = {tn_ceiling(columns, key.b.tile), tn_ceiling(rows, height), sums->shape[0]},
         .threads = THREADS,
-
         .buffers = buffers,
         .buffer_count = 4};
     return tn_launch_timed(gpu, &call, launch->op, tn_shape_of(sums));
