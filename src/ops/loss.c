@@ -270,8 +270,9 @@ static tn_register plain_entropy(tn_program *program, double unused) {
 }
 
 /* Surprises are finite, so plain products will do. */
-static tn_register probability_entropy(tn_program *program, double least) {
-    tn_register if_true = WORD2(surprise, X, K(least)), if_false = WORD2(surprise_not, X, K(least));
+static tn_register probability_entropy(tn_program *program, double leeway) {
+    tn_register if_true = WORD2(surprise, X, K(leeway)),
+                if_false = WORD2(surprise_not, X, K(leeway));
     tn_register positive = MUL(MUL(TARGET, POSITIVE_WEIGHT), if_true);
     return MUL(WEIGHT, ADD(positive, MUL(SUB(K(1), TARGET), if_false)));
 }
@@ -342,8 +343,8 @@ static tn_tensor *binary_loss(const char *op, tn_tensor *x, tn_tensor *target, b
     tn_tensors inputs =
         TN_TENSORS(x, target, o.weight ? o.weight : one, o.pos_weight ? o.pos_weight : one);
     formula *emit = of_logits ? weighted_entropy : probability_entropy;
-    double least = x->dtype == TN_F16 ? 0x1p-14 : 1e-12;
-    return tn_scope_end_with(element_loss(op, emit, least, inputs, o.reduction));
+    double leeway = x->dtype == TN_F16 ? 0x1p-14 / 1e-12 : 1; /* so that a slope fits the dtype */
+    return tn_scope_end_with(element_loss(op, emit, leeway, inputs, o.reduction));
 }
 
 tn_tensor *tn_binary_cross_entropy_with_logits(tn_tensor *logits, tn_tensor *target,
