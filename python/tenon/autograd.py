@@ -8,19 +8,16 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast, overload
 
 from . import _private
+from ._custom import Function, FunctionCtx, checkpoint
 from ._derivatives import (
-    Function,
-    FunctionCtx,
     RemovableHandle,
     backward,
-    checkpoint,
     detect_anomaly,
     grad,
-    gradcheck,
-    gradgradcheck,
     is_anomaly_enabled,
     set_detect_anomaly,
 )
+from ._gradcheck import gradcheck, gradgradcheck
 from ._tenon import is_grad_enabled
 
 __all__ = [
