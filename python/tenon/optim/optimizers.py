@@ -227,6 +227,8 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Adam, whose weight decay joins the gradient."""
 
+    _new_handle = staticmethod(_private.adam)
+
     def __init__(
         self,
         params: Params,
@@ -248,11 +250,13 @@ class Adam(Optimizer):
             "amsgrad": bool(amsgrad),
             "maximize": bool(maximize),
         }
-        super().__init__(_private.adam, params, defaults)
+        super().__init__(self._new_handle, params, defaults)
 
 
-class AdamW(Optimizer):
+class AdamW(Adam):
     """Adam with decoupled weight decay."""
+
+    _new_handle = staticmethod(_private.adamw)
 
     def __init__(
         self,
@@ -267,15 +271,7 @@ class AdamW(Optimizer):
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "amsgrad": bool(amsgrad),
-            "maximize": bool(maximize),
-        }
-        super().__init__(_private.adamw, params, defaults)
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
 
 
 class RMSprop(Optimizer):
