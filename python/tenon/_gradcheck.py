@@ -8,7 +8,7 @@ from typing import Any
 from . import _private
 from ._derivatives import Tensors, as_tuple, listed
 from ._status import Status
-from ._tenon import Generator, Tensor, randn
+from ._tenon import Generator, Tensor, randn_like
 from ._tree import flatten, unflatten
 from .func import vjp
 
@@ -57,8 +57,6 @@ def gradgradcheck(
     variables = [t for t in tensors if t.requires_grad]
     if grad_outputs is None:
         source = Generator().manual_seed(0)
-        grad_outputs = [
-            randn(y.shape, dtype=y.dtype, generator=source) for y in outputs_of(*variables)
-        ]
+        grad_outputs = [randn_like(y, generator=source) for y in outputs_of(*variables)]
     seeds = [seed.detach().requires_grad_() for seed in listed(grad_outputs)]
     return gradcheck(pull, (variables, seeds), **options)

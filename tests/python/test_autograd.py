@@ -261,6 +261,12 @@ def test_gradcheck_finds_a_wrong_derivative():
     assert autograd.gradgradcheck(tn.exp, tn.asarray([1j], tn.complex128, requires_grad=True))
 
 
+def test_gradgradcheck_draws_its_seeds_where_the_results_are():
+    x = leaf(0.25, 1.25)
+    with tn.device("cpu"):
+        assert autograd.gradgradcheck(tn.sin, x)
+
+
 def test_gradgradcheck_finds_a_cut_graph():
     class Square(autograd.Function):
         @staticmethod
