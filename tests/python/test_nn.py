@@ -232,7 +232,7 @@ def test_a_list_of_modules_is_indexed_as_a_list_after_any_edit():
     def check():
         assert len(row) == len(expected)
         assert [row[i] for i in range(-len(row), len(row))] == expected * 2
-        with pytest.raises(IndexError):
+        with pytest.raises(IndexError, match=f"ModuleList: index {len(row)} is out of range"):
             row[len(row)]
 
     for _ in range(3):
@@ -259,9 +259,37 @@ def test_a_list_of_modules_loses_no_place():
     assert len(nn.Sequential(nn.ReLU(), nn.Tanh())[1:].append(nn.GELU())) == 2
 
 
+def test_a_list_of_parameters_overwrites_none():
+    row = nn.ParameterList([tn.zeros(1), tn.zeros(2)])
+    delattr(row, "0")
+    assert [p.shape for p in row.append(tn.zeros(3))] == [(2,), (3,)]
+
+
+def test_a_name_stops_being_a_buffer_as_in_pytorch():
+    def names(library):
+        module = library.nn.Module()
+        for name in "kept", "deleted", "trained":
+            module.register_buffer(name, library.ones(1))
+        del module.deleted
+        module.deleted = library.ones(1)
+        module.trained = library.nn.Parameter(library.ones(1))
+        return list(dict(module.named_buffers())), sorted(module.state_dict())
+
+    assert names(tn) == (["kept"], ["kept", "trained"])
+    assert names(pytest.importorskip("torch")) == names(tn)
+
+
+def test_unflatten_names_a_bad_axis():
+    assert nn.Unflatten(-1, (2, -1))(tn.zeros((5, 6))).shape == (5, 2, 3)
+    with pytest.raises(tn.AxisError, match="Unflatten: axis 2"):
+        nn.Unflatten(2, (2, 3))(tn.zeros((5, 6)))
+
+
 def test_a_groups_parameters_cannot_be_changed_unseen():
     layer = nn.Linear(2, 2)
     optimizer = tn.optim.SGD([layer.weight])
     for each in optimizer, copy.deepcopy(optimizer):
         with pytest.raises(TypeError, match="add_param_group"):
             each.param_groups[0]["params"].append(layer.bias)
+        with pytest.raises(TypeError, match="add_param_group"):
+            each.param_groups[0]["params"].reverse()

@@ -52,11 +52,16 @@ class _Listing(Module, Generic[Item]):
         return [item for item in vars(self).values() if isinstance(item, self._kind)]
 
     def _name_at(self, index: int) -> str:
-        if self._count is None:
-            return [name for name, item in vars(self).items() if isinstance(item, self._kind)][
-                index
-            ]
-        return str(range(self._count)[index])
+        try:
+            if self._count is None:
+                return [name for name, _ in self._own(self._kind)][index]
+            return str(range(self._count)[index])
+        except IndexError:
+            problem = f"index {index} is out of range for a length of {len(self)}"
+            raise IndexError(f"{type(self).__name__}: {problem}") from None
+
+    def _free_names(self) -> Iterator[str]:
+        return (name for name in map(str, count(len(self))) if name not in vars(self))
 
     def _at(self, index: int) -> Item:
         item: Item = vars(self)[self._name_at(index)]
@@ -81,8 +86,7 @@ class ModuleList(_Listing[Module]):
         return self.extend([module])
 
     def extend(self, modules: Iterable[Module]) -> Self:
-        names = (name for name in map(str, count(len(self))) if name not in vars(self))
-        for module, name in zip(_checked(modules), names):
+        for module, name in zip(_checked(modules), self._free_names()):
             self.add_module(name, module)
         return self
 
@@ -201,7 +205,8 @@ class ParameterList(_Listing[Tensor]):
             self.append(value)
 
     def append(self, value: Tensor) -> Self:
-        setattr(self, str(len(self)), value if isinstance(value, Parameter) else Parameter(value))
+        parameter = value if isinstance(value, Parameter) else Parameter(value)
+        setattr(self, next(self._free_names()), parameter)
         return self
 
     @overload

@@ -103,7 +103,11 @@ class Unflatten(Options):
     unflattened_size: Sequence[int]
 
     def forward(self, input: Tensor) -> Tensor:
-        axis = range(input.ndim)[self.dim]
+        if not -input.ndim <= self.dim < input.ndim:
+            raise tn.AxisError(
+                f"Unflatten: axis {self.dim} is out of range for shape {input.shape}"
+            )
+        axis = self.dim % input.ndim
         return input.reshape(*input.shape[:axis], *self.unflattened_size, *input.shape[axis + 1 :])
 
 

@@ -72,6 +72,10 @@ class Module:
             )
         super().__setattr__(name, value)
 
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._buffers.pop(name, None)
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
@@ -98,7 +102,9 @@ class Module:
         return (entry for entry in list(vars(self).items()) if isinstance(entry[1], kind))
 
     def _own_buffers(self) -> Iterator[tuple[str, Tensor]]:
-        return (entry for entry in self._own(Tensor) if entry[0] in self._buffers)
+        for name, tensor in self._own(Tensor):
+            if name in self._buffers and not isinstance(tensor, Parameter):
+                yield name, tensor
 
     def _walk(self, prefix: str) -> Iterator[tuple[str, Module]]:
         """Every module by every path."""

@@ -50,8 +50,8 @@ class _FixedParams(list[Tensor]):
     def _refuse(self, *args: object, **kwargs: object) -> Any:
         raise TypeError("a group's parameters cannot be changed; use add_param_group")
 
-    append = extend = insert = remove = pop = clear = _refuse
-    __setitem__ = __delitem__ = __iadd__ = _refuse
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
