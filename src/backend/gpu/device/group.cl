@@ -72,11 +72,4 @@ template <typename type> INLINE type from_other_lane(type x, int mask) {
     }
 #endif
 
-#define PLUS(a, b) ((a) + (b))
-/* The greater, or NaN if either is. */
-#define GREATER_OR_NAN(a, b) ((a) < (b) || (b) != (b) ? (b) : (a))
-
-GROUP_REDUCE(group_sum_f32, f32, PLUS)
-GROUP_REDUCE(group_max_f32, f32, GREATER_OR_NAN)
-
 #endif

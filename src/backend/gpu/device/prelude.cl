@@ -38,7 +38,6 @@ typedef unsigned long u64;
 #define GLOBAL global
 #define LOCAL local
 #define SHARED local
-#define CONSTANT constant
 
 /* A kernel's parameters, and the GLOBAL char * of a buffer. */
 #define BUFFER(name) global char *name##_base, long name##_offset
@@ -52,10 +51,7 @@ typedef unsigned long u64;
 #define GROUP_Z ((u32)get_group_id(2))
 #define GROUPS_X ((u32)get_num_groups(0))
 #define GROUPS_Y ((u32)get_num_groups(1))
-#define GROUPS_Z ((u32)get_num_groups(2))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-/* Other groups see this thread's earlier writes before its later ones. */
-#define FENCE() mem_fence(CLK_GLOBAL_MEM_FENCE)
 
 #define bits_of_f32 as_uint
 #define f32_of_bits as_float
@@ -79,7 +75,6 @@ typedef unsigned long long u64;
 #define GLOBAL
 #define LOCAL
 #define SHARED __shared__
-#define CONSTANT static __device__ const
 
 #define BUFFER(name) char *name##_base
 #if __CUDA_ARCH__ >= 700
@@ -96,9 +91,7 @@ typedef unsigned long long u64;
 #define GROUP_Z blockIdx.z
 #define GROUPS_X gridDim.x
 #define GROUPS_Y gridDim.y
-#define GROUPS_Z gridDim.z
 #define BARRIER() __syncthreads()
-#define FENCE() __threadfence()
 
 #define bits_of_f32 __float_as_uint
 #define f32_of_bits __uint_as_float
