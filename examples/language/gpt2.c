@@ -39,10 +39,6 @@ static tn_tensor *project(tn_module *self, tn_tensor *x) {
                      tn_module_tensor(self, "bias"));
 }
 
-static void add_norm(const language_model *model, const checkpoint *files, const char *name) {
-    add_layer(model, name, stored_layer(files, name, NULL));
-}
-
 static void add_linear(const language_model *model, const checkpoint *files, const char *name) {
     add_layer(model, name,
               files->from_gguf ? stored_linear(files, name) : stored_layer(files, name, project));

@@ -89,10 +89,6 @@ static tn_tensor *rotary_frequencies(const language_model *model, const checkpoi
     return frequencies;
 }
 
-static void add_norm(const language_model *model, const checkpoint *files, const char *name) {
-    add_layer(model, name, stored_layer(files, name, NULL));
-}
-
 static void add_block(const language_model *model, const checkpoint *files, int block) {
     add_norm(model, files, IN_BLOCK("input_layernorm"));
     add_layer(model, IN_BLOCK("self_attn.qkv_proj"),

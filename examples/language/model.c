@@ -47,6 +47,10 @@ void add_layer(const language_model *model, const char *path, tn_module *layer) 
     tn_module_set_child(parent, path, layer);
 }
 
+void add_norm(const language_model *model, const checkpoint *files, const char *name) {
+    add_layer(model, name, stored_layer(files, name, NULL));
+}
+
 tn_tensor *call_layer(const language_model *model, const char *path, tn_tensor *x) {
     return tn_forward(tn_module_child(model->net, path), x);
 }

@@ -38,6 +38,8 @@ typedef struct {
 layer_name name_in_block(const char *blocks, int block, const char *layer);
 /* Adds a layer at a path with dots, and whatever modules lead there. */
 void add_layer(const language_model *model, const char *path, tn_module *layer);
+/* Adds a layer that only holds a norm's weights, under the name that the files give it. */
+void add_norm(const language_model *model, const checkpoint *files, const char *name);
 tn_tensor *call_layer(const language_model *model, const char *path, tn_tensor *x);
 
 /* [batch, tokens, heads * head_size] as [batch, heads, tokens, head_size]. */
