@@ -35,6 +35,10 @@ const merge *find_merge(const tokenizer *self, int32_t left, int32_t right) {
                    sizeof(merge), compare_merges);
 }
 
+static bool is_visible(int code) {
+    return (code > ' ' && code < 127) || (code > 160 && code != 173);
+}
+
 /* The file spells each byte as a character: itself if it is visible in Latin-1, and the others in
  * turn from U+0100. Returns the number of bytes, which is 0 for text that is not spelled so. */
 static size_t unspell(char *bytes, const char *text, size_t length) {
@@ -43,7 +47,7 @@ static size_t unspell(char *bytes, const char *text, size_t length) {
         int code = *c;
         if (code >= 0x80)
             code = (code & 0x3f) << 6 | (*++c & 0x3f);
-        if (code >= 256 + 68)
+        if (code >= 256 + 68 || !is_visible(code))
             return 0;
         int turn = code - 256;
         bytes[size++] = (char)(turn < 0 ? code : turn < 33 ? turn : turn < 67 ? turn + 94 : 173);
@@ -93,7 +97,11 @@ static void read_pieces(tokenizer *self, json_t *vocabulary, json_t *added) {
     json_t *item;
     json_object_foreach(vocabulary, text, item) {
         piece p = {next, unspell(next, text, strlen(text)), (int32_t)json_integer_value(item)};
-        self->by_id[p.id] = self->by_bytes[self->piece_count++] = p;
+        if (p.size) /* any other stands for its own text, and no word is made of it */
+            self->by_bytes[self->piece_count++] = p;
+        else
+            memcpy(next, text, p.size = strlen(text));
+        self->by_id[p.id] = p;
         next += p.size;
     }
     json_array_foreach(added, self->added_count, item) {

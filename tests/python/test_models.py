@@ -160,6 +160,22 @@ def test_small_models(small, tmp_path, name):
         reference.check_greedy(run("--tokens", 40, model)[0], 40)
 
 
+def test_tokens_that_are_not_spelled_in_bytes_stand_for_their_text(small, tmp_path):
+    """GGUF files list added tokens so. A space must not be taken for the piece that spells it."""
+    path = shutil.copytree(small / "gpt2", tmp_path / "model") / "tokenizer.json"
+    file, first = json.loads(path.read_bytes()), int(logits_of(path.parent, tmp_path)[-1].argmax())
+    plain = [" ", "\n", "\t", "\r", "\x7f", "\xad"]
+    file["model"]["vocab"] |= {text: 500 + i for i, text in enumerate(plain)}
+    path.write_text(json.dumps(file))
+    assert ids_of(path.parent, TEXT) == tokenizer_in(path.parent).encode(TEXT).ids
+
+    text = next(text for text, token in file["model"]["vocab"].items() if token == first)
+    file["model"]["vocab"] |= {text: 600, "▁a b": first}
+    path.write_text(json.dumps(file))
+    Reference(path.parent).check_greedy(written := run("--tokens", 1, path.parent)[0], 1)
+    assert written == "▁a b\n"
+
+
 @pytest.mark.parametrize("name", ["gpt2", "smollm"])
 def test_quantized_files(small, tmp_path, name):
     def format_of(weight):
