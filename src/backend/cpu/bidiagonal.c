@@ -3,7 +3,6 @@
  * pass, from the row that the first leaves, and is scaled once that row's length is known. */
 #include "backend/cpu/factor.h"
 #include "backend/cpu/pointwise.h"
-#include "backend/cpu/threads.h"
 
 enum { BLOCK = 16, MOST_PARTS = 64 };
 

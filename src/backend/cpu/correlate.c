@@ -38,10 +38,6 @@ typedef struct {
     int64_t gemm_bytes, table_bytes, buffer_bytes, part_bytes;
 } schedule;
 
-static int64_t whole_lines(int64_t bytes) {
-    return (bytes + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
-}
-
 static bool sums_parts(const schedule *s) {
     return s->job->to_weights && s->cut == CUT_WINDOWS;
 }
@@ -158,14 +154,14 @@ static int64_t choose_cut(schedule *s) {
 /* One block holds the table of taps, the partial sums and each part's space. */
 static tn_status allocate(schedule *s) {
     const tn_correlation *job = s->job;
-    int64_t count = s->boxes.largest.count, taps_bytes = whole_lines(s->depth * 8);
+    int64_t count = s->boxes.largest.count, taps_bytes = tn_whole_lines(s->depth * 8);
     s->gemm_bytes =
         tn_gemm_space(s->depth > count ? s->depth : count, job->out, job->windows.dtype);
-    s->table_bytes = whole_lines(2 * count * 8);
-    s->buffer_bytes = whole_lines(s->boxes.bytes);
+    s->table_bytes = tn_whole_lines(2 * count * 8);
+    s->buffer_bytes = tn_whole_lines(s->boxes.bytes);
     s->part_bytes = s->gemm_bytes + s->table_bytes + s->buffer_bytes +
-                    whole_lines(count * s->method->spare_bytes);
-    s->weight_bytes = whole_lines(s->method->weight_count * s->itemsize);
+                    tn_whole_lines(count * s->method->spare_bytes);
+    s->weight_bytes = tn_whole_lines(s->method->weight_count * s->itemsize);
     int64_t partials_bytes = sums_parts(s) ? (s->parts - 1) * s->weight_bytes : 0;
     int64_t recents_bytes = has_long_sums(s) ? s->parts * s->weight_bytes : 0;
     s->space = tn_block_alloc(

@@ -152,7 +152,7 @@ static demand demand_of(const tn_linalg_job *job) {
 }
 
 static int64_t padded(int64_t count, int64_t size) {
-    return (count * size + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+    return tn_whole_lines(count * size);
 }
 
 static bool is_copied(const tn_linalg_job *job, const tn_matrices *x) {

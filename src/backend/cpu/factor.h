@@ -3,8 +3,8 @@
 #define TN_BACKEND_CPU_FACTOR_H
 
 #include "backend/cpu/panel.h"
+#include "backend/cpu/threads.h"
 #include "core/integer.h"
-#include "core/memory.h"
 #include "kernel/linalg.h"
 
 #include <float.h>
@@ -30,7 +30,7 @@ tn_factor_fn tn_factor_eigh, tn_factor_svd, tn_factor_eig, tn_factor_sqrt, tn_fa
 /* A new panel in the spare space, of which factor.c's demand_of must allow for every use. */
 static inline tn_panel tn_take_panel(tn_factoring *f, int rows, int columns, tn_dtype dtype) {
     tn_panel x = tn_dense_panel(f->spare, rows, columns, dtype);
-    f->spare += (tn_panel_bytes(x) + TN_ALIGNMENT - 1) & -(size_t)TN_ALIGNMENT;
+    f->spare += tn_whole_lines((int64_t)tn_panel_bytes(x));
     return x;
 }
 

@@ -140,7 +140,7 @@ static void transform_block(const job *j, const desk *d, int64_t first, int64_t 
 /* Takes the next piece of work space; with no `space`, only counts it. */
 static char *reserve(char *space, int64_t *used, int64_t bytes) {
     int64_t start = *used;
-    *used += (bytes + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+    *used += tn_whole_lines(bytes);
     return space ? space + start : NULL;
 }
 

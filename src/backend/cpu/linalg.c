@@ -226,7 +226,7 @@ static tn_status run_batch(schedule *s) {
     if (bytes < 0)
         return tn_fail(TN_ERROR_OVERFLOW, op, "shape %s is too large for LAPACK's 32-bit sizes",
                        TN_SHAPE_TEXT(s->launch->inputs.values[0]));
-    s->space_bytes = TN_ALIGNMENT + ((bytes + TN_ALIGNMENT - 1) & -TN_ALIGNMENT);
+    s->space_bytes = TN_ALIGNMENT + tn_whole_lines(bytes);
     if (!(s->space = tn_block_alloc((size_t)(parts * s->space_bytes))))
         return TN_ERROR_OUT_OF_MEMORY;
     if (!s->small)

@@ -1,5 +1,5 @@
 /* What TN_PRIMITIVE_LINALG hands its two kinds of kernel: those that take a vector of small
- * matrices at a time, and those that call LAPACK for one. */
+ * matrices at a time, and those that take one larger matrix. */
 #ifndef TN_BACKEND_CPU_LINALG_H
 #define TN_BACKEND_CPU_LINALG_H
 

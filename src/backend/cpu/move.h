@@ -36,6 +36,14 @@ void tn_move(void *to, const void *from, int64_t itemsize, tn_span *spans, int r
 /* The same for a target too large to be worth caching; see `finish_streams`. */
 void tn_move_streaming(void *to, const void *from, int64_t itemsize, tn_span *spans, int rank);
 
+/* tn_move from `far` to `near`, as the spans say, or else `back`. */
+static inline void tn_move_either_way(void *near, void *far, int64_t itemsize, tn_span *spans,
+                                      int rank, bool back) {
+    for (int i = 0; back && i < rank; i++)
+        spans[i] = (tn_span){spans[i].size, spans[i].from, spans[i].to};
+    tn_move(back ? far : near, back ? near : far, itemsize, spans, rank);
+}
+
 /* Sets `count` adjacent elements to the one at `value`. */
 static inline void tn_fill_elements(void *to, const void *value, int64_t itemsize, int64_t count) {
     tn_find_mover(itemsize)(to, value, &(tn_span){1, 0, 0}, &(tn_span){count, itemsize, 0});

@@ -59,13 +59,6 @@ static char *pixel_of(const images *t, int64_t image, int64_t row, int64_t colum
     return t->data + pixel * t->sizes[1] * t->itemsize;
 }
 
-static void move_either_way(char *near, char *far, int64_t itemsize, tn_span *spans, int rank,
-                            bool back) {
-    for (int i = 0; back && i < rank; i++)
-        spans[i] = (tn_span){spans[i].size, spans[i].from, spans[i].to};
-    tn_move(back ? far : near, back ? near : far, itemsize, spans, rank);
-}
-
 /* Runs a span as the channels of one window, for which each tap's pixels are brought together. */
 static void run_staged(const pooling *p, const tn_pool_span *span) {
     _Alignas(TN_ALIGNMENT) char stage[STAGE_BYTES];
@@ -81,7 +74,7 @@ static void run_staged(const pooling *p, const tn_pool_span *span) {
         if (back)
             p->kernel(&one);
         if (tn_pool_makes_x(p->params.mode) ? back || p->overlap : !back)
-            move_either_way(stage, span->x, size, spans, 4, back);
+            tn_move_either_way(stage, span->x, size, spans, 4, back);
     }
 }
 
@@ -305,7 +298,7 @@ static void transfer(const tiling *t, tile at, int operand, char *buffer, char *
     bool converts = dtype != x->dtype;
     if (converts && back)
         tn_convert(spare, x->dtype, buffer, dtype, count);
-    move_either_way(converts ? spare : buffer, far, size, spans, 4, back);
+    tn_move_either_way(converts ? spare : buffer, far, size, spans, 4, back);
     if (converts && !back)
         tn_convert(buffer, dtype, spare, x->dtype, count);
 }
@@ -348,9 +341,7 @@ static tn_status pool_in_tiles(const pooling *p, tn_tensor *const *given) {
     tiling t = {p, given, .channels = tn_least(sizes[1], planes)};
     t.images = tn_least(sizes[0], planes / t.channels);
     t.across = (sizes[1] - 1) / t.channels + 1;
-    t.buffer_bytes =
-        (t.images * t.channels * most_pixels(p) * p->of[X].itemsize + TN_ALIGNMENT - 1) &
-        -TN_ALIGNMENT;
+    t.buffer_bytes = tn_whole_lines(t.images * t.channels * most_pixels(p) * p->of[X].itemsize);
     int64_t tiles = ((sizes[0] - 1) / t.images + 1) * t.across;
     int parts = tn_parts(tiles, (count_taps(p, given[Y]) + 2 * (double)given[X]->count) / LANES);
     if (!(t.space = tn_block_alloc((size_t)(parts * (OPERANDS + 1) * t.buffer_bytes))))

@@ -196,7 +196,7 @@ static void add_partial_sums(const schedule *s) {
 /* The bytes of the largest piece of c, in whole cache lines. */
 static int64_t piece_bytes(const tn_products *p, grid cuts) {
     int64_t m = cut_at(p->gemm.m, 1, 1, cuts.m), n = cut_at(p->gemm.n, column_unit(p), 1, cuts.n);
-    return (m * n * p->itemsize + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+    return tn_whole_lines(m * n * p->itemsize);
 }
 
 tn_status tn_run_products(const tn_products *p) {

@@ -26,10 +26,6 @@ static int64_t ceiling(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 
-static int64_t aligned(int64_t bytes) {
-    return ceiling(bytes, TN_ALIGNMENT) * TN_ALIGNMENT;
-}
-
 static void round_tiles(void *context, int64_t begin, int64_t end, int part) {
     (void)part;
     const job *j = context;
@@ -91,7 +87,7 @@ static tn_status multiply(job *j) {
                    ? parts * ceiling(p->rows, (int64_t)parts * MOST_BAND_ROWS)
                    : ceiling(p->rows, MOST_BAND_ROWS);
     int64_t padding = (MOST_BAND_ROWS + 1) * (int64_t)sizeof(float) + p->row_bytes;
-    j->part_bytes = TN_PANEL_BYTES + (p->y_step % width ? aligned(width * padding) : 0);
+    j->part_bytes = TN_PANEL_BYTES + (p->y_step % width ? tn_whole_lines(width * padding) : 0);
     int64_t rounded_bytes = j->tiles * j->tile_rows * p->slices * j->kernels->slice_bytes;
     if (!(j->space = tn_block_alloc((size_t)(parts * j->part_bytes + rounded_bytes))))
         return TN_ERROR_OUT_OF_MEMORY;

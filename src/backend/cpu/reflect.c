@@ -1,7 +1,6 @@
 /* Householder reflections in blocks, on our own product and threads. LAPACK's blocks are too narrow
  * for this to pay there, and much of its work between the products is on one thread. */
 #include "backend/cpu/factor.h"
-#include "backend/cpu/threads.h"
 
 enum { NARROW = 16 };
 

@@ -1,7 +1,6 @@
 /* Dividing by a triangle, on our own product and threads: each half is solved in turn, and a
  * product takes the first to the second. Products only add, so the solution is kept negated. */
 #include "backend/cpu/factor.h"
-#include "backend/cpu/threads.h"
 
 enum { COLUMN_UNIT = 16 };
 

@@ -2,6 +2,8 @@
 #ifndef TN_BACKEND_CPU_THREADS_H
 #define TN_BACKEND_CPU_THREADS_H
 
+#include "core/memory.h"
+
 #include <tenon/runtime.h>
 
 /* Does the items from `begin` to before `end`. `part` is below the region's number of parts, and no
@@ -19,6 +21,11 @@ void tn_parallel(int parts, int64_t items, tn_part_fn *run, void *context);
 
 /* The thread count, or the number of usable cores if that is less. */
 int tn_threads_at_once(void);
+
+/* Rounds bytes up to cache lines, so that pieces of work space are aligned and share none. */
+static inline int64_t tn_whole_lines(int64_t bytes) {
+    return (bytes + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
+}
 
 /* While this is on, tn_parts gives this thread 1: it is doing one part of a larger job. */
 void tn_keep_to_one_thread(bool on);

@@ -1,3 +1,4 @@
+/* Choosing the vectors of repeated and zero values: see basis.h. */
 #include "ops/linalg/basis.h"
 
 #include "core/thread.h"

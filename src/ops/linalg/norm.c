@@ -50,12 +50,13 @@ static tn_tensor *dots_with_itself(tn_tensor *x, tn_ints axes, bool keepdims) {
     return keepdims ? tn_expand_dims(sums, axes) : sums;
 }
 
-/* Whether sums of powers can be seen to have lost nothing to the range. */
-static bool are_safe(tn_tensor *sums) {
+/* Whether sums of powers can be seen to have lost nothing to the range. Far from 1, any root but
+ * the square root would magnify the rounding of its exponent. */
+static bool are_safe(tn_tensor *sums, double ord) {
     sums = tn_detach(sums);
     double reach = sums->count == 1 ? fabs(log2(tn_item(sums)))
                                     : tn_item(tn_max(tn_abs(tn_log2(sums)), TN_ALL_AXES, false));
-    return reach < 2 * SAFE_EXPONENT;
+    return reach < (ord == 2 ? 2 * SAFE_EXPONENT : 16);
 }
 
 /* The norm without scaling, or NULL unless its sums can be seen at no cost to be in range. */
@@ -65,7 +66,7 @@ static tn_tensor *plain_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdi
     tn_tensor *sums = ord == 2 ? dots_with_itself(x, axes, keepdims) : NULL;
     if (!sums)
         sums = tn_sum(powers_of(x, ord), axes, keepdims);
-    return are_safe(sums) ? root_of(sums, ord) : NULL;
+    return are_safe(sums, ord) ? root_of(sums, ord) : NULL;
 }
 
 static tn_tensor *power_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {

@@ -1,3 +1,4 @@
+/* The pieces of derivative rules that vectors.h describes. */
 #include "ops/linalg/vectors.h"
 
 tn_status tn_check_factors(const char *op, tn_factors mode, double broadening) {

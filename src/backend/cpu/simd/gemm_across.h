@@ -41,12 +41,10 @@ static void move_lanes(const lanes *l, T *buffer, tn_matrix x, int64_t rows, int
                        {columns, l->parts * run, x.column_stride * size},
                        {rows, columns * l->parts * run, x.row_stride * size},
                        {l->count, T_BYTES, stride * size}};
-    for (int i = 0; back && i < 4; i++)
-        spans[i] = (tn_span){spans[i].size, spans[i].from, spans[i].to};
     /* The spare lanes reach no result, but a subnormal left in one would be slow. */
     for (int64_t i = 0; !back && l->count % W && i < rows * columns * l->parts; i++)
         store(buffer + i * l->width + (l->count & -W), (V){0});
-    tn_move(back ? x.data : (char *)buffer, back ? (char *)buffer : x.data, T_BYTES, spans, 4);
+    tn_move_either_way(buffer, x.data, T_BYTES, spans, 4, back);
 }
 
 /* Sets or adds to one element of c in all the lanes. `a` and `b` are its row and its column. */
