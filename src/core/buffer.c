@@ -75,6 +75,9 @@ static tn_status attach(tn_tensor *t, char *data, const tn_wrap_options *options
         return tn_fail(TN_ERROR_BAD_ARGUMENT, "wrap",
                        "address %p is not aligned for %s; copy it with tn_from_data", (void *)data,
                        tn_dtype_name(t->dtype));
+    if ((uintptr_t)(t->offset * tn_itemsize(t->dtype)) > (uintptr_t)data)
+        return tn_fail(TN_ERROR_OVERFLOW, "wrap", "strides %s lead from address %p to below 0",
+                       tn_ints_text(tn_strides(t)).text, (void *)data);
     tn_storage *storage = t->storage = tn_storage_bare((size_t)bytes, t->id);
     if (!storage)
         return TN_ERROR_OUT_OF_MEMORY;

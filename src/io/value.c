@@ -73,6 +73,11 @@ tn_value *tn_value_from_bool(bool truth) {
 
 /* An integer has one form, so that equal ones are one key. */
 tn_value *tn_value_from_number(tn_number number) {
+    if ((unsigned)number.kind > TN_NUMBER_COMPLEX) {
+        tn_fail(TN_ERROR_BAD_ARGUMENT, "value_from_number", "there is no kind %d of number",
+                (int)number.kind);
+        return NULL;
+    }
     bool fits = number.kind == TN_NUMBER_UINT && number.u <= INT64_MAX;
     return holding(TN_VALUE_NUMBER, fits ? tn_int(number.i) : number);
 }

@@ -117,7 +117,7 @@ tn_tensor *tn_glu(tn_tensor *x, int axis) {
 tn_tensor *tn_channel_dropout(tn_tensor *x, int spatial, double p, bool training) {
     const char *op = "channel_dropout";
     TN_REQUIRE(op, x);
-    if (spatial < 0)
+    if (spatial < 0 || spatial > TN_MAX_RANK)
         return tn_error_tensor(TN_ERROR_BAD_ARGUMENT, op, "%d is not a count of axes", spatial);
     if (tn_check_image(op, x, spatial))
         return tn_failure();

@@ -45,7 +45,8 @@ static tn_status check_items(const char *op, const tn_tensor *x, tn_index_items 
         return tn_check_pointer(op, "the list of index items", at.values);
     int64_t taken = 0;
     int ellipses = 0;
-    for (const tn_index_item *item = at.values; item != at.values + at.count; item++) {
+    for (int i = 0; i < at.count; i++) {
+        const tn_index_item *item = &at.values[i];
         if ((unsigned)item->kind > TN_ITEM_TENSOR)
             return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "there is no kind %d of index item",
                            (int)item->kind);

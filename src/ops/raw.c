@@ -68,6 +68,7 @@ static tn_status check_kernel(const tn_kernel *kernel, tn_tensors inputs, tn_ten
         return tn_fail(TN_ERROR_BAD_ARGUMENT, OP, "\"%s\" is not the name of a C function",
                        kernel->name);
     TN_TRY(check_range("the number of inputs", inputs.count, 0, TN_MAX_KERNEL_INPUTS));
+    TN_TRY(tn_check_tensors(OP, inputs));
     TN_TRY(check_range("the number of outputs", like.count, 1, TN_MAX_KERNEL_OUTPUTS));
     TN_TRY(check_range("the number of values", kernel->values.count, 0, TN_MAX_KERNEL_VALUES));
     TN_TRY(check_range("threads", kernel->threads, 1, INT32_MAX));

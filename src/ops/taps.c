@@ -12,12 +12,11 @@ static double reach(const tn_resizing *r) {
 int64_t tn_count_taps(const tn_resizing *r) {
     if (r->mode == TN_RESIZE_LINEAR || r->mode == TN_RESIZE_CUBIC)
         return (int64_t)fmin(2 * ceil(reach(r)), (double)r->from + 4);
-    int64_t most = 1;
-    for (int64_t i = 0; r->mode == TN_RESIZE_AREA && i < r->to; i++) {
-        int64_t count = tn_adaptive_end(i, r->from, r->to) - tn_adaptive_start(i, r->from, r->to);
-        most = count > most ? count : most;
-    }
-    return most;
+    if (r->mode != TN_RESIZE_AREA || r->to == 0)
+        return 1;
+    /* The longest window has a part of an entry at neither end, at one, or at both. */
+    int64_t whole = r->from / r->to, rest = r->from % r->to;
+    return whole + (rest == 0 ? 0 : r->to % rest == 0 ? 1 : 2);
 }
 
 /* The triangle, or Keys's cubic with the parameter that PyTorch takes in each case. */
