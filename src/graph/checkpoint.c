@@ -95,7 +95,7 @@ static bool would_repeat(const checkpoint *c) {
     for (size_t i = 0; i < c->source_count; i++)
         if (!c->sources[i].written && c->sources[i].storage->version != c->sources[i].version)
             return false;
-    return version_sum(c->inputs) == c->version_sum;
+    return c->inputs && version_sum(c->inputs) == c->version_sum;
 }
 
 static tn_list *run(checkpoint *c, tn_tensors inputs) {
@@ -260,7 +260,13 @@ static tn_list *call_checkpointed(tn_tensors inputs, void *f) {
             return NULL;
     }
     c->version_sum = version_sum(c->inputs);
-    return run(c, inputs);
+    tn_list *results = run(c, inputs);
+    /* It cannot run again if it wrote an input, whose new history may hold `c`: a cycle. */
+    if (version_sum(c->inputs) != c->version_sum) {
+        tn_release(c->inputs);
+        c->inputs = NULL;
+    }
+    return results;
 }
 
 tn_function *tn_func_checkpoint(tn_function *f) {
