@@ -10,8 +10,8 @@
  */
 json_t *tn_json_give(json_t *json);
 
-/* Parses for the innermost scope; NULL after raising an error about `what`. */
-json_t *tn_json_parse(const char *text, size_t bytes, size_t flags, const char *what);
+/* Parses any value for the innermost scope; NULL after raising an error about `what`. */
+json_t *tn_json_parse(const char *text, size_t bytes, bool allow_nul, const char *what);
 
 /* Takes one member of an object, which is lent for the call. */
 typedef tn_status tn_member_fn(void *context, const char *key, json_t *item);

@@ -304,8 +304,7 @@ static tn_status check_offsets(entry *entries, size_t count, int64_t data_bytes)
 }
 
 static tn_status parse_outline(tn_reader *reader, const char *text) {
-    const json_t *json =
-        tn_json_parse(text, strlen(text), JSON_DECODE_ANY | JSON_ALLOW_NUL, VALUE_KEY);
+    const json_t *json = tn_json_parse(text, strlen(text), true, VALUE_KEY);
     reader->outline = json ? tn_retain(tn_value_from_json(json, reader->layouts)) : NULL;
     return reader->outline ? TN_OK : tn_raised();
 }

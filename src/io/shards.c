@@ -71,7 +71,7 @@ static json_t *read_weight_map(tn_source *source) {
     const char *text = cursor ? tn_take_bytes(cursor, (uint64_t)source->size, "the index") : NULL;
     size_t mark = text && source->size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_t *index =
-        text ? tn_json_parse(text + mark, (size_t)source->size - mark, 0, "the index") : NULL;
+        text ? tn_json_parse(text + mark, (size_t)source->size - mark, false, "the index") : NULL;
     json_t *map = json_object_get(index, MAP_KEY);
     if (index && !json_is_object(map))
         TN_MALFORMED("is JSON, but not the index of a sharded checkpoint: it has no " MAP_KEY);
