@@ -31,3 +31,7 @@ target_link_libraries(finetune PRIVATE language canvas)
 pkg_check_modules(classify_packages REQUIRED IMPORTED_TARGET jansson stb)
 add_executable(classify classify.c)
 target_link_libraries(classify PRIVATE tenon m PkgConfig::classify_packages)
+
+add_executable(serve serve.c)
+target_link_libraries(serve PRIVATE tenon Threads::Threads)
+add_test(NAME example_serve COMMAND serve)
