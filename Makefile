@@ -10,6 +10,10 @@
 #   make wheel    a Python wheel that carries its own libraries, in dist
 #   make test     the C tests, then the Python tests; ARGS='-k matmul' goes to pytest
 #   make bench    times Tenon beside its peers; ARGS='--help' lists the choices
+#   make test-sanitizers  the C tests under AddressSanitizer and UBSan
+#   make test-threads   the tests with threads, under ThreadSanitizer
+#   make test-misuse    a long run of random calls of the whole API; SEED=n and ROUNDS=n choose them
+#   make coverage       the share of the lines of src/ that the tests run
 #   make test-install   installs by every route, and trains the demo from each
 #   make test-small     the C tests on the small build
 #   make test-arm       the C tests, built for AArch64 and run under qemu-user
@@ -39,7 +43,7 @@ LIBRARIES := libc6-dev libopenblas-dev libsleef-dev libjansson-dev libstb-dev li
 TEST_LIBRARIES := libcmocka-dev librandom123-dev
 BUILD_TOOLS := cmake ninja-build pkg-config
 LIBRARY_PACKAGES := gcc $(BUILD_TOOLS) $(LIBRARIES)
-TEST_PACKAGES := $(TEST_LIBRARIES) locales
+TEST_PACKAGES := $(TEST_LIBRARIES) locales python3
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
 DEBIAN_DATA := /usr/share/datasets/fashion-mnist
@@ -54,6 +58,7 @@ CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
 
 .PHONY: install wheel test-install test-small test-arm
+.PHONY: test-sanitizers test-threads test-misuse coverage
 .PHONY: all demo test bench test-gpu bench-gpu for-gpu lint format clean venv everything
 .PHONY: generate chat models bench-llm
 .PHONY: classify finetune resnet bench-resnet reference
@@ -147,6 +152,43 @@ test-install:
 	@scripts/install-packages $(LIBRARY_PACKAGES) $(PYTHON_PACKAGES) g++ git ccache dataset-fashion-mnist
 	PYTHON="$(PYTHON)" CMAKE_FLAGS="$(CMAKE_FLAGS)" tests/install/run $(ARGS)
 
+SANITIZED = scripts/install-packages $(LIBRARY_PACKAGES) $(TEST_PACKAGES) clang libclang-rt-dev && \
+    $(CONFIGURE) -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
+    -DCMAKE_C_FLAGS='-O1 -gline-tables-only'
+
+test-sanitizers test-misuse: BUILD = build/sanitize
+test-sanitizers test-misuse: export UBSAN_OPTIONS = print_stacktrace=1
+test-sanitizers:
+	$(SANITIZED) -DTENON_SANITIZE=address,undefined
+	cmake --build $(BUILD)
+	$(CTEST) $(ARGS)
+
+test-misuse: SEED ?= 2
+test-misuse: ROUNDS ?= 500
+test-misuse:
+	$(SANITIZED) -DTENON_SANITIZE=address,undefined
+	cmake --build $(BUILD) --target test_api_misuse
+	TENON_TEST_SEED=$(SEED) TENON_TEST_ROUNDS=$(ROUNDS) $(BUILD)/tests/c/test_api_misuse
+
+test-threads: BUILD = build/threads
+test-threads:
+	$(SANITIZED) -DTENON_SANITIZE=thread
+	cmake --build $(BUILD) --target test_concurrency test_threads test_autograd serve
+	$(CTEST) --tests-regex '^(test_(concurrency|threads|autograd)|example_serve)$$'
+
+coverage: BUILD = build/coverage
+coverage: override CMAKE_FLAGS += -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 --coverage'
+coverage: export PYTHONPATH = $(abspath $(BUILD))/python
+coverage: export TENON_TEST_STEPS = 3000
+coverage:
+	@scripts/install-packages pocl-opencl-icd libclblast-dev libopenmpi-dev openmpi-bin
+	@$(MAKE) --no-print-directory everything BUILD=$(BUILD) CMAKE_FLAGS="$(CMAKE_FLAGS)"
+	find $(BUILD) -name '*.gcda' -delete
+	for isa in sse2 avx2 avx512; do TENON_ISA=$$isa $(CTEST) || exit; done
+	$(TOOLS) -m pytest --numprocesses auto
+	POCL_WORK_GROUP_SPECIALIZATION=0 $(TOOLS) -m pytest --numprocesses auto --device=opencl
+	$(TOOLS) scripts/coverage.py $(BUILD)
+
 test-small: BUILD = build/small
 test-small:
 	@scripts/install-packages $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
@@ -158,7 +200,7 @@ SYSROOT := $(CURDIR)/build/arm64-sysroot
 
 test-arm: BUILD = build/arm64
 test-arm:
-	@scripts/install-packages $(BUILD_TOOLS) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+	@scripts/install-packages $(BUILD_TOOLS) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3
 	@scripts/make-sysroot arm64 $(SYSROOT) $(LIBRARIES) $(TEST_LIBRARIES)
 	$(CONFIGURE) --no-warn-unused-cli --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT=$(SYSROOT) \
 	    -DTENON_PROGRAMS=OFF

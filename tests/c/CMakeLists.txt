@@ -17,6 +17,25 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# Calls of every public function, made from the headers.
+find_program(PYTHON3 python3 REQUIRED)
+file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tenon/*.h)
+add_custom_command(
+  OUTPUT api_calls.c
+  COMMAND ${PYTHON3} ${CMAKE_CURRENT_SOURCE_DIR}/api/generate.py api_calls.c
+  DEPENDS api/generate.py api/api.h api/by_hand.c ${public_headers})
+add_library(test_api STATIC api_calls.c api/by_hand.c api/call.c api/callbacks.c api/handles.c
+                            api/hints.c api/session.c api/tensors.c api/values.c)
+target_include_directories(test_api PUBLIC .)
+target_link_libraries(test_api PUBLIC test_support)
+target_link_libraries(test_api_misuse PRIVATE test_api)
+target_link_libraries(test_api_memory PRIVATE test_api)
+target_sources(test_api_memory PRIVATE api/heap.c)
+
+if(TENON_SANITIZE OR CMAKE_CROSSCOMPILING)
+  set_tests_properties(test_endurance PROPERTIES ENVIRONMENT TENON_TEST_STEPS=3000)
+endif()
+
 target_sources(test_fuzz_seeds PRIVATE ../fuzz/target.c)
 target_compile_definitions(test_fuzz_seeds PRIVATE SEEDS="${PROJECT_SOURCE_DIR}/tests/fuzz/seeds")
 

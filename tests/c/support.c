@@ -186,7 +186,8 @@ __attribute__((visibility("default"))) const char *__tsan_default_options(void) 
     return "allocator_may_return_null=1";
 }
 
-/* PoCL's compiler leaks through C++'s `new`, which Tenon never calls. */
+/* PoCL's compiler leaks through C++'s `new`, which Tenon never calls. The dynamic linker keeps
+ * what it takes, which LeakSanitizer overlooks only if no malloc of a test stands between. */
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
-    return "leak:libstdc++";
+    return "leak:libstdc++\nleak:ld-linux";
 }
