@@ -152,6 +152,11 @@ tn_tensor *tn_diff(tn_tensor *x, int axis, int64_t n, tn_tensor *prepend, tn_ten
     tn_tensor *parts[] = {prepend, x, append};
     tn_tensors joined = {parts + !prepend, 3 - !prepend - !append};
     tn_tensor *y = tn_retain(joined.count > 1 ? tn_concat(joined, axis) : n ? x : tn_copy(x));
+    /* With no values, the axis may be longer than any loop can be. One step gives the shape. */
+    if (n > 1 && !y->error && (!y->storage || y->count == 0)) {
+        tn_assign(&y, tn_slice(y, axis, n - 1, TN_NONE, 1));
+        n = 1;
+    }
     for (; n > 0 && !y->error && y->shape[axis] > 0; n--) {
         tn_scope_begin();
         tn_tensor *next = tn_claim(tn_scope_end_with(difference(y, axis)));
