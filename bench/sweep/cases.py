@@ -124,8 +124,6 @@ class SweepDraw(Draw):
         return LazyOperand(tuple(shape), sample, dtype or self.dtype, tuple(order), tuple(steps))
 
     def floats(self, shape, low, high):
-        if high > 100:  # for casts, which peers do not saturate
-            low, high = 0, 100
         values = np.asarray(self.rng.random(shape, np.float32))
         values *= high - low
         values += low
@@ -136,8 +134,11 @@ class SweepDraw(Draw):
         return self.rng.integers(1, min(self.largest_integer, np.iinfo(dtype).max), shape, dtype)
 
     def values(self, shape, dtype, low=-3, high=3):
+        if high > 100:  # for casts, which peers do not saturate
+            low, high = 0, 100
         if dtype in COMPLEX:
-            return self.floats((*shape, 2), -2, 2).view(np.complex64)[..., 0]
+            low, high = (low, high) if high == 100 else (-2, 2)
+            return self.floats((*shape, 2), low, high).view(np.complex64)[..., 0]
         return super().values(shape, dtype, low, high)
 
     def between(self, shape, low, high, dtype=None):
