@@ -41,7 +41,7 @@ def on_square(function, size, operands=1):
     return partial(function, *[tn.randn((size, size)) for _ in range(operands)])
 
 
-# From microseconds between the threads' meetings, to milliseconds. The last four use OpenBLAS.
+# From microseconds between the threads' meetings, to milliseconds. The last four call OpenBLAS.
 WORKLOADS = {
     "add": partial(on_square, tn.add, 256, 2),
     "eager_step": partial(training_step, lambda step: step),

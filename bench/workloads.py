@@ -151,7 +151,9 @@ def hessian_vector_product(n):
 
     model = mlp(n)
     inputs = [*model.inputs, *model.parameters.values()]
-    return Case(over(product), inputs, model.parameters, 2 * model.flops)
+    # The first layer takes three products, as the pixels have no tangent, and the others seven.
+    p, batch = model.parameters, model.inputs[0].shape[0]
+    return Case(over(product), inputs, p, 2 * batch * (7 * weights(p) - 4 * p["0.weight"].count))
 
 
 def jacobian(n):
