@@ -105,7 +105,8 @@ def public_callables():
     for space in spaces:
         for name in sorted(dir(space)):
             member = getattr(space, name)
-            if name.startswith("_") or name in LEFT_OUT:
+            is_imported = getattr(member, "__module__", None) in sys.stdlib_module_names
+            if name.startswith("_") or name in LEFT_OUT or is_imported:
                 continue
             if callable(member):
                 yield name, member, space is tn.Tensor
