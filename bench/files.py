@@ -9,7 +9,9 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import gguf
 import numpy as np
@@ -17,10 +19,14 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
+import meters
 import tenon as tn
 
+Arrays: TypeAlias = dict[str, Any]
+Load: TypeAlias = Callable[[Path], object]
 
-def write_gguf(path, arrays):
+
+def write_gguf(path: Path, arrays: Arrays) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     for name, values in arrays.items():
         writer.add_tensor(name, values)
@@ -30,24 +36,24 @@ def write_gguf(path, arrays):
     writer.close()
 
 
-def write_npy(path, arrays):
+def write_npy(path: Path, arrays: Arrays) -> None:
     np.save(path, np.concatenate(list(arrays.values())))
 
 
-def write_pytorch(path, arrays):
+def write_pytorch(path: Path, arrays: Arrays) -> None:
     torch.save({name: torch.from_numpy(values) for name, values in arrays.items()}, path)
 
 
-def read_safetensors(path):
+def read_safetensors(path: Path) -> dict[str, Any]:
     return {name: t.clone() for name, t in safetensors.torch.load_file(path).items()}
 
 
-def read_npz(path):
+def read_npz(path: Path) -> dict[str, Any]:
     return dict(np.load(path))
 
 
 # The extension, the writer, and the library's ways to load, of which the fastest counts.
-FORMATS = {
+FORMATS: dict[str, tuple[str, Callable[[Path, Arrays], object], list[Load]]] = {
     "safetensors": (
         "safetensors",
         lambda path, arrays: safetensors.numpy.save_file(arrays, path),
@@ -65,21 +71,16 @@ FORMATS = {
 }
 
 
-def kilobytes(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field))
-
-
-def measure_once(load, path):
+def measure_once(load: Load, path: Path) -> tuple[float, ...]:
     """The seconds, and the bytes by which the resident memory peaks above its start."""
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
-            Path("/proc/self/clear_refs").write_text("5")
-            before, start = kilobytes("VmRSS"), time.perf_counter()
+            meters.reset_peak()
+            before, start = meters.resident_bytes(), time.perf_counter()
             _loaded = load(path)
             seconds = time.perf_counter() - start
-            os.write(writing, f"{seconds} {1024 * (kilobytes('VmHWM') - before)}".encode())
+            os.write(writing, f"{seconds} {meters.peak_bytes() - before}".encode())
         finally:
             os._exit(0)
     os.close(writing)
@@ -88,20 +89,20 @@ def measure_once(load, path):
         return tuple(map(float, result.read().split()))
 
 
-def measure(load, path, repeats):
+def measure(load: Load, path: Path, repeats: int) -> tuple[float, ...]:
     """The medians after a warm-up: a virtual machine is slow to give pages that have lain free."""
     runs = [measure_once(load, path) for _ in range(1 + repeats)][1:]
     return tuple(map(statistics.median, zip(*runs)))
 
 
-def make_arrays(megabytes, count):
+def make_arrays(megabytes: float, count: int) -> Arrays:
     rng = np.random.default_rng(0)
     shares = rng.lognormal(size=count)
     sizes = (shares / shares.sum() * megabytes * 250_000).astype(int) + 1
     return {f"layers.{i}.weight": rng.random(size, np.float32) for i, size in enumerate(sizes)}
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=FORMATS, help=", ".join(FORMATS))
     parser.add_argument("--megabytes", type=float, default=500)

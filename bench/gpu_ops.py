@@ -2,31 +2,35 @@
 
 import importlib
 import sys
-import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from meters import queued_seconds
 
 NAME = sys.argv[1] if len(sys.argv) > 1 else "tenon"
 lib = importlib.import_module(NAME)
 F = importlib.import_module(NAME + ".nn.functional")
-wait = (lib.cuda if NAME == "torch" else lib).synchronize
+wait = partial((lib.cuda if NAME == "torch" else lib).synchronize, "cuda")
 CALLS = 20
 
 
-def normal(*shape, dtype=lib.float32):
+def normal(*shape: int, dtype: Any = lib.float32) -> Any:
     return lib.randn(shape, dtype=dtype, device="cuda")
 
 
-def size(x):
+def size(x: Any) -> int:
     return x.numel() * (2 if x.dtype == lib.bfloat16 else 4)
 
 
-def backward(function, *inputs):
+def backward(function: Callable[..., Any], *inputs: Any) -> Callable[[], object]:
     leaves = [x.detach().requires_grad_() for x in inputs]
     y = function(*leaves)
     seed = lib.ones_like(y)
     return lambda: lib.autograd.grad([y], leaves, [seed], retain_graph=True)
 
 
-def workloads():
+def workloads() -> Iterator[tuple[str, int, Callable[[], object]]]:
     """Each is a name, the bytes that it reads and writes, and a call."""
     x, z, odd = normal(8192, 8192), normal(8192, 8192), normal(8191, 8191)
     yield "add", 3 * size(x), lambda: x + z
@@ -48,7 +52,7 @@ def workloads():
     yield "cross-entropy", size(logits), lambda: F.cross_entropy(logits, labels)
     yield "its gradient", 2 * size(logits), backward(lambda x: F.cross_entropy(x, labels), logits)
 
-    def norm(x, weight, bias):
+    def norm(x: Any, weight: Any, bias: Any) -> Any:
         return F.layer_norm(x, (768,), weight, bias)
 
     operands = [normal(*shape, dtype=lib.bfloat16) for shape in ((65536, 768), (768,), (768,))]
@@ -60,17 +64,8 @@ def workloads():
     yield "AdamW", 7 * size(x), optimizer.step
 
 
-def seconds(call):
-    wait("cuda")
-    start = time.perf_counter()
-    for _ in range(CALLS):
-        call()
-    wait("cuda")
-    return (time.perf_counter() - start) / CALLS
-
-
 if __name__ == "__main__":
     for name, traffic, call in workloads():
         call()
-        best = min(seconds(call), seconds(call))
+        best = min(queued_seconds(call, wait, CALLS) for _ in range(2))
         print(f"{name:18}{best * 1e6:8.0f} us{traffic / best / 1e12:7.2f} TB/s", flush=True)

@@ -4,7 +4,6 @@ Usage: gpu_primitives.py [DEVICE]. Each time is the best of three batches of eag
 """
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 
 import tenon as tn
 import tenon.nn.functional
+from meters import queued_seconds
 
 Case = tuple[str, Callable[[], object]]
 
@@ -62,15 +62,8 @@ def cases(library: Any, device: str) -> Iterator[Case]:
 
 
 def microseconds(run: Callable[[], object], wait: Callable[[], object], calls: int = 10) -> float:
-    times = []
-    for _ in range(4):
-        wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            run()
-        wait()
-        times.append(time.perf_counter() - start)
-    return min(times[1:]) / calls * 1e6
+    times = [queued_seconds(run, wait, calls) for _ in range(4)]
+    return min(times[1:]) * 1e6
 
 
 def main() -> None:

@@ -4,12 +4,21 @@ Positional inputs are named by their place, and parameters start with "p.". The 
 complex128, so a complex input is stored as pairs, under a name that ends in ".pairs".
 """
 
+from __future__ import annotations
+
 import json
 import struct
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from adapters import Array, Parameters
+    from workloads import Case
 
 STORED_DTYPES = {"float32": "F32", "float64": "F64", "int64": "I64"}
 PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
@@ -24,14 +33,14 @@ class Input:
     diagonal: float = 0  # added along that of the last two axes
 
     @property
-    def count(self):
+    def count(self) -> int:
         return prod(self.shape)
 
     @property
-    def bytes(self):
+    def bytes(self) -> int:
         return self.count * np.dtype(self.dtype).itemsize
 
-    def draw(self, rng):
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
         if self.dtype == "int64":
             return rng.integers(self.scale, size=self.shape)
         if self.dtype in PART_DTYPES:
@@ -42,21 +51,22 @@ class Input:
         return values
 
 
-def normal(*shape, dtype="float32", scale=1, mean=0):
+def normal(*shape: int, dtype: str = "float32", scale: float = 1, mean: float = 0) -> Input:
     return Input(shape, dtype, scale, mean)
 
 
-def integers(*shape, below):
+def integers(*shape: int, below: int) -> Input:
     return Input(shape, "int64", below)
 
 
-def in_file_order(case):
+def in_file_order(case: Case) -> Iterator[tuple[str, Input]]:
     yield from ((str(place), value) for place, value in enumerate(case.inputs))
     yield from ((f"p.{name}", value) for name, value in case.parameters.items())
 
 
-def write(path, case, metadata):
-    header, offset = {"__metadata__": {key: str(value) for key, value in metadata.items()}}, 0
+def write(path: Path, case: Case, metadata: Mapping[str, object]) -> None:
+    header: dict[str, Any] = {"__metadata__": {key: str(value) for key, value in metadata.items()}}
+    offset = 0
     for name, value in in_file_order(case):
         pairs = value.dtype in PART_DTYPES
         header[name + ".pairs" * pairs] = {
@@ -72,7 +82,9 @@ def write(path, case, metadata):
             value.draw(rng).tofile(file)
 
 
-def read(path, case, convert):
+def read(
+    path: Path, case: Case, convert: Callable[[np.ndarray], Array]
+) -> tuple[list[Array], Parameters]:
     """The inputs and the parameters, each as `convert` makes it from a NumPy array."""
     with open(path, "rb") as file:
         file.seek(8 + struct.unpack("<Q", file.read(8))[0])

@@ -14,11 +14,15 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import TypeAlias
 
 PHASES = "prompt", "generation"
 
+# By the phase, and "tenon" or llama.cpp's setting of flash attention.
+Times: TypeAlias = dict[tuple[str, object], list[float]]
 
-def output_of(*command, **environment):
+
+def output_of(*command: object, **environment: str) -> str:
     words = list(map(str, command))
     done = subprocess.run(
         words, capture_output=True, text=True, check=False, env=os.environ | environment
@@ -28,13 +32,13 @@ def output_of(*command, **environment):
     return done.stdout
 
 
-def llama_program(name, options):
+def llama_program(name: str, options: argparse.Namespace) -> str:
     return shutil.which(name, path=options.llama_cpp) or sys.exit(
         f"{name} is not found: install llama.cpp, as from conda-forge, or give --llama-cpp FOLDER"
     )
 
 
-def gguf_files(model, options):
+def gguf_files(model: Path, options: argparse.Namespace) -> list[Path]:
     if not model.is_dir():
         return [model]
     files = [model / f"{name}.gguf" for name in ("Q8_0", "Q4_0")]
@@ -49,7 +53,7 @@ def gguf_files(model, options):
     return files
 
 
-def time_tenon(file, options, seconds):
+def time_tenon(file: Path, options: argparse.Namespace, seconds: Times) -> None:
     timer = options.build / "bench" / "language_timer"
     counts = options.prompt, options.generation, options.repetitions
     for line in output_of(
@@ -59,7 +63,7 @@ def time_tenon(file, options, seconds):
             seconds[phase, "tenon"].append(taken)
 
 
-def time_llama_cpp(file, options, seconds):
+def time_llama_cpp(file: Path, options: argparse.Namespace, seconds: Times) -> None:
     flags = f"-p {options.prompt} -n {options.generation} -r {options.repetitions} "
     flags += f"-t {options.threads} -fa 0,1 -ngl 0 -o json"
     program = llama_program("llama-bench", options)
@@ -68,7 +72,7 @@ def time_llama_cpp(file, options, seconds):
         seconds[phase, test["flash_attn"]] += [taken / 1e9 for taken in test["samples_ns"]]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="GGUF files or Hugging Face folders")
     parser.add_argument("--build", type=Path, default=Path("build/release"))
@@ -83,7 +87,7 @@ def main():
     print(f"tokens a second, on {options.threads} threads")
     print(f"{'file':16} {'phase':16} {'Tenon':>8} {'llama.cpp':>10} {'ratio':>6}")
     for file in [file for model in options.models for file in gguf_files(model, options)]:
-        seconds = defaultdict(list)
+        seconds: Times = defaultdict(list)
         for _ in range(options.rounds):
             time_tenon(file, options, seconds)
             time_llama_cpp(file, options, seconds)

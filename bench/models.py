@@ -3,22 +3,24 @@
 `p` maps names to parameters. models.c has the same models on the C API.
 """
 
+from adapters import Adapter, Array, Parameters
 
-def dense(lib, p, name, x):
+
+def dense(lib: Adapter, p: Parameters, name: str, x: Array) -> Array:
     return lib.linear(x, p[f"{name}.weight"], p[f"{name}.bias"])
 
 
-def mlp(lib, p, x):
+def mlp(lib: Adapter, p: Parameters, x: Array) -> Array:
     x = lib.relu(dense(lib, p, "0", x))
     x = lib.relu(dense(lib, p, "1", x))
     return dense(lib, p, "2", x)
 
 
-def mlp_loss(lib, p, x, labels):
+def mlp_loss(lib: Adapter, p: Parameters, x: Array, labels: Array) -> Array:
     return lib.cross_entropy(mlp(lib, p, x), labels)
 
 
-def cnn_loss(lib, p, x, labels):
+def cnn_loss(lib: Adapter, p: Parameters, x: Array, labels: Array) -> Array:
     for name in ("conv0", "conv1"):
         x = lib.conv2d(x, p[f"{name}.weight"], p[f"{name}.bias"], padding=1)
         x = lib.max_pool2d(lib.relu(x), 2)
@@ -26,11 +28,11 @@ def cnn_loss(lib, p, x, labels):
     return lib.cross_entropy(dense(lib, p, "1", x), labels)
 
 
-def norm(lib, p, name, x):
+def norm(lib: Adapter, p: Parameters, name: str, x: Array) -> Array:
     return lib.layer_norm(x, (x.shape[-1],), p[f"{name}.weight"], p[f"{name}.bias"])
 
 
-def gpt_block(lib, p, name, x, heads):
+def gpt_block(lib: Adapter, p: Parameters, name: str, x: Array, heads: int) -> Array:
     batch, tokens, width = x.shape
     qkv = dense(lib, p, f"{name}.qkv", norm(lib, p, f"{name}.norm0", x))
     q, k, v = (
@@ -43,7 +45,16 @@ def gpt_block(lib, p, name, x, heads):
     return x + dense(lib, p, f"{name}.down", lib.gelu(hidden, approximate="tanh"))
 
 
-def gpt_loss(lib, p, tokens, labels, *, layers, heads, bf16=False):
+def gpt_loss(
+    lib: Adapter,
+    p: Parameters,
+    tokens: Array,
+    labels: Array,
+    *,
+    layers: int,
+    heads: int,
+    bf16: bool = False,
+) -> Array:
     """With `bf16` the weights stay in f32, and all but the loss is computed from bf16 copies."""
     if bf16:
         p = {name: lib.astype(value, lib.bfloat16) for name, value in p.items()}
@@ -56,7 +67,7 @@ def gpt_loss(lib, p, tokens, labels, *, layers, heads, bf16=False):
     return lib.cross_entropy(lib.reshape(logits, (labels.shape[0], -1)), labels)
 
 
-def lstm_loss(lib, p, x, h, c, target):
+def lstm_loss(lib: Adapter, p: Parameters, x: Array, h: Array, c: Array, target: Array) -> Array:
     n = h.shape[1]
     for step in range(x.shape[0]):
         gates = dense(lib, p, "input", x[step]) + dense(lib, p, "state", h)
@@ -68,8 +79,8 @@ def lstm_loss(lib, p, x, h, c, target):
     return lib.mean(error * error)
 
 
-def pinn_loss(lib, p, x, source):
-    def u(x):
+def pinn_loss(lib: Adapter, p: Parameters, x: Array, source: Array) -> Array:
+    def u(x: Array) -> Array:
         for name in "012":
             x = lib.tanh(dense(lib, p, name, x))
         return dense(lib, p, "3", x)

@@ -2,34 +2,48 @@
 
 import platform
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import inputs
+from workloads import Case
 
 # Relative to the largest value of a digest. Adam's first steps magnify rounding errors.
 TOLERANCE, TRAINING_TOLERANCE = 1e-4, 1e-3
 KERNELS_LISTED = 30
 EAGER_TORCH = ("torch", "torch-openblas")
 
+Report: TypeAlias = dict[str, Any]  # what worker.py or timer.c says of one workload
+Machine: TypeAlias = dict[str, Any]  # what limits.c says, or the "gpu"
+Kernel: TypeAlias = tuple[str, float, float]  # its name, and its runs and seconds in a step
+
 
 class Row:
     """One workload's reports, by library. A report has "seconds" only if its time counts."""
 
-    def __init__(self, workload, family, case, peers, ours):
+    def __init__(
+        self,
+        workload: str,
+        family: str,
+        case: Case,
+        peers: dict[str, Report],
+        ours: dict[str, Report],
+    ) -> None:
         self.workload, self.family, self.case = workload, family, case
         self.reports = {name: dict(entry) for name, entry in (peers | ours).items()}
         timed = [name for name, entry in self.reports.items() if "seconds" in entry]
         for name in timed[1:]:
             self.compare(name, timed[0])
-        self.peers = [name for name in peers if self.seconds(name)]
-        self.ours = [name for name in ours if self.seconds(name)]
+        self.peers = [name for name in peers if self.reports[name].get("seconds")]
+        self.ours = [name for name in ours if self.reports[name].get("seconds")]
         self.fastest_peer = min(self.peers, key=self.seconds, default=None)
         self.faults = [name for name in ours if "failed" in self.reports[name]]
 
-    def compare(self, name, reference):
+    def compare(self, name: str, reference: str) -> None:
         tolerance = TRAINING_TOLERANCE if self.family == "train" else TOLERANCE
         got, expected = (np.array(self.reports[key]["digest"]) for key in (name, reference))
         error = np.inf
@@ -38,19 +52,19 @@ class Row:
         if not error <= tolerance:
             self.reports[name] = {"failed": f"its result differs from {reference}'s by {error:.1e}"}
 
-    def seconds(self, name):
-        return self.reports.get(name, {}).get("seconds")
+    def seconds(self, name: str) -> float:
+        return self.reports[name]["seconds"]
 
-    def speedup(self, name, peers):
+    def speedup(self, name: str, peers: list[str]) -> float | None:
         """The time of the fastest of `peers` over that of `name`; None unless both count."""
         if name not in self.ours or not peers:
             return None
         return min(map(self.seconds, peers)) / self.seconds(name)
 
-    def eager_speedup(self):
+    def eager_speedup(self) -> float | None:
         return self.speedup("py", [name for name in self.peers if name in EAGER_TORCH])
 
-    def share_of_limit(self, machine):
+    def share_of_limit(self, machine: Machine) -> float:
         best = self.reports[min(self.ours, key=self.seconds)]
         read = sum(value.bytes for _, value in inputs.in_file_order(self.case))
         traffic = self.case.traffic or read + best["bytes"]
@@ -58,18 +72,18 @@ class Row:
         return floor / best["seconds"]
 
 
-def duration(seconds):
+def duration(seconds: float) -> str:
     for unit, scale in [("s", 1), ("ms", 1e-3), ("µs", 1e-6)]:
         if seconds >= 0.9995 * scale:
             return f"{seconds / scale:.3g} {unit}"
     return f"{seconds * 1e9:.0f} ns"
 
 
-def ratio(value):
+def ratio(value: float | None) -> str:
     return f"{value:.2f}x" if value else "-"
 
 
-def heading(machine, seed):
+def heading(machine: Machine, seed: int | None) -> str:
     sizes = "Sizes as stated" if seed is None else f"Sizes redrawn from seed {seed}"
     if "gpu" in machine:
         return f"{machine['gpu']}\n{sizes}"
@@ -81,14 +95,14 @@ def heading(machine, seed):
     )
 
 
-def kernel_lines(kernels):
+def kernel_lines(kernels: list[Kernel]) -> Iterator[str]:
     kernels = sorted(kernels, key=lambda kernel: -kernel[2])
-    total = ("all kernels", *(sum(kernel[place] for kernel in kernels) for place in (1, 2)))
+    total = ("all kernels", sum(k[1] for k in kernels), sum(k[2] for k in kernels))
     for name, runs, seconds in [total, *kernels[:KERNELS_LISTED]]:
         yield f"    {duration(seconds):>9} {runs:4.0f}x  {name.removeprefix('void ')[:80]}"
 
 
-def details(row):
+def details(row: Row) -> str:
     shapes = " ".join(str(list(value.shape)) for value in row.case.inputs[:4])
     lines = [f"\n{row.workload}: {shapes}"]
     for name, entry in row.reports.items():
@@ -107,13 +121,13 @@ def details(row):
     return "\n".join(lines)
 
 
-def cell(row, name):
+def cell(row: Row, name: str) -> str:
     if name not in row.ours:
         return "FAILED" if name in row.faults else "n/a"
     return f"{duration(row.seconds(name))} {ratio(row.speedup(name, row.peers)):>6}"
 
 
-def efficiency(row, machine):
+def efficiency(row: Row, machine: Machine) -> str:
     if not row.ours:
         return "-"
     if "gpu" in machine:
@@ -121,11 +135,11 @@ def efficiency(row, machine):
     return f"{row.share_of_limit(machine):.0%}"
 
 
-def mean_ratio(ratios):
-    return ratio(geometric_mean(ratios)) if all(ratios) else "-"
+def mean_ratio(ratios: list[float | None]) -> str:
+    return ratio(geometric_mean(filter(None, ratios))) if all(ratios) else "-"
 
 
-def markdown(table):
+def markdown(table: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*table)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     return "\n".join(
@@ -134,7 +148,7 @@ def markdown(table):
     )
 
 
-def summary(rows, ours, machine):
+def summary(rows: list[Row], ours: list[str], machine: Machine) -> str:
     last, meaning = ("TFLOP/s", "arithmetic") if "gpu" in machine else ("of limit", "floor")
     table = [["workload", "fastest peer", "its time", *ours, "eager", last]]
     for family in dict.fromkeys(row.family for row in rows):

@@ -10,17 +10,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
 
 
-def resnet18(F, w, x):
+def resnet18(F: Any, w: dict[str, Any], x: Any) -> Any:
     """The network, on the `functional` module of either library."""
 
-    def conv_norm(x, conv, norm, stride):
+    def conv_norm(x: Any, conv: str, norm: str, stride: int) -> Any:
         kernel = w[f"{conv}.weight"]
         x = F.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
         kinds = "running_mean", "running_var", "weight", "bias"
@@ -38,29 +40,29 @@ def resnet18(F, w, x):
     return F.linear(x.mean(axis=(2, 3)), w["fc.weight"], w["fc.bias"])
 
 
-def tenon(weights, image, threads, mode):
+def tenon(weights: dict[str, Any], image: np.ndarray, threads: int, mode: str) -> Callable[[], Any]:
     import tenon as tn
 
     tn.set_num_threads(threads)
     w, x = {name: tn.asarray(v, copy=True) for name, v in weights.items()}, tn.asarray(image)
 
-    def net(x):
+    def net(x: Any) -> Any:
         return resnet18(tn.nn.functional, w, x)
 
     call = tn.compile(net) if mode == "compiled" else net
     return lambda: call(x)
 
 
-def torch_module(weights):
+def torch_module(weights: dict[str, Any]) -> Any:
     import torch
 
     class Net(torch.nn.Module):
-        def __init__(self):
+        def __init__(self) -> None:
             super().__init__()
             for name, values in weights.items():
                 self.register_buffer(name.replace(".", "_"), torch.tensor(values))
 
-        def forward(self, x):
+        def forward(self, x: Any) -> Any:
             w = {name: getattr(self, name.replace(".", "_")) for name in weights}
             return resnet18(torch.nn.functional, w, x)
 
@@ -68,7 +70,9 @@ def torch_module(weights):
     return Net().eval()
 
 
-def pytorch(weights, image, threads, mode):
+def pytorch(
+    weights: dict[str, Any], image: np.ndarray, threads: int, mode: str
+) -> Callable[[], Any]:
     """Freezing folds the batch norms, and packs the weights for oneDNN."""
     import torch
 
@@ -82,7 +86,9 @@ def pytorch(weights, image, threads, mode):
     return lambda: net(x)
 
 
-def onnxruntime(weights, image, threads, mode):
+def onnxruntime(
+    weights: dict[str, Any], image: np.ndarray, threads: int, mode: str
+) -> Callable[[], Any]:
     import onnxruntime as ort
     import torch
 
@@ -102,7 +108,7 @@ CASES = ["tenon:compiled", "tenon:eager", "pytorch:eager", "pytorch:frozen", "py
 CASES += ["onnxruntime:optimized"]
 
 
-def work(args):
+def work(args: argparse.Namespace) -> None:
     """Prints the logits, and then for each line that it reads, a median time."""
     library, mode = args.worker.split(":")
     image = np.random.default_rng(0).standard_normal((1, 3, args.size, args.size), np.float32)
@@ -121,13 +127,13 @@ def work(args):
         print(statistics.median(times), flush=True)
 
 
-def compare(args):
+def compare(args: argparse.Namespace) -> None:
     paths = [str(args.build.resolve() / "python"), os.environ.get("PYTHONPATH", "")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    times = {case: [] for case in args.cases}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    times: dict[str, list[float]] = {case: [] for case in args.cases}
     with ExitStack() as stack:
-        workers = {}
+        workers: dict[str, Any] = {}
         for case in args.cases:
             command = [sys.executable, "-W", "ignore", *sys.argv, "--worker", case]
             workers[case] = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))

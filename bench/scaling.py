@@ -13,10 +13,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from typing import Any
 
 import numpy as np
 
-from adapters import Tenon, Torch
+from adapters import Array, Function, Parameters, Tenon, Torch
 from workloads import make_case
 
 LIBRARIES = ["tenon-compiled", "tenon-eager", "torch-eager", "torch-compiled"]
@@ -24,17 +25,19 @@ CHECKED_STEPS = 4
 ROUNDS = 10
 
 
-def replicated(nn, wrap, loss_of, values):
+def replicated(
+    nn: Any, wrap: Function, loss_of: Function, values: Parameters
+) -> tuple[Function, Parameters]:
     """The loss as a module inside `wrap`, and its parameters."""
 
     class Loss(nn.Module):
-        def __init__(self):
+        def __init__(self) -> None:
             super().__init__()
             self.named = {name: nn.Parameter(value) for name, value in values.items()}
             for place, parameter in enumerate(self.named.values()):
                 self.register_parameter(f"p{place}", parameter)
 
-        def forward(self, *batch):
+        def forward(self, *batch: Array) -> Array:
             return loss_of(self.named, *batch)
 
     module = Loss()
@@ -42,7 +45,7 @@ def replicated(nn, wrap, loss_of, values):
 
 
 class TenonRanks:
-    def __init__(self, compiled, _folder):
+    def __init__(self, compiled: bool, _folder: str) -> None:
         self.lib = Tenon(compiled)
         self.dist = self.lib.distributed
         self.dist.init()
@@ -50,14 +53,14 @@ class TenonRanks:
         self.rank, self.barrier = self.dist.rank(), self.dist.barrier
         self.bytes_sent = self.dist.bytes_sent
 
-    def training_step(self, loss_of, values, together):
+    def training_step(self, loss_of: Function, values: Parameters, together: bool) -> Function:
         wrap = self.dist.DistributedDataParallel if together else lambda module: module
         net, parameters = replicated(self.lib.nn, wrap, loss_of, values)
         return self.lib.training_step(lambda _, *batch: net(*batch), parameters)
 
 
 class TorchRanks:
-    def __init__(self, compiled, folder):
+    def __init__(self, compiled: bool, folder: str) -> None:
         self.lib = Torch(compiled)
         self.torch = torch = self.lib.torch
         torch.set_num_threads(1)
@@ -68,8 +71,8 @@ class TorchRanks:
         self.barrier = torch.distributed.barrier
         self.bytes_sent = lambda: 0
 
-    def training_step(self, loss_of, values, together):
-        def wrap(module):
+    def training_step(self, loss_of: Function, values: Parameters, together: bool) -> Function:
+        def wrap(module: Any) -> Function:
             if together:
                 module = self.torch.nn.parallel.DistributedDataParallel(
                     module, gradient_as_bucket_view=True
@@ -80,7 +83,7 @@ class TorchRanks:
         return super(Torch, self.lib).training_step(lambda _, *batch: net(*batch), parameters)
 
 
-def times_of(step, batch, count):
+def times_of(step: Function, batch: list[Array], count: int) -> list[float]:
     ends = [time.perf_counter()]
     for _ in range(count):
         step(*batch)
@@ -88,12 +91,12 @@ def times_of(step, batch, count):
     return np.diff(ends).tolist()
 
 
-def measure(ranks, name, steps):
+def measure(ranks: TenonRanks | TorchRanks, name: str, steps: int) -> None:
     """Three ways take turns: all ranks apart, which shows what the host allows; all together; and
     the first alone, while the others sleep."""
     case, lib = make_case(name, None), ranks.lib
 
-    def make_step(together):
+    def make_step(together: bool) -> Function:
         rng = np.random.default_rng(0)
         values = {key: lib.from_numpy(value.draw(rng)) for key, value in case.parameters.items()}
         return ranks.training_step(case.build(lib), values, together)
@@ -103,7 +106,7 @@ def measure(ranks, name, steps):
     alone, together = make_step(False), make_step(True)
     losses = [float(together(*batch)) for _ in range(CHECKED_STEPS)]
     times_of(alone, batch, CHECKED_STEPS)
-    times = {"alone": [], "apart": [], "together": []}
+    times: dict[str, list[float]] = {"alone": [], "apart": [], "together": []}
     before = ranks.bytes_sent()
     for _ in range(ROUNDS):
         times["apart"] += times_of(alone, batch, steps)
@@ -120,7 +123,7 @@ def measure(ranks, name, steps):
         print(json.dumps({"name": name, "loss": losses[-1], "sent": sent, **medians}), flush=True)
 
 
-def report(library, options):
+def report(library: str, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         launcher = ["mpirun", "-n", str(options.ranks), "--bind-to", options.bind_to]
         worker = [__file__, "--folder", folder, "--steps", str(options.steps), "--only", library]
@@ -134,7 +137,7 @@ def report(library, options):
         )
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", default=["cnn", "chargpt"])
     parser.add_argument("--ranks", type=int, default=2)

@@ -4,10 +4,10 @@ It prints a line of JSON for each input file, which is named after its workload.
 same for the C API, by the same method. On a GPU it takes turns with others: see turns.py.
 """
 
-import ctypes
+from __future__ import annotations
+
 import gc
 import json
-import re
 import statistics
 import sys
 import time
@@ -18,8 +18,10 @@ from pathlib import Path
 import numpy as np
 
 import inputs
-from adapters import ADAPTERS, UnavailableError
+import meters
+from adapters import ADAPTERS, Adapter, Array, Function, UnavailableError
 from gpu_adapters import GPU_ADAPTERS
+from report import Kernel, Report
 from workloads import FAMILY_OF, make_case
 
 CHECKED_STEPS = 4
@@ -32,11 +34,7 @@ QUEUE_SECONDS, LEAST_QUEUED = 0.02, 3
 MOST_WARM_UP_SAMPLES, MOST_SAMPLES = 100, 500
 
 
-def resident_bytes(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-def digest(arrays):
+def digest(arrays: list[np.ndarray]) -> list[float]:
     """The sums of the elements by their place modulo a prime: every element counts."""
     values = np.concatenate([np.ravel(array) for array in arrays])
     if values.dtype.kind == "c":
@@ -45,14 +43,19 @@ def digest(arrays):
     return rows.sum(axis=0, dtype=np.float64)[: values.size].tolist()
 
 
-def samples(timer, calls, seconds, least, most):
-    times, end = [], time.perf_counter() + seconds
+def samples(
+    timer: timeit.Timer | Queue, calls: int, seconds: float, least: int, most: int
+) -> list[float]:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
     while len(times) < least or (len(times) < most and time.perf_counter() < end):
         times.append(timer.timeit(calls) / calls)
     return times
 
 
-def median_time(function, arguments, seconds, repeat_short_calls):
+def median_time(
+    function: Function, arguments: list[Array], seconds: float, repeat_short_calls: bool
+) -> float:
     names = {f"a{place}": value for place, value in enumerate(arguments)}
     timer = timeit.Timer(f"f({', '.join(names)})", globals={"f": function, **names})
     fastest = min(samples(timer, 1, seconds / 4, 1, MOST_WARM_UP_SAMPLES))
@@ -60,15 +63,15 @@ def median_time(function, arguments, seconds, repeat_short_calls):
     return statistics.median(samples(timer, calls, seconds, 3, MOST_SAMPLES))
 
 
-def measure(lib, path, seconds, seed):
+def measure(lib: Adapter, path: Path, seconds: float, seed: int | None) -> Report:
     case, training = make_case(path.stem, seed), FAMILY_OF[path.stem] == "train"
     function = case.build(lib)
     gc.collect()
     lib.empty_cache()
-    ctypes.CDLL(None).malloc_trim(0)
-    before = resident_bytes("VmRSS")
+    meters.trim_heap()
+    before = meters.resident_bytes()
     arguments, parameters = inputs.read(path, case, lib.from_numpy)
-    Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM, the peak
+    meters.reset_peak()
     if training:
         function = lib.training_step(function, parameters)
     else:
@@ -83,7 +86,7 @@ def measure(lib, path, seconds, seed):
     )
     del result
     median = median_time(function, arguments, seconds, repeat_short_calls=not training)
-    peak = resident_bytes("VmHWM") - before
+    peak = meters.peak_bytes() - before
     if not training:
         result = function(*arguments)
         results = [result[key] for key in sorted(result)] if isinstance(result, dict) else [result]
@@ -100,10 +103,10 @@ def measure(lib, path, seconds, seed):
 class Queue:
     """Like timeit.Timer, for steps that a device runs behind the host."""
 
-    def __init__(self, lib, step, batch):
+    def __init__(self, lib: Adapter, step: Function, batch: list[Array]) -> None:
         self.lib, self.step, self.batch = lib, step, batch
 
-    def timeit(self, calls):
+    def timeit(self, calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):
             self.step(*self.batch)
@@ -111,7 +114,7 @@ class Queue:
         return time.perf_counter() - start
 
 
-def measure_on_gpu(lib, path, seconds, seed):
+def measure_on_gpu(lib: Adapter, path: Path, seconds: float, seed: int | None) -> Report:
     case = make_case(path.stem, seed, lib.device)
     batch, parameters = inputs.read(path, case, lib.from_numpy)
     step = lib.training_step(case.build(lib), parameters)
@@ -131,7 +134,7 @@ def measure_on_gpu(lib, path, seconds, seed):
     return report | ({"kernels": kernel_times(queue)} if with_kernels else {})
 
 
-def kernel_times(queue):
+def kernel_times(queue: Queue) -> list[Kernel]:
     """Each CUDA kernel's name, runs and seconds in a step. PyTorch sees every library's."""
     from torch import profiler
 
@@ -144,7 +147,7 @@ def kernel_times(queue):
     ]
 
 
-def main(adapter, device, seconds, seed, *files):
+def main(adapter: str, device: str, seconds: str, seed: str, *files: str) -> None:
     on_gpu = device != "cpu"
     lib = GPU_ADAPTERS[adapter](device) if on_gpu else ADAPTERS[adapter]()
     for path in map(Path, files):

@@ -10,17 +10,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from math import log2, prod
+from typing import TypeAlias
 
 import models
+from adapters import Adapter, Array, Function, Parameters
 from inputs import Input, integers, normal
+
+Shape: TypeAlias = tuple[int, ...]
+Inputs: TypeAlias = dict[str, Input]
+Redraw: TypeAlias = Callable[[int], int]
+# From an adapter to the function to time, which takes the parameters, if any, and the inputs.
+Build: TypeAlias = Callable[[Adapter], Function]
 
 
 @dataclass
 class Case:
-    # From an adapter to the function to time, which takes the parameters, if any, and the inputs.
-    build: Callable
+    build: Build
     inputs: list[Input]
-    parameters: dict[str, Input] = field(default_factory=dict)
+    parameters: Inputs = field(default_factory=dict)
     # The least arithmetic, in f32 operations: one in f64 counts twice.
     flops: int = 0
     # The least memory traffic; by default, that of reading the inputs and writing the result once.
@@ -29,51 +36,56 @@ class Case:
     settings: dict[str, int] = field(default_factory=dict)
 
 
-def over(function, **settings):
+Workload: TypeAlias = Callable[[Redraw], Case]
+
+
+def over(function: Function, **settings: int) -> Build:
     """The `build` of a function whose first argument is the adapter."""
     return lambda lib: partial(function, lib, **settings)
 
 
-def call(name, **options):
+def call(name: str, **options: object) -> Build:
     """The `build` of one function of the library, with nothing between it and the timer."""
     return lambda lib: partial(getattr(lib, name), **options) if options else getattr(lib, name)
 
 
-def infix(function):
+def infix(function: Function) -> Build:
     return lambda lib: function
 
 
 # Training steps
 
 
-def layer(name, outputs, *inputs):
+def layer(name: str | int, outputs: int, *inputs: int) -> Inputs:
     weight = normal(outputs, *inputs, scale=prod(inputs) ** -0.5)
     return {f"{name}.weight": weight, f"{name}.bias": normal(outputs, scale=0.01)}
 
 
-def stack(*sizes):
+def stack(*sizes: int) -> Inputs:
     layers = (layer(i, outputs, inputs) for i, (inputs, outputs) in enumerate(pairwise(sizes)))
     return {name: value for parameters in layers for name, value in parameters.items()}
 
 
-def weights(parameters):
+def weights(parameters: Inputs) -> int:
     return sum(value.count for name, value in parameters.items() if name.endswith("weight"))
 
 
-def step(loss, inputs, parameters, flops, **settings):
+def step(
+    loss: Function, inputs: list[Input], parameters: Inputs, flops: int, **settings: int
+) -> Case:
     """AdamW reads and writes each weight and its two moments."""
     traffic = 6 * sum(value.bytes for value in parameters.values())
     return Case(over(loss, **settings), inputs, parameters, flops, traffic, settings)
 
 
-def mlp(n, batch=64):
+def mlp(n: Redraw, batch: int = 64) -> Case:
     batch, pixels, classes = n(batch), n(784), n(10)
     p = stack(pixels, n(256), n(128), classes)
     flops = batch * (6 * weights(p) - 2 * p["0.weight"].count)
     return step(models.mlp_loss, [normal(batch, pixels), integers(batch, below=classes)], p, flops)
 
 
-def cnn(n, batch=64):
+def cnn(n: Redraw, batch: int = 64) -> Case:
     batch, side, first, second, classes = n(batch), n(28), n(32), n(64), n(10)
     head = stack(second * (side // 4) ** 2, n(128), classes)
     p = layer("conv0", first, 1, 3, 3) | layer("conv1", second, first, 3, 3) | head
@@ -82,10 +94,19 @@ def cnn(n, batch=64):
     return step(models.cnn_loss, inputs, p, batch * (convolutions + 6 * weights(head)))
 
 
-def gpt(layers, heads, head_size, vocabulary, batch, tokens, context, **settings):
+def gpt(
+    layers: int,
+    heads: int,
+    head_size: int,
+    vocabulary: int,
+    batch: int,
+    tokens: int,
+    context: int,
+    **settings: int,
+) -> Case:
     width = heads * head_size
 
-    def norm(name):
+    def norm(name: str) -> Inputs:
         return {f"{name}.weight": normal(width, scale=0.01, mean=1), f"{name}.bias": small(width)}
 
     small = partial(normal, scale=0.02)
@@ -99,21 +120,21 @@ def gpt(layers, heads, head_size, vocabulary, batch, tokens, context, **settings
     return step(models.gpt_loss, inputs, p, flops, layers=layers, heads=heads, **settings)
 
 
-def chargpt(n, batch=12):
+def chargpt(n: Redraw, batch: int = 12) -> Case:
     tokens = n(64)
     return gpt(n(4), n(4), n(32), n(65), n(batch), tokens, context=tokens)
 
 
-def gpt2(n):
+def gpt2(n: Redraw) -> Case:
     return gpt(n(12), n(12), n(64), n(50257), n(4), n(64), context=n(1024))
 
 
-def gpt2_in_bf16(n):
+def gpt2_in_bf16(n: Redraw) -> Case:
     tokens = n(1024)
     return gpt(n(12), n(12), n(64), n(50257), n(8), tokens, context=tokens, bf16=1)
 
 
-def lstm(n, batch=32):
+def lstm(n: Redraw, batch: int = 32) -> Case:
     steps, batch, features, hidden = n(32), n(batch), n(16), n(64)
     p = layer("input", 4 * hidden, features) | layer("state", 4 * hidden, hidden)
     p |= layer("output", 1, hidden)
@@ -124,7 +145,7 @@ def lstm(n, batch=32):
     )
 
 
-def pinn(n, points=1024):
+def pinn(n: Redraw, points: int = 1024) -> Case:
     points, p = n(points), stack(1, n(32), n(32), n(32), 1)
     # A value and two derivatives go through each layer.
     return step(models.pinn_loss, [normal(points, 1)] * 2, p, 3 * 6 * points * weights(p))
@@ -133,9 +154,9 @@ def pinn(n, points=1024):
 # Transforms of the mlp model
 
 
-def per_sample_gradients(n):
-    def gradients(lib, p, x, labels):
-        def loss(p, x, label):
+def per_sample_gradients(n: Redraw) -> Case:
+    def gradients(lib: Adapter, p: Parameters, x: Array, labels: Array) -> Parameters:
+        def loss(p: Parameters, x: Array, label: Array) -> Array:
             return models.mlp_loss(lib, p, x[None], label[None])
 
         return lib.vmap(lib.grad(loss), (None, 0, 0))(p, x, labels)
@@ -144,8 +165,8 @@ def per_sample_gradients(n):
     return Case(over(gradients), model.inputs, model.parameters, model.flops)
 
 
-def hessian_vector_product(n):
-    def product(lib, p, x, labels, *vector):
+def hessian_vector_product(n: Redraw) -> Case:
+    def product(lib: Adapter, p: Parameters, x: Array, labels: Array, *vector: Array) -> Parameters:
         gradient = lib.grad(lambda p: models.mlp_loss(lib, p, x, labels))
         return lib.jvp(gradient, (p,), (dict(zip(model.parameters, vector)),))[1]
 
@@ -156,10 +177,10 @@ def hessian_vector_product(n):
     return Case(over(product), inputs, p, 2 * batch * (7 * weights(p) - 4 * p["0.weight"].count))
 
 
-def jacobian(n):
+def jacobian(n: Redraw) -> Case:
     """Of each sample's logits, by its pixels."""
 
-    def jacobians(lib, p, x):
+    def jacobians(lib: Adapter, p: Parameters, x: Array) -> Array:
         return lib.vmap(lib.jacrev(partial(models.mlp, lib, p)))(x)
 
     model = mlp(n)
@@ -170,67 +191,67 @@ def jacobian(n):
 # Single ops
 
 
-def op(build, *shapes):
+def op(build: Build, *shapes: Shape) -> Workload:
     """An op on f32 inputs. Sizes that are equal in `shapes` stay equal when they are redrawn."""
 
-    def case(n):
+    def case(n: Redraw) -> Case:
         drawn = {size: n(size) for size in sorted({size for shape in shapes for size in shape})}
         return Case(build, [normal(*(drawn[size] for size in shape)) for shape in shapes])
 
     return case
 
 
-def ten_ops(lib, x, y):
+def ten_ops(lib: Adapter, x: Array, y: Array) -> Array:
     t = lib.relu((x * y + x) * 0.5 - y)
     return lib.sqrt(t * t + 1.0) * x - y
 
 
-def permute(lib, x):
+def permute(lib: Adapter, x: Array) -> Array:
     return lib.contiguous(lib.permute_dims(x, (2, 0, 3, 1)))
 
 
-def take_rows(n):
+def take_rows(n: Redraw) -> Case:
     rows, width, taken = n(50000), n(256), n(16384)
     inputs = [normal(rows, width), integers(taken, below=rows)]
     return Case(call("take", axis=0), inputs, traffic=2 * 4 * taken * width)
 
 
-def layer_norm(lib, x, weight, bias):
+def layer_norm(lib: Adapter, x: Array, weight: Array, bias: Array) -> Array:
     return lib.layer_norm(x, (x.shape[-1],), weight, bias)
 
 
-def attention(n):
+def attention(n: Redraw) -> Case:
     x = normal(1, n(12), n(1024), n(64))
     build = call("scaled_dot_product_attention", is_causal=True)
     return Case(build, [x] * 3, flops=2 * x.count * x.shape[2])
 
 
-def conv(n):
+def conv(n: Redraw) -> Case:
     x = normal(n(8), n(64), n(56), n(56))
     weight = normal(n(64), x.shape[1], 3, 3)
     return Case(call("conv2d", padding=1), [x, weight], flops=18 * x.count * weight.shape[0])
 
 
-def depthwise_conv(n):
+def depthwise_conv(n: Redraw) -> Case:
     x = normal(n(8), n(96), n(56), n(56))
     build = call("conv2d", padding=1, groups=x.shape[1])
     return Case(build, [x, normal(x.shape[1], 1, 3, 3)], flops=18 * x.count)
 
 
-def backward(function, *shapes):
+def backward(function: Function, *shapes: Shape) -> Workload:
     """Forward and backward, from a seed in the result's shape, which is the last of `shapes`."""
 
-    def gradient(lib, x, *rest):
+    def gradient(lib: Adapter, x: Array, *rest: Array) -> Array:
         x = x.detach().requires_grad_()
         return lib.autograd.grad(function(lib, x, *rest[:-1]), [x], rest[-1:])[0]
 
     return op(over(gradient), *shapes)
 
 
-def resizing(resize, shape, side):
+def resizing(resize: Function, shape: Shape, side: int) -> Workload:
     """With the channels last. A vector carries the new side, so that it is redrawn too."""
 
-    def function(lib, x, like):
+    def function(lib: Adapter, x: Array, like: Array) -> Array:
         return lib.permute_dims(
             resize(lib, lib.permute_dims(x, (0, 3, 1, 2)), like.shape[0]), (0, 2, 3, 1)
         )
@@ -238,17 +259,17 @@ def resizing(resize, shape, side):
     return backward(function, shape, (side,), (shape[0], side, side, shape[3]))
 
 
-def lstm_layer(n):
+def lstm_layer(n: Redraw) -> Case:
     """The gradients of nn.LSTM's input and weights."""
     steps, batch, features, units = n(50), n(32), n(64), n(128)
     shapes = {"weight_ih": [features], "weight_hh": [units], "bias_ih": [], "bias_hh": []}
     p = {f"{k}_l0": normal(4 * units, *rest, scale=units**-0.5) for k, rest in shapes.items()}
 
-    def build(lib):
+    def build(lib: Adapter) -> Function:
         layer = lib.nn.LSTM(features, units)
-        loaded = []
+        loaded: list[object] = []
 
-        def gradients(p, x, seed):
+        def gradients(p: Parameters, x: Array, seed: Array) -> Parameters:
             if not loaded:
                 loaded.append(layer.load_state_dict(p))
             leaves = {"x": x.detach().requires_grad_(), **dict(layer.named_parameters())}
@@ -261,8 +282,8 @@ def lstm_layer(n):
     return Case(build, inputs, p, 6 * steps * batch * 4 * units * (features + units))
 
 
-def matmul(size, *batch, dtype="float32"):
-    def case(n):
+def matmul(size: int, *batch: int, dtype: str = "float32") -> Workload:
+    def case(n: Redraw) -> Case:
         outer, rows, inner, columns = [n(b) for b in batch], n(size), n(size), n(size)
         a, b = normal(*outer, rows, inner, dtype=dtype), normal(*outer, inner, columns, dtype=dtype)
         cost = {"float32": 2, "float64": 4, "complex128": 16}[dtype]
@@ -271,7 +292,7 @@ def matmul(size, *batch, dtype="float32"):
     return case
 
 
-def einsum(n):
+def einsum(n: Redraw) -> Case:
     a, b, c, d, w, v, s, t = map(n, [128, 128, 128, 128, 5, 5, 2, 2])
     shapes = [(a, w, b), (b, s, c), (w, v, t, s), (d, v, c)]
     return Case(
@@ -281,10 +302,10 @@ def einsum(n):
     )
 
 
-def fft(length):
+def fft(length: int) -> Workload:
     """A redrawn length keeps its kind: a power of two, a product of small primes, or a prime."""
 
-    def case(n):
+    def case(n: Redraw) -> Case:
         rows, near = n(256), n(length)
         size = min(FFT_LENGTHS[length], key=lambda other: abs(other - near))
         flops = round(4 * rows * size * log2(size))
@@ -300,7 +321,7 @@ FFT_LENGTHS = {
 }
 
 
-def small_solves(n):
+def small_solves(n: Redraw) -> Case:
     """The diagonal keeps every system well conditioned, so that the libraries agree."""
     batch, size = n(10000), n(4)
     a, b = Input((batch, size, size), "float32", diagonal=8), normal(batch, size, 1)
@@ -311,25 +332,25 @@ def small_solves(n):
 # diagonal that needs all of its factors and none of those choices.
 
 
-def svd(lib, x):
+def svd(lib: Adapter, x: Array) -> Array:
     u, s, vh = lib.linalg.svd(x, full_matrices=False)
     return lib.sum(u * s * vh.mT, axis=1)
 
 
-def qr(lib, x):
+def qr(lib: Adapter, x: Array) -> Array:
     q, r = lib.linalg.qr(x)
     return lib.sum(q * r.mT, axis=1)
 
 
-def eigh(lib, x):
+def eigh(lib: Adapter, x: Array) -> Array:
     values, vectors = lib.linalg.eigh(x + x.mT)
     return lib.sum(vectors * values * vectors, axis=1)
 
 
-def factorization(function, cubes, dtype="float32"):
+def factorization(function: Function, cubes: float, dtype: str = "float32") -> Workload:
     """`cubes` is the least arithmetic over the cube of the size."""
 
-    def case(n):
+    def case(n: Redraw) -> Case:
         size = n(1024)
         flops = round(cubes * size**3 * (2 if dtype == "float64" else 1))
         return Case(over(function), [normal(size, size, dtype=dtype)], flops=flops)
@@ -342,7 +363,7 @@ M = (1 << 20,)
 ROWS = (512, 1024)
 ADD = infix(operator.add)
 
-FAMILIES = {
+FAMILIES: dict[str, dict[str, Workload]] = {
     "train": {case.__name__: case for case in [mlp, cnn, chargpt, gpt2, lstm, pinn]},
     "transforms": {
         case.__name__: case for case in [per_sample_gradients, hessian_vector_product, jacobian]
@@ -422,7 +443,7 @@ FAMILIES = {
     },
 }
 FAMILY_OF = {name: family for family, cases in FAMILIES.items() for name in cases}
-GPU_STEPS = {
+GPU_STEPS: dict[str, Workload] = {
     "mlp": partial(mlp, batch=1024),
     "cnn": partial(cnn, batch=512),
     "chargpt": partial(chargpt, batch=128),
@@ -432,11 +453,11 @@ GPU_STEPS = {
 }
 
 
-def make_case(name, seed, device="cpu"):
+def make_case(name: str, seed: int | None, device: str = "cpu") -> Case:
     """The workload at its stated sizes, or with a seed at sizes redrawn from it."""
     draws = random.Random(f"{name} {seed}")
 
-    def n(size):
+    def n(size: int) -> int:
         return size if seed is None else round(size * (0.6 + 0.8 * draws.random()))
 
     return (FAMILIES[FAMILY_OF[name]] if device == "cpu" else GPU_STEPS)[name](n)
