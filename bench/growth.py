@@ -7,19 +7,20 @@ run has a forked process of its own.
 
 import argparse
 import copy
-import ctypes
 import gc
 import multiprocessing
-import re
 import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
+import meters
 import tenon as tn
 import tenon.nn.functional as F
 from tenon import nn
@@ -32,30 +33,38 @@ MOST_TIME, MOST_MEMORY = 25, 15
 LEAST_BYTES = 2 << 20
 MOST_TRIES = 3
 
-CASES = {}
+Work: TypeAlias = Callable[[], object]
+Case: TypeAlias = Callable[[int], Work]
+
+CASES: dict[str, tuple[str, int, Case]] = {}
 
 
-def case(family, size):
+def case(family: str, size: int) -> Callable[[Case], Case]:
     """Adds a case, with the smaller of its two sizes."""
 
-    def add(function):
+    def add(function: Case) -> Case:
         CASES[function.__name__] = family, size, function
         return function
 
     return add
 
 
-def vectors(count, **options):
+def total(tensors: Iterable[tn.Tensor]) -> Any:
+    """Python's `sum`, which makes one addition for each."""
+    return sum(tensors)
+
+
+def vectors(count: int, **options: Any) -> list[tn.Tensor]:
     return [tn.full((4,), 1 + i / count, **options) for i in range(count)]
 
 
-def variable(*shape):
+def variable(*shape: int) -> tn.Tensor:
     return tn.full(shape, 0.5, requires_grad=True)
 
 
 # Tensor size
 
-TENSOR_OPS = {
+TENSOR_OPS: dict[str, Callable[[tn.Tensor], object]] = {
     "pointwise": lambda x: tn.exp(x) + x,
     "transpose": lambda x: x.T.contiguous(),
     "column_sums": lambda x: tn.sum(x, axis=0),
@@ -69,20 +78,26 @@ TENSOR_OPS = {
     "fft": lambda x: tn.fft.rfft(x.reshape(-1)),
     "gradient": tn.grad(lambda x: tn.sum(tn.tanh(x[1:] * x[:-1]))),
 }
+
+
+def on_rows(op: Callable[[tn.Tensor], object], rows: int) -> Work:
+    return partial(op, tn.randn((rows, 64)))
+
+
 for name, op in TENSOR_OPS.items():
-    CASES[name] = "tensor", 16_000, lambda rows, op=op: partial(op, tn.randn((rows, 64)))
+    CASES[name] = "tensor", 16_000, partial(on_rows, op)
 
 
 # Graph length
 
 
-def chain(x, n):
+def chain(x: tn.Tensor, n: int) -> tn.Tensor:
     for _ in range(n):
         x = tn.sin(x)
     return x
 
 
-def fill(x, n):
+def fill(x: tn.Tensor, n: int) -> tn.Tensor:
     out = tn.zeros((n, 4))
     for i in range(n):
         out[i] = x * i
@@ -90,35 +105,35 @@ def fill(x, n):
 
 
 @case("graph", 5000)
-def backward(n):
+def backward(n: int) -> Work:
     return lambda: chain(variable(4), n).sum().backward()
 
 
 @case("graph", 5000)
-def freeing(n):
+def freeing(n: int) -> Work:
     return [chain(variable(4), n)].clear
 
 
 @case("graph", 3000)
-def fan_out(n):
+def fan_out(n: int) -> Work:
     x = variable(4)
-    return lambda: sum(tn.sin(x) for _ in range(n)).sum().backward()
+    return lambda: total(tn.sin(x) for _ in range(n)).sum().backward()
 
 
 @case("graph", 500)
-def nested_transforms(n):
+def nested_transforms(n: int) -> Work:
     slope = tn.grad(lambda x: chain(x, n))
     return partial(tn.vmap(lambda x: tn.jvp(tn.grad(slope), (x,), (x,))), tn.ones((4,)))
 
 
 @case("graph", 2000)
-def writes(n):
+def writes(n: int) -> Work:
     return lambda: fill(variable(4), n).sum().backward()
 
 
 @case("graph", 2000)
-def writes_and_reads(n):
-    def run():
+def writes_and_reads(n: int) -> Work:
+    def run() -> None:
         states = tn.zeros((n, 4))
         states[0] = variable(4)
         for i in range(1, n):
@@ -129,30 +144,30 @@ def writes_and_reads(n):
 
 
 @case("graph", 2000)
-def views(n):
+def views(n: int) -> Work:
     x = variable(n, 4)
-    return lambda: sum(x[i] for i in range(n)).sum().backward()
+    return lambda: total(x[i] for i in range(n)).sum().backward()
 
 
 @case("graph", 2000)
-def unstack_and_stack(n):
+def unstack_and_stack(n: int) -> Work:
     x = variable(n, 4)
     return lambda: tn.stack([2 * row for row in tn.unstack(x)]).sum().backward()
 
 
 @case("graph", 1000)
-def views_under_grad(n):
-    return partial(tn.grad(lambda x: sum(x[i] for i in range(n)).sum()), tn.ones((n, 4)))
+def views_under_grad(n: int) -> Work:
+    return partial(tn.grad(lambda x: total(x[i] for i in range(n)).sum()), tn.ones((n, 4)))
 
 
 @case("graph", 1000)
-def many_variables(n):
-    return partial(tn.grad(lambda xs: sum(xs).sum()), vectors(n))
+def many_variables(n: int) -> Work:
+    return partial(tn.grad(lambda xs: total(xs).sum()), vectors(n))
 
 
 @case("graph", 300)
-def checkpoints(n):
-    def run():
+def checkpoints(n: int) -> Work:
+    def run() -> None:
         x = variable(4)
         for _ in range(n):
             x = checkpoint(tn.sin, x)
@@ -164,30 +179,30 @@ def checkpoints(n):
 # Parameter count
 
 
-def layers(n):
+def layers(n: int) -> nn.Module:
     return nn.Sequential(*(nn.Linear(2, 2) for _ in range(n)))
 
 
-def with_gradients(n):
+def with_gradients(n: int) -> nn.Module:
     net = layers(n)
     net(tn.ones((2,))).sum().backward()
     return net
 
 
-def stepped(n):
+def stepped(n: int) -> tn.optim.Optimizer:
     optimizer = tn.optim.AdamW(with_gradients(n).parameters())
     optimizer.step()
     return optimizer
 
 
 @case("parameters", 500)
-def modules(n):
+def modules(n: int) -> Work:
     return lambda: list(with_gradients(n).eval().to(tn.float64).named_parameters())
 
 
 @case("parameters", 500)
-def appending(n):
-    def run():
+def appending(n: int) -> Work:
+    def run() -> None:
         blocks = nn.ModuleList()
         for i in range(n):
             blocks.append(nn.Linear(2, 2))[i].eval()
@@ -196,27 +211,27 @@ def appending(n):
 
 
 @case("parameters", 300)
-def copying(n):
+def copying(n: int) -> Work:
     return partial(copy.deepcopy, layers(n))
 
 
 @case("parameters", 500)
-def state_dicts(n):
+def state_dicts(n: int) -> Work:
     net = layers(n)
     return lambda: net.load_state_dict(net.state_dict())
 
 
 @case("parameters", 500)
-def optimizer_steps(n):
+def optimizer_steps(n: int) -> Work:
     net = with_gradients(n)
     return lambda: tn.optim.AdamW(net.parameters()).step()
 
 
 @case("parameters", 200)
-def optimizer_groups(n):
+def optimizer_groups(n: int) -> Work:
     groups = [{"params": [p], "lr": 0.1} for p in with_gradients(n).parameters()]
 
-    def run():
+    def run() -> None:
         optimizer = tn.optim.AdamW(groups)
         schedule = tn.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
         optimizer.step()
@@ -226,21 +241,21 @@ def optimizer_groups(n):
 
 
 @case("parameters", 300)
-def optimizer_state(n):
+def optimizer_state(n: int) -> Work:
     optimizer = stepped(n)
     return lambda: optimizer.load_state_dict(optimizer.state_dict())
 
 
 @case("parameters", 1000)
-def clipping(n):
+def clipping(n: int) -> Work:
     parameters = list(with_gradients(n).parameters())
     return partial(nn.utils.clip_grad_norm_, parameters, 1e-3)
 
 
-def save_and_load(extension, n):
+def save_and_load(extension: str, n: int) -> Work:
     state = layers(n).state_dict()
 
-    def run():
+    def run() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"state.{extension}")
             tn.save(path, state)
@@ -256,8 +271,8 @@ for extension in ("safetensors", "npz"):
 # Compile time: a recording, its passes and one replay
 
 
-def compiling(function, *arguments):
-    def run():
+def compiling(function: Callable[..., Any], *arguments: Any) -> Work:
+    def run() -> None:
         compiled = tn.compile(function)
         while not compiled.stats().replays:
             compiled(*arguments)
@@ -266,33 +281,33 @@ def compiling(function, *arguments):
 
 
 @case("compile", 2000)
-def long_chain(n):
+def long_chain(n: int) -> Work:
     return compiling(chain, tn.ones((4,)), n)
 
 
-def products(x, w, n):
+def products(x: tn.Tensor, w: tn.Tensor, n: int) -> tn.Tensor:
     for _ in range(n):
         x = tn.tanh(x @ w)
     return x
 
 
 @case("compile", 300)
-def unrolled_loop(n):
+def unrolled_loop(n: int) -> Work:
     gradient = tn.grad(lambda w, x: products(x, w, n).sum())
     return compiling(gradient, tn.eye(16), tn.ones((8, 16)))
 
 
 @case("compile", 300)
-def loop_on_one_thread(n):
+def loop_on_one_thread(n: int) -> Work:
     tn.set_num_threads(1)
     return unrolled_loop(n)
 
 
 @case("compile", 500)
-def wide_graph(n):
+def wide_graph(n: int) -> Work:
     """Temporaries of many sizes, every other one of which lives long."""
 
-    def function(x):
+    def function(x: tn.Tensor) -> tn.Tensor:
         pairs = [[tn.cumulative_sum(x[k : k + 1 + i % 200]) for k in (i, n + i)] for i in range(n)]
         early = [tn.sum(first) for first, _ in pairs]
         return tn.stack(early + [tn.sum(second) for _, second in pairs])
@@ -301,52 +316,54 @@ def wide_graph(n):
 
 
 @case("compile", 2000)
-def many_arguments(n):
+def many_arguments(n: int) -> Work:
     return compiling(lambda xs: [tn.sin(x) for x in xs], vectors(n))
 
 
 @case("compile", 2000)
-def arguments_in_one_storage(n):
-    return compiling(lambda xs: sum(xs), list(tn.ones((n, 4))))
+def arguments_in_one_storage(n: int) -> Work:
+    return compiling(lambda xs: total(xs), list(tn.ones((n, 4))))
 
 
 @case("compile", 1000)
-def arguments_from_numpy(n):
+def arguments_from_numpy(n: int) -> Work:
     arrays = [tn.from_dlpack(np.ones(4, np.float32)) for _ in range(n)]
     return compiling(lambda xs: [x.add_(1) for x in xs], arrays)
 
 
 @case("compile", 1000)
-def arguments_with_gradients(n):
-    return compiling(lambda xs: sum(xs).sum().backward(), vectors(n, requires_grad=True))
+def arguments_with_gradients(n: int) -> Work:
+    return compiling(lambda xs: total(xs).sum().backward(), vectors(n, requires_grad=True))
 
 
 @case("compile", 500)
-def many_constants(n):
+def many_constants(n: int) -> Work:
     return compiling(lambda x: [x * tn.asarray([1.0, 2, 3, i]) for i in range(n)], tn.ones((4,)))
 
 
 @case("compile", 1000)
-def compiled_writes(n):
+def compiled_writes(n: int) -> Work:
     return compiling(fill, tn.ones((4,)), n)
 
 
 @case("compile", 500)
-def compiled_views(n):
-    return compiling(tn.grad(lambda x: sum(tn.sin(x[i]) for i in range(n)).sum()), tn.ones((n, 4)))
+def compiled_views(n: int) -> Work:
+    return compiling(
+        tn.grad(lambda x: total(tn.sin(x[i]) for i in range(n)).sum()), tn.ones((n, 4))
+    )
 
 
 @case("compile", 300)
-def many_lookups(n):
-    gradient = tn.grad(lambda table, rows: sum(table[rows[i]] for i in range(n)).sum())
+def many_lookups(n: int) -> Work:
+    gradient = tn.grad(lambda table, rows: total(table[rows[i]] for i in range(n)).sum())
     return compiling(gradient, tn.ones((8, 4)), tn.zeros((n, 2), dtype=tn.int64))
 
 
 @case("compile", 300)
-def many_convolutions(n):
+def many_convolutions(n: int) -> Work:
     weights = [tn.ones((16, 16, 1, 1)) / 16 for _ in range(n)]
 
-    def function(x):
+    def function(x: tn.Tensor) -> tn.Tensor:
         for weight in weights:
             x = F.max_pool2d(F.relu(F.conv2d(x, weight)), 1)
         return x
@@ -354,30 +371,30 @@ def many_convolutions(n):
     return compiling(function, tn.ones((1, 16, 2, 2)))
 
 
-def differentiating(function):
-    def run():
+def differentiating(function: Callable[..., Any]) -> Work:
+    def run() -> None:
         compiled, x = tn.compile(function), variable(4)
         for _ in range(2):
-            sum(compiled(x)).sum().backward()
+            total(compiled(x)).sum().backward()
 
     return run
 
 
 @case("compile", 500)
-def backward_from_outside(n):
+def backward_from_outside(n: int) -> Work:
     return differentiating(lambda x: [chain(x, n)])
 
 
 @case("compile", 200)
-def many_results_with_history(n):
+def many_results_with_history(n: int) -> Work:
     return differentiating(lambda x: [x := tn.sin(x) for _ in range(n)])
 
 
 @case("compile", 100)
-def training_step(n):
+def training_step(n: int) -> Work:
     optimizer = tn.optim.AdamW((net := layers(n)).parameters())
 
-    def step(x):
+    def step(x: tn.Tensor) -> None:
         optimizer.zero_grad()
         net(x).sum().backward()
         nn.utils.clip_grad_norm_(net.parameters(), 1.0)
@@ -389,28 +406,24 @@ def training_step(n):
 # Measuring
 
 
-def resident_bytes(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-def run_once(name, size):
+def run_once(name: str, size: int) -> tuple[float, int]:
     """The calling thread's CPU time, which other processes do not add to, and the peak memory."""
     run = CASES[name][2](size)
     gc.disable()
     tn.empty_cache()
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM, the peak
-    before, start = resident_bytes("VmRSS"), time.thread_time()
+    meters.trim_heap()
+    meters.reset_peak()
+    before, start = meters.resident_bytes(), time.thread_time()
     run()
-    return time.thread_time() - start, max(resident_bytes("VmHWM") - before, LEAST_BYTES)
+    return time.thread_time() - start, max(meters.peak_bytes() - before, LEAST_BYTES)
 
 
-def measure(name, size):
+def measure(name: str, size: int) -> tuple[float, int]:
     with multiprocessing.get_context("fork").Pool(1) as process:
         return process.apply(run_once, (name, size))
 
 
-def check(name):
+def check(name: str) -> bool:
     """Prints a case's row. A bad factor is measured again, since noise only adds."""
     family, size, _ = CASES[name]
     small, large = measure(name, size), np.full(2, np.inf)
@@ -427,7 +440,7 @@ def check(name):
     return is_linear
 
 
-def main():
+def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="cases or families; all by default")
     names = parser.parse_args().names
@@ -437,7 +450,7 @@ def main():
     print(f"{'family':<11}{'case':<26}{'size':>7}{'ms':>9}{'growth':>8}{'MB':>8}{'growth':>8}")
     chosen = [name for name, row in CASES.items() if not names or {name, row[0]} & set(names)]
     failed = [name for name in chosen if not check(name)]
-    return f"superlinear: {', '.join(failed)}" if failed else 0
+    return f"superlinear: {', '.join(failed)}" if failed else None
 
 
 if __name__ == "__main__":

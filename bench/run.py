@@ -6,18 +6,23 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby, product
 from operator import itemgetter
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import inputs
 import report
 import turns
-from workloads import FAMILIES, FAMILY_OF, GPU_STEPS, make_case
+from report import Machine, Report
+from workloads import FAMILIES, FAMILY_OF, GPU_STEPS, Case, make_case
 
 HERE = Path(__file__).resolve().parent
+
+Pair: TypeAlias = tuple[str, str]  # a library and a workload
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,9 @@ LIBRARIES = TENON | PEERS
 CUDA_PEERS = ["torch", "torch-compiled", "jax"]
 
 
-def parse_arguments():
-    def some_of(choices):
-        def names(text):
+def parse_arguments() -> argparse.Namespace:
+    def some_of(choices: Collection[str]) -> dict[str, Any]:
+        def names(text: str) -> list[str]:
             chosen = [] if text == "none" else text.split(",")
             if unknown := set(chosen) - set(choices):
                 raise argparse.ArgumentTypeError(f"{', '.join(unknown)}: not among the choices")
@@ -93,7 +98,7 @@ def parse_arguments():
     return options
 
 
-def settle_for_gpu(parser, options):
+def settle_for_gpu(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     peers = CUDA_PEERS if options.device.startswith("cuda") else []
     if options.peers is None:
         options.peers = peers
@@ -105,7 +110,7 @@ def settle_for_gpu(parser, options):
     options.peer_python = options.peer_python or sys.executable
 
 
-def batches(names):
+def batches(names: list[str]) -> Iterator[list[str]]:
     """The workloads that share a process: a family, but for a training step, which is alone."""
     for family, cases in FAMILIES.items():
         chosen = [name for name in cases if not names or name in names or family in names]
@@ -116,31 +121,38 @@ def batches(names):
 
 
 @cache
-def installed_python(home):
-    command = [HERE.parent / "scripts/peer-python", home]
+def installed_python(home: str) -> str | None:
+    command = [str(HERE.parent / "scripts/peer-python"), home]
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     return result.stdout.strip() if result.returncode == 0 else None
 
 
 class Run:
-    """What runs on a CPU and on a GPU share. Each adds `machine`, `batches` and `launch`."""
+    """What runs on a CPU and on a GPU share."""
 
-    def __init__(self, options, scratch):
+    machine: Machine
+    batches: Iterable[list[str]]
+
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.options, self.scratch = options, scratch
         self.saved = json.loads(options.saved.read_text()) if options.saved.exists() else {}
         self.environment = dict(os.environ)
 
-    def case(self, workload):
+    def launch(self, pairs: list[Pair]) -> dict[Pair, Report]:
+        """The report for each pair."""
+        raise NotImplementedError
+
+    def case(self, workload: str) -> Case:
         return make_case(workload, self.options.seed, self.options.device)
 
-    def input_file(self, workload):
+    def input_file(self, workload: str) -> Path:
         path = self.scratch / f"{workload}.safetensors"
         if not path.exists():
             case = self.case(workload)
             inputs.write(path, case, {"workload": workload, **case.settings})
         return path
 
-    def command(self, library, workloads):
+    def command(self, library: Library, workloads: list[str]) -> turns.Command | None:
         """The arguments and environment of a process; None if its library is not installed."""
         options, environment = self.options, dict(self.environment)
         common = [library.mode, options.device, str(options.seconds)]
@@ -158,11 +170,11 @@ class Run:
             return None
         return [*command, *map(self.input_file, workloads)], environment
 
-    def key(self, peer, workload):
+    def key(self, peer: str, workload: str) -> str:
         shapes = [value.shape for _, value in inputs.in_file_order(self.case(workload))]
         return f"{peer} {workload} {self.machine.get('gpu') or self.machine['threads']} {shapes}"
 
-    def peers(self, pairs):
+    def peers(self, pairs: list[Pair]) -> dict[Pair, Report]:
         """As `launch`, for peers, whose reports may come from earlier runs."""
         known = [pair for pair in pairs if self.options.reuse and self.key(*pair) in self.saved]
         fresh = self.launch([pair for pair in pairs if pair not in known])
@@ -171,7 +183,7 @@ class Run:
             self.options.saved.write_text(json.dumps(self.saved))
         return {pair: self.saved[self.key(*pair)] | {"reused": True} for pair in known} | fresh
 
-    def rows(self, workloads):
+    def rows(self, workloads: list[str]) -> Iterator[report.Row]:
         family = FAMILY_OF[workloads[0]]
         peers = [name for name in self.options.peers if family not in PEERS[name].skips]
         ours = [name for name in self.options.tenon if family not in TENON[name].skips]
@@ -189,7 +201,7 @@ class Run:
 
 
 class CpuRun(Run):
-    def __init__(self, options, scratch):
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         super().__init__(options, scratch)
         self.batches = batches(options.names)
         # These hold OpenBLAS to the kernels of an older CPU.
@@ -201,22 +213,22 @@ class CpuRun(Run):
         self.machine = json.loads(limits)
         self.use_threads(self.machine["threads"])
 
-    def use_threads(self, count):
+    def use_threads(self, count: int) -> None:
         # JAX has no setting for this, but follows the affinity.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
         for prefix in ("TENON", "OMP", "MKL", "OPENBLAS"):
             self.environment[f"{prefix}_NUM_THREADS"] = str(count)
 
-    def launch(self, pairs):
-        """The report for each pair of a library and a workload. A library has one process."""
-        reports = {}
+    def launch(self, pairs: list[Pair]) -> dict[Pair, Report]:
+        """A library has one process."""
+        reports: dict[Pair, Report] = {}
         for name, group in groupby(pairs, key=itemgetter(0)):
             workloads = [workload for _, workload in group]
             entries = self.run_alone(LIBRARIES[name], workloads)
             reports |= {(name, workload): entries[workload] for workload in workloads}
         return reports
 
-    def run_alone(self, library, workloads):
+    def run_alone(self, library: Library, workloads: list[str]) -> dict[str, Report]:
         if not (command := self.command(library, workloads)):
             return {workload: {"unavailable": "not installed"} for workload in workloads}
         arguments, environment = command
@@ -227,7 +239,7 @@ class CpuRun(Run):
 
 
 class GpuRun(Run):
-    def __init__(self, options, scratch):
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         super().__init__(options, scratch)
         self.batches = [options.names]
         self.machine = {"gpu": self.describe()}
@@ -235,31 +247,33 @@ class GpuRun(Run):
         # Each torch.compile would start a process for every core.
         self.environment.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
 
-    def describe(self):
+    def describe(self) -> str:
         if not self.options.tenon:
             return self.options.device
         command = [self.options.build / "bench/timer", "describe", self.options.device]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         return done.stdout.strip() if done.returncode == 0 else sys.exit(1)
 
-    def launch(self, pairs):
-        """The report for each pair of a library and a workload, which has its own process."""
-        options, reports = self.options, {}
+    def launch(self, pairs: list[Pair]) -> dict[Pair, Report]:
+        """Each pair has its own process."""
+        options = self.options
+        reports: dict[Pair, Report] = {}
         for start in range(0, len(pairs), options.at_once):
             wave = pairs[start : start + options.at_once]
             commands = (self.command(LIBRARIES[name], [workload]) for name, workload in wave)
-            reports.update(zip(wave, turns.take(commands, options.patience, options.kernels)))
+            taken = turns.take(filter(None, commands), options.patience, options.kernels)
+            reports.update(zip(wave, taken, strict=True))
         return reports
 
 
-def sweep(arguments):
+def sweep(arguments: list[str]) -> int:
     """The sweep is a program of its own, which wants an interpreter for its peers."""
     if not any(a.startswith(("--peer-python", "--show", "--help", "-h")) for a in arguments):
         arguments += ["--peer-python", installed_python("torch") or sys.executable]
     return subprocess.call([sys.executable, HERE / "sweep", *arguments])
 
 
-def check(name, arguments):
+def check(name: str, arguments: list[str]) -> int:
     """growth.py and sharing.py are programs of their own, which need only Tenon."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--build", type=Path, default=Path("build/release"))
@@ -268,7 +282,7 @@ def check(name, arguments):
     return subprocess.call([sys.executable, HERE / f"{name}.py", *rest], env=environment)
 
 
-def main():
+def main() -> int:
     for name in ("growth", "sharing"):
         if name in sys.argv[1:]:
             return check(name, sys.argv[1:])

@@ -13,8 +13,10 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import tenon as tn
 import tenon.nn.functional as F
@@ -24,12 +26,15 @@ LIMIT = 2
 PERIOD = 0.1  # seconds, of the quota
 OVERSUBSCRIPTION = 4
 
+Work: TypeAlias = Callable[[], object]
+Process: TypeAlias = subprocess.Popen[str]
 
-def training_step(wrap):
+
+def training_step(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> Work:
     net = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
     optimizer = tn.optim.SGD(net.parameters(), lr=1e-4)
 
-    def step(x, labels):
+    def step(x: tn.Tensor, labels: tn.Tensor) -> None:
         optimizer.zero_grad()
         F.cross_entropy(net(x), labels).backward()
         optimizer.step()
@@ -37,12 +42,12 @@ def training_step(wrap):
     return partial(wrap(step), tn.randn((64, 784)), tn.arange(64) % 10)
 
 
-def on_square(function, size, operands=1):
+def on_square(function: Callable[..., object], size: int, operands: int = 1) -> Work:
     return partial(function, *[tn.randn((size, size)) for _ in range(operands)])
 
 
 # From microseconds between the threads' meetings, to milliseconds. The last four call OpenBLAS.
-WORKLOADS = {
+WORKLOADS: dict[str, Callable[[], Work]] = {
     "add": partial(on_square, tn.add, 256, 2),
     "eager_step": partial(training_step, lambda step: step),
     "compiled_step": partial(training_step, tn.compile),
@@ -54,7 +59,7 @@ WORKLOADS = {
 }
 
 
-def serve():
+def serve() -> None:
     """The child: given a name it warms that workload up, and given seconds it times it."""
     for line in sys.stdin:
         if line.strip() in WORKLOADS:
@@ -70,9 +75,9 @@ def serve():
 
 
 @contextlib.contextmanager
-def child(threads=None):
+def child(threads: int | None = None) -> Iterator[Process]:
     environment = os.environ | ({"TENON_NUM_THREADS": str(threads)} if threads else {})
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [sys.executable, __file__, "--serve"], env=environment, **pipes
     ) as process:
@@ -82,17 +87,18 @@ def child(threads=None):
             process.kill()
 
 
-def ask(processes, request):
+def ask(processes: list[Process], request: str | float) -> list[float]:
     for process in processes:
         print(request, file=process.stdin, flush=True)
-    return [float(process.stdout.readline()) for process in processes]
+    return [float(process.stdout.readline()) for process in processes if process.stdout]
 
 
-def make_control_group(cores):
+def make_control_group(cores: float) -> Path | None:
     """A new group within this process's own, with a quota; None if the system allows none."""
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, own = line.split(":", 2)
         quota, period = round(cores * PERIOD * 1e6), round(PERIOD * 1e6)
+        files: dict[str, int | str]
         if "cpu" in controllers.split(","):
             mount, files = "cpu", {"cpu.cfs_period_us": period, "cpu.cfs_quota_us": quota}
         elif not controllers:
@@ -114,10 +120,10 @@ def make_control_group(cores):
 
 
 @contextlib.contextmanager
-def stopped_half_the_time(process):
+def stopped_half_the_time(process: Process) -> Iterator[None]:
     done = threading.Event()
 
-    def throttle():
+    def throttle() -> None:
         while not done.wait(PERIOD / 2):
             process.send_signal(signal.SIGSTOP)
             time.sleep(PERIOD / 2)
@@ -133,13 +139,13 @@ def stopped_half_the_time(process):
 
 
 @contextlib.contextmanager
-def side_by_side(count):
+def side_by_side(count: int) -> Iterator[list[Process]]:
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(child()) for _ in range(count)]
 
 
 @contextlib.contextmanager
-def under_quota(cores, threads=None):
+def under_quota(cores: float, threads: int | None = None) -> Iterator[list[Process]]:
     """A child counts its cores when it first computes, which is after it has joined the group."""
     group = make_control_group(cores)
     with contextlib.ExitStack() as stack:
@@ -154,21 +160,24 @@ def under_quota(cores, threads=None):
         yield [process]
 
 
-def measure(setting, names, seconds):
+def measure(
+    setting: contextlib.AbstractContextManager[list[Process]], names: list[str], seconds: float
+) -> tuple[int, list[float]]:
     """The thread count, and the mean time of a call of each workload in the slowest process."""
     with setting as processes:
         rows = [(ask(processes, name)[0], max(ask(processes, seconds))) for name in names]
     return int(rows[0][0]), [each for _, each in rows]
 
 
-def main():
+def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(WORKLOADS)}")
     parser.add_argument("--seconds", type=float, default=1, help="for each time")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        return serve()
+        serve()
+        return None
     names = options.names or list(WORKLOADS)
     if unknown := set(names) - set(WORKLOADS):
         parser.error(f"no workload is called {', '.join(sorted(unknown))}")
@@ -188,7 +197,7 @@ def main():
         factors = [each / (shares * own) for each, own in zip(times, base)]
         print(f"{title:<16}{threads:>8}", *(f"{factor:>12.2f}x" for factor in factors), flush=True)
         failed += [f"{name} ({title})" for name, factor in zip(names, factors) if factor > LIMIT]
-    return f"collapsed: {', '.join(failed)}" if failed else 0
+    return f"collapsed: {', '.join(failed)}" if failed else None
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Times every op of the tests' op table beside NumPy and PyTorch: see docs/performance.md."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
@@ -8,8 +10,13 @@ from contextlib import closing
 from dataclasses import fields
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tables
+from tables import Record
+
+if TYPE_CHECKING:
+    from cases import Point
 
 ROOT = Path(__file__).resolve().parents[2]
 DIRECTIONS = ("forward", "backward")
@@ -22,8 +29,8 @@ FILTERS = {
 }
 
 
-def make_parser():
-    def names(text):
+def make_parser() -> argparse.ArgumentParser:
+    def names(text: str) -> list[str]:
         return text.split(",")
 
     parser = argparse.ArgumentParser("sweep", description=__doc__)
@@ -53,31 +60,31 @@ def make_parser():
     return parser
 
 
-def is_named(op, patterns):
+def is_named(op: str, patterns: list[str]) -> bool:
     """By the row's whole name, its function's, or that without its module."""
     path = op.split()[0]
     return any(fnmatchcase(name, p) for name in (op, path, path.split(".")[-1]) for p in patterns)
 
 
-def is_chosen(record, options):
+def is_chosen(record: Record, options: argparse.Namespace) -> bool:
     """A field that the record lacks passes."""
     filters = ((name, getattr(options, name)) for name in FILTERS if name in record)
     named = not options.ops or is_named(record["op"], options.ops)
     return named and all(not wanted or record[name] in wanted for name, wanted in filters)
 
 
-def read_saved(options):
+def read_saved(options: argparse.Namespace) -> list[Record]:
     lines = options.saved.read_text().splitlines() if options.saved else []
     records = (record for record in map(json.loads, lines) if is_chosen(record, options))
     return [r for r in records if options.under is None or tables.worst_ratio(r) < options.under]
 
 
-def plan(options, saved):
+def plan(options: argparse.Namespace, saved: list[Record]) -> dict[Point, list[str]]:
     """Each point to time, and its directions."""
     import cases
 
     if options.under is not None:
-        points = {}
+        points: dict[Point, list[str]] = {}
         for record in saved:
             point = cases.Point(*(record[field.name] for field in fields(cases.Point)))
             points.setdefault(point, []).append(record["direction"])
@@ -92,7 +99,7 @@ def plan(options, saved):
     }
 
 
-def run(options, saved):
+def run(options: argparse.Namespace, saved: list[Record]) -> list[Record]:
     # The table's modules import Tenon. This process only draws operands, and must not spin.
     sys.path += [str(options.build.resolve() / "python"), str(ROOT / "tests/python")]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -116,13 +123,13 @@ def run(options, saved):
     return records
 
 
-def without_peers(records):
+def without_peers(records: list[Record]) -> set[str]:
     from peers import NO_PEER
 
     return {r["op"] for r in records} - {r["op"] for r in records if r["peer"]} - NO_PEER
 
 
-def main():
+def main() -> int:
     parser = make_parser()
     options = parser.parse_intermixed_args()
     if not options.saved and (options.show or options.under is not None):

@@ -1,17 +1,23 @@
 """Times one case in every library, and makes a record for each direction."""
 
+import argparse
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import numpy as np
 import peers
-from cases import TABLE_OF, differentiated
+from cases import TABLE_OF, Point, differentiated
 from processes import Memory, Worker
+from tables import Record, Reply
+
+from op_table.row import Case
+from worker import Digest
 
 PEERS = {"forward": ("numpy", "torch"), "backward": ("torch",)}
 RETIMING = 5  # times as long as the first timing
 
 
-def agree(ours, theirs, tolerance):
+def agree(ours: list[Digest], theirs: list[Digest], tolerance: float | None) -> bool:
     """Sizes are equal, and nine in ten probes near: a rounding may fall across a step."""
     if [digest[0] for digest in ours] != [digest[0] for digest in theirs]:
         return False
@@ -25,30 +31,30 @@ def agree(ours, theirs, tolerance):
     return sum(near) >= 0.9 * len(near)
 
 
-def tolerance_of(case):
+def tolerance_of(case: Case) -> float | None:
     if TABLE_OF[case.op.name] == "random" or case.op.path in peers.UNSPECIFIED:
         return None
     return 0.05 if case.dtype in ("float16", "bfloat16") else 0.002
 
 
-def key_of(record):
+def key_of(record: Record) -> tuple[object, ...]:
     return record["op"], record["direction"], record["call"], record["operands"], record["seed"]
 
 
 class Sweep:
-    def __init__(self, options, saved):
+    def __init__(self, options: argparse.Namespace, saved: list[Record]) -> None:
         self.options, self.memory = options, Memory()
         self.saved = {key_of(record): record["peers"] for record in saved}
         names = (*options.tenon, *PEERS["forward"])
         self.workers = {name: Worker(name, self.memory, options) for name in names}
 
-    def close(self):
+    def close(self) -> None:
         for worker in self.workers.values():
             worker.close()
 
-    def records(self, point, directions):
+    def records(self, point: Point, directions: list[str]) -> Iterator[Record]:
         case = self.case = point.draw()
-        self.loaded = set()
+        self.loaded: set[str] = set()
         self.order = {
             "operands": self.memory.store(case.operands),
             "writes": case.op.writes,
@@ -66,7 +72,7 @@ class Sweep:
                 if self.measure(record):
                     yield record
 
-    def ask(self, library, direction, seconds):
+    def ask(self, library: str, direction: str, seconds: float) -> Reply:
         worker = self.workers[library]
         if library in self.loaded:
             return worker.ask(None, direction, seconds)
@@ -79,7 +85,7 @@ class Sweep:
         self.loaded.add(library)
         return (reply if forward else worker.ask(None, direction, seconds)) | {"call": line}
 
-    def measure(self, record):
+    def measure(self, record: Record) -> bool:
         """Fills in the record. False if it is a backward pass, and the op has none."""
         direction, seconds = record["direction"], self.options.seconds
         ours = {name: self.ask(name, direction, seconds) for name in self.options.tenon}
@@ -101,7 +107,7 @@ class Sweep:
             for name, reply in ours.items()
             if peer and reply.get("seconds", 0) > timed[peer]["seconds"]
         }
-        if slower:
+        if peer and slower:
             for name, reply in (slower if saved else slower | {peer: timed[peer]}).items():
                 reply.update(self.ask(name, direction, RETIMING * seconds))
             peer = min(agreeing, key=lambda name: timed[name]["seconds"])

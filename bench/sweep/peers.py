@@ -5,9 +5,10 @@ short formula stands in only if that is what its users do.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
-from calls import Name, call, line, same_name, subscript
+from calls import Name, Rule, call, line, same_name, subscript
 
 from op_table.pointwise import SHORTHANDS
 
@@ -30,11 +31,11 @@ UNORDERED = {"linalg.eig", "linalg.eigvals"}
 UNSPECIFIED = {"empty", "empty_like"}  # and random draws: only their sizes are compared
 
 
-def along(x, axis, item):
+def along(x: Name, axis: int, item: Any) -> str:
     return subscript(x, (slice(None),) * (axis % len(x.shape)) + (item,))
 
 
-def covers(indices, axis, x, source=None):
+def covers(indices: Name, axis: int, x: Name, source: Name | None = None) -> bool:
     """Whether a gather or scatter is one that NumPy's functions `along_axis` do."""
     others = [
         n == m for i, (n, m) in enumerate(zip(indices.shape, x.shape)) if i != axis % len(x.shape)
@@ -42,13 +43,13 @@ def covers(indices, axis, x, source=None):
     return all(others) and (source is None or source.shape == indices.shape)
 
 
-def numpy_sort(x, axis, descending):
+def numpy_sort(x: Name, axis: int, descending: bool) -> str:
     rising = call("np.sort", x, axis)
     return along(Name(rising, x.shape), axis, slice(None, None, -1)) if descending else rising
 
 
-def numpy_running(name):
-    def rule(x, axis, include_initial):
+def numpy_running(name: str) -> Rule:
+    def rule(x: Name, axis: int, include_initial: bool) -> str:
         if include_initial:
             return call(f"np.cumulative_{name}", x, axis=axis, include_initial=True)
         return call(f"{x}.cum{name}", axis)
@@ -56,17 +57,17 @@ def numpy_running(name):
     return rule
 
 
-def numpy_flatten(x, start, end):
+def numpy_flatten(x: Name, start: int, end: int) -> str:
     return call(f"{x}.reshape", (*x.shape[:start], -1, *x.shape[end % len(x.shape) + 1 :]))
 
 
-def numpy_scatter(x, axis, indices, source):
+def numpy_scatter(x: Name, axis: int, indices: Name, source: Name) -> str | None:
     if covers(indices, axis, x, source):
         return f"np.put_along_axis(y := {x}.copy(), {indices}, {source}, {axis}) or y"
     return None
 
 
-def numpy_draw(method):
+def numpy_draw(method: str) -> Rule:
     return lambda shape, dtype: call(f"rng.{method}", shape, dtype)
 
 
@@ -75,7 +76,7 @@ NUMPY_METHODS = """
     repeat take nonzero searchsorted round clip astype
 """.split()  # noqa: SIM905
 
-NUMPY = {
+NUMPY: dict[str, Rule] = {
     **{name: f"Tensor.{name}" for name in NUMPY_METHODS},
     **{f"Tensor.{method}": f"{{0}}.astype(np.{dtype})" for method, dtype in SHORTHANDS.items()},
     "Tensor.fill_": "Tensor.fill",
@@ -134,19 +135,19 @@ NUMPY = {
 }  # fmt: skip
 
 
-def all_axes(x, axis):
+def all_axes(x: Name, axis: Any) -> Any:
     return tuple(range(len(x.shape))) if axis is None else axis
 
 
-def torch_prod(x, axis, keepdims):
+def torch_prod(x: Name, axis: Any, keepdims: bool) -> str:
     if axis is None:
         return call("torch.prod", x)
     axes = sorted((a % len(x.shape) for a in np.atleast_1d(axis).tolist()), reverse=True)
     return f"{x}" + "".join(f".prod({a}, {keepdims})" for a in axes)
 
 
-def torch_running(name):
-    def rule(x, axis, include_initial):
+def torch_running(name: str) -> Rule:
+    def rule(x: Name, axis: int, include_initial: bool) -> str:
         result = call(f"torch.cum{name}", x, axis)
         widths = (0, 0) * (len(x.shape) - 1 - axis % len(x.shape)) + (1, 0)
         return (
@@ -156,19 +157,19 @@ def torch_running(name):
     return rule
 
 
-def torch_arithmetic(name, operator):
+def torch_arithmetic(name: str, operator: str) -> Rule:
     """Only the operators take a number first."""
     return lambda a, b: (
         call(f"torch.{name}", a, b) if isinstance(a, Name) else f"{a!r} {operator} {b}"
     )
 
 
-def torch_linspace(start, stop, count, endpoint, dtype):
+def torch_linspace(start: float, stop: float, count: int, endpoint: bool, dtype: Name) -> str:
     stop = stop if endpoint else stop - (stop - start) / count
     return call("torch.linspace", start, stop, count, dtype=dtype)
 
 
-def torch_pad(x, widths, mode, constant_values=0):
+def torch_pad(x: Name, widths: Any, mode: str, constant_values: Any = 0) -> str:
     pairs = [(widths, widths)] * len(x.shape) if isinstance(widths, int) else widths
     flat = tuple(width for pair in pairs[::-1] for width in pair)
     if mode == "constant":
@@ -177,33 +178,33 @@ def torch_pad(x, widths, mode, constant_values=0):
     return f"F.pad({x}[None], {flat}, {mode!r})[0]"
 
 
-def torch_nn_pad(x, widths, mode):
+def torch_nn_pad(x: Name, widths: Any, mode: str) -> str:
     """Its other modes want one or two axes before the padded ones."""
     bare = mode != "constant" and len(widths) == 2 * len(x.shape)
     return f"F.pad({x}{'[None]' * bare}, {tuple(widths)}, {mode!r})"
 
 
-def torch_roll(x, shift, axis):
+def torch_roll(x: Name, shift: Any, axis: Any) -> str:
     if axis is None:
         return call("torch.roll", x, shift)
     return call("torch.roll", x, shift if isinstance(shift, tuple) else (shift,) * len(axis), axis)
 
 
-def torch_expand_dims(x, axis):
+def torch_expand_dims(x: Name, axis: Any) -> str:
     places = sorted(a % (len(x.shape) + len(axis)) for a in axis)
     return f"{x}" + "".join(f".unsqueeze({a})" for a in places)
 
 
-def torch_take(x, indices, axis):
+def torch_take(x: Name, indices: Name, axis: int) -> str:
     if len(indices.shape) == 1:
         return call("torch.index_select", x, axis, indices)
     return along(x, axis, indices)
 
 
-def torch_scatter(name, *more):
+def torch_scatter(name: str, *more: Any) -> Rule:
     """Its gradients want a source of the indices' shape."""
 
-    def rule(x, axis, indices, source):
+    def rule(x: Name, axis: int, indices: Name, source: Name) -> str:
         if source.shape != indices.shape:
             source = Name(subscript(source, tuple(map(slice, indices.shape))))
         return call(f"torch.{name}", x, axis, indices, source, *more)
@@ -211,20 +212,22 @@ def torch_scatter(name, *more):
     return rule
 
 
-def torch_median(x, axis, keepdims):
+def torch_median(x: Name, axis: Any, keepdims: bool) -> str:
     """Its `median` is the lower of two."""
     axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
     return call("torch.quantile", x, 0.5, axis, keepdims)
 
 
-def torch_interpolate(x, sizes, mode, align_corners):
+def torch_interpolate(
+    x: Name, sizes: tuple[int, ...], mode: str, align_corners: bool | None
+) -> str:
     mode = mode if mode == "nearest" else ("linear", "bilinear", "trilinear")[len(sizes) - 1]
     return call("F.interpolate", x, sizes, mode=mode, align_corners=align_corners)
 
 
-def torch_rope(x, positions, dims, interleaved):
+def torch_rope(x: Name, positions: Name | None, dims: int, interleaved: bool) -> str:
     """As transformers does it, tables included, since Tenon's call has to find its own."""
-    positions = positions or f"torch.arange({x.shape[-2]})"
+    positions = positions or Name(f"torch.arange({x.shape[-2]})")
     angles = f"{positions}[..., None] * 1e4 ** (torch.arange(0, {dims}, 2) / -{max(dims, 1)})"
     halves = (
         (f"0:{dims}:2", f"1:{dims}:2") if interleaved else (f":{dims // 2}", f"{dims // 2}:{dims}")
@@ -236,7 +239,9 @@ def torch_rope(x, positions, dims, interleaved):
     return f"torch.cat(({turned}, {x}[..., {dims}:]), -1)"
 
 
-def torch_attention(query, key, value, mask, is_causal, **options):
+def torch_attention(
+    query: Name, key: Name, value: Name, mask: Name | None, is_causal: bool, **options: Any
+) -> str | None:
     """It takes a mask or `is_causal`, not both."""
     if mask and is_causal:
         return None
@@ -245,7 +250,7 @@ def torch_attention(query, key, value, mask, is_causal, **options):
     )
 
 
-def torch_solve_triangular(a, b, left, **options):
+def torch_solve_triangular(a: Name, b: Name, left: bool, **options: Any) -> str:
     b = Name(f"{b}[:, None]" if left else f"{b}[None]") if len(b.shape) == 1 else b
     return call("torch.linalg.solve_triangular", a, b, left=left, **options)
 
@@ -253,7 +258,7 @@ def torch_solve_triangular(a, b, left, **options):
 TORCH_KEYWORDS = {"axis": "dim", "axes": "dim", "keepdims": "keepdim"}
 TORCH_KEYWORDS |= {"axis1": "dim1", "axis2": "dim2"}
 
-TORCH = {
+TORCH: dict[str, Rule] = {
     "tensor": "clone",
     "linspace": torch_linspace,
     "eye": lambda *shape, k, dtype: None if k else call("torch.eye", *shape, dtype=dtype),
@@ -318,12 +323,12 @@ TORCH = {
 }  # fmt: skip
 
 
-def with_torch_keywords(path, module, *positional, **named):
+def with_torch_keywords(path: str, module: str, *positional: Any, **named: Any) -> str:
     named = {TORCH_KEYWORDS.get(key, key): value for key, value in named.items()}
     return same_name(path, module, *positional, **named)
 
 
-def complete_qr(module):
+def complete_qr(module: str) -> dict[str, Rule]:
     return {"linalg.qr complete": f"{module}.linalg.qr({{0}}, mode='complete')"}
 
 

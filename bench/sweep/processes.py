@@ -3,6 +3,7 @@
 A process is stopped whenever it is not being timed, so its spinning threads disturb no other.
 """
 
+import argparse
 import ctypes
 import mmap
 import os
@@ -12,20 +13,23 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from cases import LazyOperand
+from tables import Reply
 
 MEMORY_BYTES = 1 << 32  # of addresses: only the pages that are used exist
 PATIENCE_SECONDS = 60
 
 
 class Memory:
-    def __init__(self):
+    def __init__(self) -> None:
         self.descriptor = ctypes.CDLL(None).memfd_create(b"operands", 0)  # not every Python has it
         os.ftruncate(self.descriptor, MEMORY_BYTES)
         self.bytes = mmap.mmap(self.descriptor, 0)
 
-    def store(self, operands):
+    def store(self, operands: list[LazyOperand]) -> list[dict[str, Any]]:
         """Lays out each operand, over the previous ones, and says how to view it."""
         offset, descriptions = 0, []
         for x in operands:
@@ -35,7 +39,8 @@ class Memory:
             window = tuple(slice(None, None, step or 1) for step in x.steps)
             if 2 in x.steps:
                 block.fill(1)
-            block.transpose(axes)[(*window, ...)] = x.values[tuple(map(slice, sizes))]
+            view = (*window, ...)
+            block.transpose(axes)[view] = x.values[tuple(map(slice, sizes))]
             descriptions.append(
                 {"offset": offset, "block": block.shape, "carrier": block.dtype.name}
                 | {"dtype": x.dtype, "axes": axes, "window": window, "shape": x.shape}
@@ -47,7 +52,9 @@ class Memory:
 class Worker:
     """It starts when it is first asked, and again after a crash."""
 
-    def __init__(self, library, memory, options):
+    process: Any  # a Popen with both pipes, or None
+
+    def __init__(self, library: str, memory: Memory, options: argparse.Namespace) -> None:
         self.memory, self.process = memory, None
         python = options.peer_python if library in ("numpy", "torch") else sys.executable
         script = Path(__file__).with_name("worker.py")
@@ -59,7 +66,7 @@ class Worker:
         for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
             self.environment.pop(name, None)
 
-    def start(self):
+    def start(self) -> None:
         self.process = subprocess.Popen(
             self.command,
             stdin=subprocess.PIPE,
@@ -70,7 +77,7 @@ class Worker:
         if self.reply():
             sys.exit(f"sweep: the process for {self.command[2]} did not start")
 
-    def reply(self):
+    def reply(self) -> Reply:
         try:
             if select.select([self.process.stdout], [], [], PATIENCE_SECONDS)[0]:
                 return pickle.load(self.process.stdout)
@@ -80,7 +87,7 @@ class Worker:
         self.close()
         return {"failed": problem}
 
-    def ask(self, order, direction, seconds):
+    def ask(self, order: dict[str, Any] | None, direction: str, seconds: float | None) -> Reply:
         """Times a direction of a new `order`, or else of the last one; None only prepares it."""
         if not self.process and not order:
             return {"failed": "its process has ended"}
@@ -94,7 +101,7 @@ class Worker:
             self.process.send_signal(signal.SIGSTOP)
         return reply
 
-    def close(self):
+    def close(self) -> None:
         if self.process:
             self.process.kill()
             self.process.wait()

@@ -16,8 +16,10 @@ import sys
 import time
 import timeit
 import warnings
+from collections.abc import Callable
 from math import inf, prod
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,21 +31,26 @@ PROBES = 19
 PR_SET_PDEATHSIG = 1
 SEED_PATTERN = 1 + np.cos(np.arange(1021, dtype=np.float32) ** 2) / 2
 
+Digest: TypeAlias = list[float]  # of one result: see `digest`
+Timer: TypeAlias = Callable[[int], float]  # from a number of calls to their seconds
+
 
 class NotInC(Exception):
     """The line calls no public C function: it gives back its argument, or only Python has it."""
 
 
 class NumPy:
-    def __init__(self):
+    xp: Any
+
+    def __init__(self) -> None:
         self.xp, self.permute = np, np.transpose
         self.names = {"np": np, "rng": np.random.default_rng(0)}
 
-    def own(self, array, dtype):
+    def own(self, array: np.ndarray, dtype: Any) -> Any:
         """A dense copy in memory from the library's allocator."""
         return array.astype(getattr(np, dtype) if isinstance(dtype, str) else dtype)
 
-    def timer(self, line, names):
+    def timer(self, line: str, names: dict[str, Any]) -> Timer:
         """Functions and operands are local variables, so that no library pays for a look-up."""
         names = self.names | {"inf": inf} | names
         for path in set(re.findall(r"(?<![\w.])(?:np|tn|torch|F)(?:\.\w+)+", line)):
@@ -52,28 +59,28 @@ class NumPy:
         setup = "; ".join(f"{name} = names[{name!r}]" for name in names if name in line)
         return timeit.Timer(line, setup or "pass", globals={"names": names}).timeit
 
-    def probe(self, x, places):
+    def probe(self, x: Any, places: np.ndarray) -> list[complex]:
         x = np.asarray(x)
         return (x[np.unravel_index(places, x.shape)] if x.ndim else x[None]).tolist()
 
 
 class Torch(NumPy):
-    def __init__(self):
+    def __init__(self) -> None:
         import torch
 
         self.xp, self.permute, self.copy = torch, torch.permute, torch.clone
         self.names = {"torch": torch, "F": torch.nn.functional}
         self.grad = "torch.autograd.grad"
 
-    def own(self, array, dtype):
+    def own(self, array: np.ndarray, dtype: Any) -> Any:
         dtype = getattr(self.xp, dtype) if isinstance(dtype, str) else dtype
         return self.xp.from_numpy(array).to(dtype, copy=True)
 
-    def is_broadcast(self, gradient):
+    def is_broadcast(self, gradient: Any) -> bool:
         """Tenon's gradients can be written to, so PyTorch's are made so too."""
         return any(size > 1 and not step for size, step in zip(gradient.shape, gradient.stride()))
 
-    def probe(self, x, places):
+    def probe(self, x: Any, places: np.ndarray) -> list[complex]:
         x = self.xp.asarray(x) if isinstance(x, bool) else x.detach()
         if not x.ndim:
             return [x.item()]
@@ -81,7 +88,7 @@ class Torch(NumPy):
 
 
 class Tenon(Torch):
-    def __init__(self):
+    def __init__(self) -> None:
         import tenon as tn
         import tenon.nn.functional as F
 
@@ -89,7 +96,7 @@ class Tenon(Torch):
         self.names = {"tn": tn, "F": F}
         self.grad = "tn.autograd.grad"
 
-    def own(self, array, dtype):
+    def own(self, array: np.ndarray, dtype: Any) -> Any:
         dtype = getattr(self.xp, dtype) if isinstance(dtype, str) else dtype
         return self.xp.astype(self.xp.asarray(array), dtype, copy=True)
 
@@ -97,20 +104,21 @@ class Tenon(Torch):
 class TenonFromC(Tenon):
     """A build of the binding that repeats and times the public C functions it calls: loops.h."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         path = Path(sys.argv[2], "bench/sweep/_tenon.so").resolve()
-        spec = importlib.util.find_spec("tenon")
+        spec: Any = importlib.util.find_spec("tenon")
         spec.submodule_search_locations.insert(0, str(path.parent))
         sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         super().__init__()
-        self.repeats = ctypes.c_int64.in_dll(ctypes.CDLL(path), "sweep_repeats")
-        self.seconds = ctypes.c_double.in_dll(ctypes.CDLL(path), "sweep_seconds")
+        binding = ctypes.CDLL(str(path))
+        self.repeats = ctypes.c_int64.in_dll(binding, "sweep_repeats")
+        self.seconds = ctypes.c_double.in_dll(binding, "sweep_seconds")
 
-    def timer(self, line, names):
+    def timer(self, line: str, names: dict[str, Any]) -> Timer:
         from_python = super().timer(line, names)
 
-        def from_c(calls):
+        def from_c(calls: int) -> float:
             self.repeats.value, self.seconds.value = calls, 0
             try:
                 from_python(1)
@@ -126,7 +134,7 @@ class TenonFromC(Tenon):
 LIBRARIES = {"numpy": NumPy, "torch": Torch, "py": Tenon, "c": TenonFromC}
 
 
-def operand(lib, memory, stored):
+def operand(lib: NumPy, memory: mmap.mmap, stored: dict[str, Any]) -> Any:
     block = np.ndarray(stored["block"], stored["carrier"], memory, stored["offset"])
     x = lib.own(block, stored["dtype"])
     if block.ndim:
@@ -135,7 +143,7 @@ def operand(lib, memory, stored):
     return x if tuple(x.shape) == stored["shape"] else lib.xp.broadcast_to(x, stored["shape"])
 
 
-def digest(lib, results, unordered):
+def digest(lib: NumPy, results: list[Any], unordered: bool) -> list[Digest]:
     """Of each result, the number of elements and some of them, spread by the golden ratio."""
     digests = []
     for result in results:
@@ -152,14 +160,15 @@ def digest(lib, results, unordered):
 class Job:
     """A case in one library. `forward` and `backward` prepare a timer, and give a digest."""
 
-    def __init__(self, lib, memory, order):
-        self.lib, self.memory, self.order, self.timers = lib, memory, order, {}
+    def __init__(self, lib: Any, memory: mmap.mmap, order: dict[str, Any]) -> None:
+        self.lib, self.memory, self.order = lib, memory, order
+        self.timers: dict[str, Timer] = {}
 
-    def operands(self):
+    def operands(self) -> dict[str, Any]:
         stored = enumerate(self.order["operands"])
         return {f"a{place}": operand(self.lib, self.memory, x) for place, x in stored}
 
-    def evaluate(self, names):
+    def evaluate(self, names: dict[str, Any]) -> list[Any]:
         order, names = self.order, self.lib.names | {"inf": inf} | names
         if order["writes"]:
             exec(order["line"], names)
@@ -168,7 +177,7 @@ class Job:
         results = list(result) if isinstance(result, tuple | list) else [result]
         return results if order["deciding"] is None else [results[order["deciding"]]]
 
-    def forward(self):
+    def forward(self) -> list[Digest]:
         self.names = self.operands()
         start = time.perf_counter()
         results = self.evaluate(self.names)
@@ -176,7 +185,7 @@ class Job:
         self.timers["forward"] = self.lib.timer(self.order["line"], self.names)
         return digest(self.lib, results, self.order["unordered"])
 
-    def backward(self):
+    def backward(self) -> list[Digest] | None:
         lib, order = self.lib, self.order
         names = self.operands() if order["writes"] else dict(self.names)
         leaves = {f"a{i}": names[f"a{i}"].detach().requires_grad_() for i in order["leaves"]}
@@ -199,7 +208,7 @@ class Job:
         zeros = ([prod(x.shape)] for x in leaves.values())
         return [z if g is None else digest(lib, [g], False)[0] for g, z in zip(gradients, zeros)]
 
-    def median_time(self, direction, seconds):
+    def median_time(self, direction: str, seconds: float) -> float:
         timer = self.timers[direction]
         once = timer(1)
         if once > SLOW_SECONDS:
@@ -212,7 +221,7 @@ class Job:
             times.append(timer(calls) / calls)
         return statistics.median(times)
 
-    def first_time(self, direction, seconds):
+    def first_time(self, direction: str, seconds: float | None) -> dict[str, Any]:
         found = getattr(self, direction)()
         if found is None or seconds is None:
             return {"digest": found}
@@ -223,21 +232,22 @@ class Job:
         }
 
 
-def main(library, _build, descriptor):
+def main(library: str, _build: str, descriptor: str) -> None:
     # A stopped process would not notice that its pipe has closed.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
-    lib, memory, job = LIBRARIES[library](), mmap.mmap(int(descriptor), 0), None
+    lib, memory = LIBRARIES[library](), mmap.mmap(int(descriptor), 0)
     gc.freeze()
-    reply = {}
+    reply: dict[str, Any] = {}
     while True:
         pickle.dump(reply, replies)
         replies.flush()
         order, direction, seconds = pickle.load(sys.stdin.buffer)
-        job = Job(lib, memory, order) if order else job
+        if order:
+            job = Job(lib, memory, order)
         try:
             if direction in job.timers:
                 reply = {"seconds": job.median_time(direction, seconds)}
