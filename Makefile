@@ -55,6 +55,8 @@ VENV := $(CURDIR)/build/venv
 TOOLS := $(VENV)/bin/python
 C_FILES = $(shell find include src command python examples bench tests -name '*.[ch]' -o -name '*.cl')
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+# The benchmark passes its peers' values around, and those are Any.
+CHECK_BENCH = MYPYPATH=$(BUILD)/python $(TOOLS) -m mypy --no-warn-return-any --allow-subclassing-any
 CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $$(nproc)
 
 .PHONY: install wheel test-install test-small test-arm
@@ -232,7 +234,9 @@ lint: everything
 	$(TOOLS) scripts/check_includes.py
 	$(TOOLS) -m ruff format --check
 	$(TOOLS) -m ruff check
-	$(TOOLS) -m mypy $(BUILD)/python/tenon python/generate scripts
+	$(TOOLS) -m mypy $(BUILD)/python/tenon python/generate scripts examples
+	$(CHECK_BENCH) bench/*.py
+	$(CHECK_BENCH) bench/sweep
 	$(TOOLS) scripts/tidy.py $(BUILD)
 
 format: venv
