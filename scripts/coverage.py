@@ -8,19 +8,23 @@ import json
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
+from typing import TypeAlias
 
 ROOT = Path(__file__).resolve().parent.parent
 GOAL = 90
 NEEDS_AN_NVIDIA_GPU = ("src/backend/cuda/",)
 
+Lines: TypeAlias = dict[int, bool]
 
-def read_lines(build):
+
+def read_lines(build: str) -> dict[str, Lines]:
     """For each file, whether each of its lines ran."""
     notes = sorted(Path(build, "CMakeFiles").resolve().glob("tenon_*.dir/src/**/*.gcno"))
-    command = ["gcov", "--json-format", "--stdout", *notes]
+    command = ["gcov", "--json-format", "--stdout", *map(str, notes)]
     reports = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    files = defaultdict(lambda: defaultdict(bool))
+    files: dict[str, Lines] = defaultdict(lambda: defaultdict(bool))
     for report in map(json.loads, reports.splitlines()):
         for entry in report["files"]:
             path = Path(report["current_working_directory"], entry["file"]).resolve()
@@ -30,13 +34,13 @@ def read_lines(build):
     return {name: ran for name, ran in files.items() if not name.startswith(NEEDS_AN_NVIDIA_GPU)}
 
 
-def summarize(name, files):
+def summarize(name: str, files: Collection[Lines]) -> float:
     ran, count = sum(sum(lines.values()) for lines in files), sum(map(len, files))
     print(f"{100 * ran / count:5.1f}%  {count - ran:5} of {count:5} missed  {name}")
     return 100 * ran / count
 
 
-def main(build, *chosen):
+def main(build: str, *chosen: str) -> int:
     files = read_lines(build)
     for name in chosen:
         for number, text in enumerate((ROOT / name).read_text().splitlines(), 1):

@@ -146,7 +146,7 @@ class SweepDraw(Draw):
         """Never 0, by which PyTorch refuses to divide."""
         return self.rng.integers(1, min(self.largest_integer, np.iinfo(dtype).max), shape, dtype)
 
-    def values(self, shape: Ints, dtype: str, low: float=-3, high: float=3) -> np.ndarray:
+    def values(self, shape: Ints, dtype: str, low: float = -3, high: float = 3) -> np.ndarray:
         if high > 100:  # for casts, which peers do not saturate
             low, high = 0, 100
         if dtype in COMPLEX:

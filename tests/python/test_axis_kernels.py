@@ -1,4 +1,4 @@
-"""Reductions, scans, sorts, lookups and softmax beside NumPy, at the sizes that pick each kernel."""
+"""Reductions, scans, sorts, lookups and softmax beside NumPy, at sizes that pick each kernel."""
 
 import numpy as np
 import pytest
