@@ -45,7 +45,7 @@ static bool runs_across_memory(const tn_tensor *x, int axis) {
     tn_stride_order(tn_shape_of(x), x->strides, order);
     for (int i = x->rank - 1; order[i] != axis; i--)
         faster *= x->shape[order[i]];
-    return faster >= 16;
+    return faster >= (tn_device_of(x) == TN_CPU ? 8 : 16);
 }
 
 static bool suits_column_kernel(const tn_tensor *y) {

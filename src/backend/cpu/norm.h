@@ -22,10 +22,11 @@ static inline int64_t tn_norm_sums_length(int64_t length) {
 }
 
 typedef struct {
-    void (*normalize)(const tn_norm_arrays *arrays, int64_t begin, int64_t end);
-    void (*input_gradient)(const tn_norm_arrays *arrays, int64_t begin, int64_t end);
-    void (*add_affine_gradient)(const tn_norm_arrays *arrays, int64_t begin, int64_t end,
-                                double *sums);
+    void (*normalize)(const tn_norm_arrays *arrays, int64_t rows);
+    /* The same where `x` and the result are turned round, so that each row is a column. */
+    void (*normalize_columns)(const tn_norm_arrays *arrays, int64_t rows);
+    void (*input_gradient)(const tn_norm_arrays *arrays, int64_t rows);
+    void (*add_affine_gradient)(const tn_norm_arrays *arrays, int64_t rows, double *sums);
 } tn_norm_kernels;
 
 TN_SIMD_DECLARE(tn_norm_kernels, tn_norm_f32);

@@ -133,10 +133,10 @@ INLINE void store_normalized(T *to, row r, V gain, const T *bias, int64_t ahead,
     store_first(to + i, bias ? y + load_first(bias + i, n) : y, n);
 }
 
-static void normalize(const tn_norm_arrays *arrays, int64_t begin, int64_t end) {
+static void normalize(const tn_norm_arrays *arrays, int64_t end) {
     const tn_norm_arrays a = *arrays;
     int64_t step = block_rows(a.length), ahead = step * a.length;
-    for (int64_t first = begin; first < end; first += step) {
+    for (int64_t first = 0; first < end; first += step) {
         int64_t rows = tn_least(end - first, step);
         moments m;
         measure_block(&m, SQUARES, &a, first, rows);
@@ -150,6 +150,39 @@ static void normalize(const tn_norm_arrays *arrays, int64_t begin, int64_t end) 
     }
 }
 
+INLINE V inverse_root(V v) {
+#ifdef __x86_64__
+    return 1 / _Generic((T)0, f32 : (V)X86(sqrt_ps)((vf32)v), f64 : (V)X86(sqrt_pd)((vf64)v));
+#else
+    return 1 / _Generic((T)0, f32 : (V)vsqrtq_f32((vf32)v), f64 : (V)vsqrtq_f64((vf64)v));
+#endif
+}
+
+/* Normalizes `n` of the columns, from number `i` on. */
+INLINE void normalize_strip(const tn_norm_arrays *a, int64_t count, int64_t i, int64_t n) {
+    const T *x = (const T *)a->x + i, *weight = a->weight, *bias = a->bias;
+    V mean = {0}, squares = {0};
+    for (int64_t k = 0; !a->rms && k < a->length; k++)
+        mean += load_first(x + k * count, n);
+    mean /= (T)a->length;
+    for (int64_t k = 0; k < a->length; k++) {
+        V centered = load_first(x + k * count, n) - mean;
+        squares = multiply_add(centered, centered, squares);
+    }
+    V gain = inverse_root(squares * (1 / (T)a->length) + (T)a->eps);
+    for (int64_t k = 0; k < a->length; k++) {
+        V y = (load_first(x + k * count, n) - mean) * gain;
+        y = weight ? y * weight[k] : y;
+        store_first((T *)a->result + i + k * count, bias ? y + bias[k] : y, n);
+    }
+}
+
+static void normalize_columns(const tn_norm_arrays *arrays, int64_t count) {
+    const tn_norm_arrays a = *arrays;
+    int64_t i = 0;
+    EACH_VECTOR(i, count, normalize_strip(&a, count, i, n));
+}
+
 INLINE V gradient_at(row r, V gain, V offset, V tilt, int64_t ahead, int64_t i, int64_t n) {
     fetch(r.x + i, ahead);
     fetch(r.seed + i, ahead);
@@ -157,10 +190,10 @@ INLINE V gradient_at(row r, V gain, V offset, V tilt, int64_t ahead, int64_t i, 
            gain;
 }
 
-static void input_gradient(const tn_norm_arrays *arrays, int64_t begin, int64_t end) {
+static void input_gradient(const tn_norm_arrays *arrays, int64_t end) {
     const tn_norm_arrays a = *arrays;
     int64_t step = block_rows(a.length), ahead = step * a.length;
-    for (int64_t first = begin; first < end; first += step) {
+    for (int64_t first = 0; first < end; first += step) {
         int64_t rows = tn_least(end - first, step);
         moments m;
         measure_block(&m, WITH_SEEDS, &a, first, rows);
@@ -197,16 +230,16 @@ INLINE void add_columns(const tn_norm_arrays *a, int64_t first, int64_t rows, do
     *(wide *)(totals + tn_norm_sums_length(a->length) + i) += __builtin_convertvector(biases, wide);
 }
 
-static void add_affine_gradient(const tn_norm_arrays *arrays, int64_t begin, int64_t end,
-                                double *totals) {
+static void add_affine_gradient(const tn_norm_arrays *arrays, int64_t end, double *totals) {
     const tn_norm_arrays a = *arrays;
-    for (int64_t first = begin; first < end; first += BLOCK_ROWS) {
+    for (int64_t first = 0; first < end; first += BLOCK_ROWS) {
         int64_t i = 0;
         EACH_VECTOR(i, a.length,
                     add_columns(&a, first, tn_least(end - first, BLOCK_ROWS), totals, i, n));
     }
 }
 
-const tn_norm_kernels TN_SIMD(OF_T(tn_norm)) = {normalize, input_gradient, add_affine_gradient};
+const tn_norm_kernels TN_SIMD(OF_T(tn_norm)) = {normalize, normalize_columns, input_gradient,
+                                                add_affine_gradient};
 
 #endif
