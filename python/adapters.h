@@ -4,6 +4,7 @@
 #define TN_PYTHON_ADAPTERS_H
 
 #include "nn/move.h"
+#include "ops/lookup.h"
 #include "transforms.h"
 
 /* What None becomes. */

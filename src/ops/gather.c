@@ -132,6 +132,27 @@ tn_tensor *tn_scatter_max(tn_tensor *x, int axis, tn_tensor *indices, tn_tensor 
     return scatter("scatter_max", TN_COMBINE_MAX, x, axis, indices, source);
 }
 
+tn_status tn_index_add_into(tn_tensor *x, int axis, tn_tensor *indices, tn_tensor *source) {
+    const char *op = "index_add_";
+    tn_lookup lookup;
+    TN_TRY(tn_check_tensors(op, TN_TENSORS(source)));
+    TN_TRY(plan_slices(op, x, indices, axis, &lookup));
+    return tn_apply_scatter_into(op, &lookup, TN_COMBINE_ADD,
+                                 TN_TENSORS(x, indices, source).values);
+}
+
+tn_status tn_scatter_into(tn_combine combine, tn_tensor *x, int axis, tn_tensor *indices,
+                          tn_tensor *source) {
+    const char *op = combine == TN_COMBINE_SET ? "scatter_" : "scatter_add_";
+    tn_lookup lookup;
+    TN_TRY(tn_check_tensors(op, TN_TENSORS(source)));
+    TN_TRY(plan_along(op, x, indices, &axis, &lookup));
+    tn_tensor *table = corner(op, x, indices, axis);
+    tn_tensor *values = source->rank ? corner(op, source, indices, -1) : source;
+    TN_TRY(tn_check_tensors(op, TN_TENSORS(table, values)));
+    return tn_apply_scatter_into(op, &lookup, combine, TN_TENSORS(table, indices, values).values);
+}
+
 tn_tensor *tn_one_hot(tn_tensor *labels, int64_t classes, tn_dtype dtype) {
     const char *op = "one_hot";
     TN_REQUIRE(op, labels);

@@ -5,7 +5,6 @@
 #include "kernel/emit.h"
 #include "ops/lookup.h"
 #include "ops/program.h"
-#include "ops/reduce.h"
 #include "ops/rules.h"
 #include "ops/view.h"
 
@@ -184,9 +183,9 @@ static tn_status plan_lookup(const char *op, tn_tensor *view, const selection *s
 
 /* Whether the index is one mask of the whole of `x`, whose elements the CPU can copy out directly.
  */
-static bool suits_direct_copy(const tn_tensor *x, tn_index_items at) {
-    return at.count == 1 && is_mask(at.values) && tn_is_on_host(x) &&
-           tn_is_on_host(at.values->tensor) &&
+static bool suits_direct_copy(tn_tensor *x, tn_index_items at) {
+    return at.count == 1 && is_mask(at.values) && tn_may_load_directly(x) &&
+           tn_may_load_directly(at.values->tensor) &&
            tn_ints_equal(tn_shape_of(x), tn_shape_of(at.values->tensor));
 }
 

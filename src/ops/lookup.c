@@ -1,10 +1,14 @@
 /* Gather and scatter as ops. Each is the other's derivative. */
 #include "ops/lookup.h"
 
+#include "backend/cpu/add_rows.h"
+#include "graph/place.h"
 #include "ops/program.h"
 #include "ops/rules.h"
 
 #include <string.h>
+
+enum { LONG_SLICE = 16 };
 
 static const tn_op gather_op, scatter_op;
 
@@ -59,11 +63,32 @@ static tn_status check_indices(const tn_call *call, tn_dims *selection) {
     return TN_OK;
 }
 
+static bool is_for_cpu(const tn_tensor *t) {
+    return t->storage && tn_is_at_home(t);
+}
+
+/* The selection's axis along which whole slices of the table are adjacent, if they are long enough
+ * to be worth copying as they lie; else the last. */
+static int fastest_axis(const tn_lookup *lookup, const tn_tensor *table) {
+    for (int axis = 0; axis < lookup->rank - 1; axis++) {
+        int own = table->rank - lookup->along[axis].table;
+        if (own < table->rank && !lookup->along[axis].index && table->strides[own] == 1 &&
+            table->shape[own] >= LONG_SLICE && is_for_cpu(table))
+            return axis;
+    }
+    return lookup->rank - 1;
+}
+
 static tn_status infer_gather(const tn_call *call, tn_tensor **outputs) {
+    const tn_tensor *table = call->inputs.values[0];
     tn_dims selection;
     TN_TRY(check_indices(call, &selection));
-    *outputs =
-        tn_tensor_new(call->name, tn_dims_ints(&selection), call->inputs.values[0]->dtype, NULL);
+    int last = selection.rank - 1, fastest = fastest_axis(call->attrs, table);
+    int64_t order[TN_MAX_RANK];
+    for (int i = 0; fastest < last && i <= last; i++)
+        order[i] = i == last ? fastest : i + (i >= fastest);
+    *outputs = tn_tensor_new(call->name, tn_dims_ints(&selection), table->dtype,
+                             fastest < last ? order : NULL);
     return TN_OK;
 }
 
@@ -116,7 +141,10 @@ static tn_status scatter_into(const tn_call *call, tn_tensor *table, tn_tensor *
 static tn_status run_scatter(const tn_call *call, tn_tensor *const *outputs) {
     tn_tensor *values = call->inputs.values[call->inputs.count - 1];
     tn_dtype wide = tn_compute_dtype(values->dtype);
-    if (((const tn_lookup *)call->attrs)->combine == TN_COMBINE_SET || wide == values->dtype)
+    const tn_lookup *lookup = call->attrs;
+    if (lookup->combine == TN_COMBINE_SET || wide == values->dtype ||
+        (is_for_cpu(*outputs) &&
+         tn_suits_half_rows(lookup, *outputs, call->inputs.values[1], values)))
         return scatter_into(call, *outputs, values);
     tn_tensor *table = tn_temporary(call->name, tn_shape_of(*outputs), wide);
     tn_tensor *terms = table ? tn_temporary(call->name, tn_shape_of(values), wide) : NULL;

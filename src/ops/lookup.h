@@ -26,6 +26,12 @@ tn_tensor *tn_apply_scatter(const char *name, const tn_lookup *lookup, tn_combin
 tn_status tn_apply_scatter_into(const char *name, const tn_lookup *lookup, tn_combine combine,
                                 tn_tensor *const *operands);
 
+/* tn_index_add, and tn_scatter or tn_scatter_add, into `x` itself. They touch only what is indexed.
+ */
+tn_status tn_index_add_into(tn_tensor *x, int axis, tn_tensor *indices, tn_tensor *source);
+tn_status tn_scatter_into(tn_combine combine, tn_tensor *x, int axis, tn_tensor *indices,
+                          tn_tensor *source);
+
 /* The positions of the elements that are not zero: i64, with a row for each axis of `x`. */
 tn_tensor *tn_find_nonzero(const char *name, tn_tensor *x);
 

@@ -1,7 +1,7 @@
 /* Finding, taking and replacing the elements that a mask marks. */
 #include "backend/cpu/nonzero.h"
+#include "graph/write.h"
 #include "ops/lookup.h"
-#include "ops/reduce.h"
 #include "ops/rules.h"
 
 /* The attribute is how many elements are true, or -1 to find that out. */
@@ -15,7 +15,7 @@ static const tn_op nonzero_op = {.infer = infer_nonzero, .primitive = TN_PRIMITI
 
 tn_tensor *tn_find_nonzero(const char *name, tn_tensor *x) {
     TN_REQUIRE(name, x);
-    if (tn_is_on_host(x))
+    if (tn_may_load_directly(x))
         return tn_result(tn_cpu_find_nonzero(name, x, false));
     if (tn_check_readable(name, x))
         return tn_failure();
@@ -28,7 +28,7 @@ tn_tensor *tn_find_nonzero(const char *name, tn_tensor *x) {
 
 tn_tensor *tn_find_flat_nonzero(const char *name, tn_tensor *x) {
     TN_REQUIRE(name, x);
-    if (tn_is_on_host(x))
+    if (tn_may_load_directly(x))
         return tn_result(tn_cpu_find_nonzero(name, x, true));
     return tn_select(tn_find_nonzero(name, tn_reshape(x, TN_SHAPE(x->count))), 0, 0);
 }

@@ -1,6 +1,8 @@
 /* The reduction ops and their derivatives. */
 #include "ops/reduce.h"
 
+#include "graph/write.h"
+#include "ops/fused.h"
 #include "ops/rules.h"
 #include "ops/view.h"
 
@@ -172,6 +174,19 @@ static unsigned saves_reduce(const tn_call *call, const bool *wanted) {
     return kind == TN_REDUCE_SUM ? 0 : TN_SAVE_INPUT(0);
 }
 
+/* The seed times each element's distance from the mean, in one pass. */
+static tn_tensor *pull_back_squares(const tn_rule *rule, tn_tensor *seed, tn_dtype dtype) {
+    enum { X, SEED, MEAN };
+    tn_tensor *x = rule->inputs[0];
+    double count = (double)tn_reduced_count(x, ((const tn_reduce_params *)rule->call->attrs)->axes);
+    tn_tensors inputs = TN_TENSORS(x, spread(rule, tn_astype(seed, dtype)),
+                                   spread(rule, sum_over(rule, x, count, dtype)));
+    tn_program room, *program = &room;
+    tn_begin_formula(program, inputs);
+    tn_emit_store(program, CAST(CHAIN(SEED, SUB(CAST(X, dtype), MEAN)), x->dtype));
+    return tn_apply_program(rule->call->name, program, inputs);
+}
+
 static void vjp_reduce(const tn_rule *rule, tn_tensor **grads) {
     const tn_reduce_params *params = rule->call->attrs;
     tn_dtype dtype = tn_compute_dtype(params->dtype);
@@ -180,6 +195,8 @@ static void vjp_reduce(const tn_rule *rule, tn_tensor **grads) {
         seed = tn_divide(tn_astype(seed, dtype), tn_scalar(derivative_divisor(params), dtype));
     if (params->kind == TN_REDUCE_SUM)
         grads[0] = spread(rule, tn_astype(seed, rule->inputs[0]->dtype));
+    else if (params->kind == TN_REDUCE_SQUARES)
+        grads[0] = pull_back_squares(rule, seed, dtype);
     else
         grads[0] = tn_chain(spread(rule, tn_astype(seed, dtype)), tn_conj(partials(rule, dtype)));
 }
@@ -221,7 +238,7 @@ tn_tensor *tn_reduce(const char *op, tn_tensor *x, tn_reduce_params params) {
 }
 
 tn_tensor *tn_reduce_cast(const char *op, tn_tensor *x, tn_dtype dtype, tn_reduce_params params) {
-    if (x->dtype == dtype || !tn_is_on_host(x))
+    if (x->dtype == dtype || !tn_may_load_directly(x))
         return tn_reduce(op, x->dtype == dtype ? x : tn_astype(x, dtype), params);
     params.cast = dtype == TN_BOOL ? TN_CAST_TO_BOOL : TN_CAST_TO_OUTPUT;
     return tn_reduce(op, x, params);
@@ -287,7 +304,7 @@ static tn_tensor *arg_extreme(const char *op, tn_reduce_kind kind, tn_tensor *x,
     if (check_extreme(op, x, axes, &params.axes))
         return tn_failure();
     if (axes.count == 1 ||
-        (axes.count < 0 && tn_is_on_host(x) && tn_is_contiguous(x, TN_ROW_MAJOR)))
+        (axes.count < 0 && tn_may_load_directly(x) && tn_is_contiguous(x, TN_ROW_MAJOR)))
         return tn_apply(TN_CALL(&arg_reduce_op, op, &params, x));
     if (axes.count >= 0)
         return tn_error_tensor(TN_ERROR_ONE_AXIS_ONLY, op, "takes one axis or all, not %s",

@@ -2,17 +2,8 @@
 #ifndef TN_OPS_REDUCE_H
 #define TN_OPS_REDUCE_H
 
-#include "graph/level.h"
 #include "graph/op.h"
-#include "graph/place.h"
 #include "kernel/reduce.h"
-
-/* Whether the values of `t` are in main memory, and no history, level or trace needs to see what is
- * done with them. An op may then take a short cut that only the CPU has. */
-static inline bool tn_is_on_host(const tn_tensor *t) {
-    return !tn_this_thread.trace && tn_is_plain(t) && t->storage && tn_is_at_home(t) &&
-           (t->storage->data || t->count == 0);
-}
 
 /* The dtype of a sum or product of `dtype`. */
 static inline tn_dtype tn_sum_dtype(tn_dtype dtype) {

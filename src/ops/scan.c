@@ -1,5 +1,6 @@
 /* Running sums and products, and differences. The derivative of a running product is a linear
  * recurrence, and so is that of a recurrence: nothing divides, so zeros are no special case. */
+#include "graph/write.h"
 #include "ops/reduce.h"
 #include "ops/rules.h"
 
@@ -122,7 +123,7 @@ static tn_tensor *cumulate(const char *op, tn_scan_kind kind, tn_tensor *x, int 
     tn_scope_begin();
     tn_scan_params params = {kind, axis};
     if (include_initial && x->count >= WORTH_SAVING_A_COPY && x->shape[axis] < INT64_MAX &&
-        tn_is_on_host(x))
+        tn_may_load_directly(x))
         return tn_scope_end_with(scan_behind(op, params, x));
     tn_tensor *y = tn_apply(TN_CALL(&scan_op, op, &params, x));
     return tn_scope_end_with(include_initial ? with_initial(y, axis, kind == TN_SCAN_PROD) : y);

@@ -1,5 +1,6 @@
 /* Distinct values, membership and counts, built on sorting. */
 #include "backend/cpu/histogram.h"
+#include "graph/write.h"
 #include "ops/lookup.h"
 #include "ops/reduce.h"
 #include "ops/sort.h"
@@ -155,7 +156,7 @@ static tn_status check_bincount(tn_tensor *x, tn_tensor *weights, int64_t minlen
 /* Raises `*bins` to one more than the largest value. */
 static tn_status count_bins(tn_tensor *x, int64_t *bins) {
     tn_number lowest, highest;
-    if (!tn_is_on_host(x) || !tn_cpu_bounds_of_few(x, &lowest, &highest)) {
+    if (!tn_may_load_directly(x) || !tn_cpu_bounds_of_few(x, &lowest, &highest)) {
         TN_TRY(tn_item_number(tn_min(x, TN_ALL_AXES, false), &lowest));
         TN_TRY(tn_item_number(tn_max(x, TN_ALL_AXES, false), &highest));
     }
@@ -177,7 +178,8 @@ tn_tensor *tn_bincount(tn_tensor *x, tn_tensor *weights, int64_t minlength) {
     int64_t bins = minlength;
     if (x->count > 0 && count_bins(x, &bins))
         return tn_scope_end_with(tn_failure());
-    if (tn_is_on_host(x) && (!weights || (tn_is_on_host(weights) && !is_complex(weights))))
+    if (tn_may_load_directly(x) &&
+        (!weights || (tn_may_load_directly(weights) && !is_complex(weights))))
         return tn_scope_end_with(tn_result(
             tn_cpu_histogram(x, weights, bins, weights ? tn_sum_dtype(weights->dtype) : TN_I64)));
     if (!weights)

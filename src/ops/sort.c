@@ -3,6 +3,7 @@
 #include "ops/sort.h"
 
 #include "kernel/sort.h"
+#include "ops/lookup.h"
 #include "ops/rules.h"
 
 #define ORDERED (TN_KIND_BOOL | TN_KIND_REAL)
@@ -20,12 +21,22 @@ static tn_status infer_sort(const tn_call *call, tn_tensor **outputs) {
     return outputs[0] ? TN_OK : tn_last_error()->code;
 }
 
+/* The values that sorted indices stand for. None is taken twice, so their gradients need no sums.
+ */
+static tn_tensor *values_at(const char *op, tn_tensor *x, tn_tensor *indices, int axis) {
+    TN_REQUIRE(op, indices);
+    tn_lookup lookup;
+    tn_lookup_along(&lookup, x->rank, axis);
+    lookup.distinct = true;
+    return tn_apply_gather(op, &lookup, TN_TENSORS(x, indices).values);
+}
+
 static void expand_sort(const tn_call *call, tn_tensor **outputs) {
     tn_sort_params params = *(const tn_sort_params *)call->attrs;
     tn_tensor *x = call->inputs.values[0];
     params.indices = true;
-    outputs[0] =
-        tn_take_along_axis(x, tn_apply(TN_CALL(&argsort_op, call->name, &params, x)), params.axis);
+    outputs[0] = values_at(call->name, x, tn_apply(TN_CALL(&argsort_op, call->name, &params, x)),
+                           params.axis);
 }
 
 static void batch_sort(const tn_call *call, const bool *batched, int64_t size,
@@ -101,7 +112,7 @@ tn_status tn_topk(tn_tensor *x, int64_t k, int axis, bool largest, tn_tensor **v
     tn_tensor *results[2] = {NULL, NULL};
     if (!check_topk(x, k, &axis)) {
         results[1] = apply_sort("topk", x, (tn_sort_params){0, k, axis, largest, true});
-        results[0] = values ? tn_take_along_axis(x, results[1], axis) : NULL;
+        results[0] = values ? values_at("topk", x, results[1], axis) : NULL;
     }
     return tn_end_with_results(results, (tn_tensor * *const[]){values, indices}, 2);
 }

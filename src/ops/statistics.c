@@ -1,9 +1,12 @@
 /* Means, spreads and comparisons of whole tensors, on top of the reductions. */
+#include "backend/cpu/pointwise.h"
+#include "graph/write.h"
 #include "ops/fused.h"
 #include "ops/reduce.h"
 #include "ops/sort.h"
 
 #include <math.h>
+#include <string.h>
 #include <tenon/tenon.h>
 
 /* Integers go through f64, which keeps the differences between large ones. */
@@ -130,9 +133,29 @@ bool tn_allclose(tn_tensor *a, tn_tensor *b, double rtol, double atol, bool equa
         tn_isclose(a, b, TN_ISCLOSE(.rtol = rtol, .atol = atol, .equal_nan = equal_nan)));
 }
 
+enum { PROBED = 1024 };
+
+/* Compares the first few elements of two row-major tensors in main memory, which mostly settles
+ * whether they are equal. Returns false if it does not. */
+static bool probe_equality(tn_tensor *a, tn_tensor *b, bool *equal) {
+    tn_pointwise_kernel *compare = tn_find_pointwise(TN_OP_equal, tn_compute_dtype(a->dtype));
+    if (a->dtype != b->dtype || a->dtype != tn_compute_dtype(a->dtype) ||
+        !tn_may_load_directly(a) || !tn_may_load_directly(b) ||
+        !tn_is_contiguous(a, TN_ROW_MAJOR) || !tn_is_contiguous(b, TN_ROW_MAJOR))
+        return false;
+    char matches[PROBED];
+    int64_t count = a->count < PROBED ? a->count : PROBED;
+    compare(count, matches, tn_address(a), tn_address(b), NULL);
+    *equal = !memchr(matches, 0, (size_t)count);
+    return !*equal || count == a->count;
+}
+
 bool tn_array_equal(tn_tensor *a, tn_tensor *b) {
     if (!comparable("array_equal", a, b))
         return false;
+    bool equal;
+    if (probe_equality(a, b, &equal))
+        return equal;
     tn_scope_begin();
     return end_with_verdict(tn_equal(a, b));
 }

@@ -242,3 +242,56 @@ def test_softmax_across_memory_under_transforms():
     compiled = tn.compile(lambda x: curvature(x, 0, columns))
     for i in 0, 1:
         close(compiled(x[i]), along_rows[i], 1e-12)
+
+
+@pytest.mark.parametrize("dtype, tolerance", [("float16", 4e-3), ("float32", 2e-5)])
+@pytest.mark.parametrize("shape", [(1031, 3), (67, 131), (3, 9001), (5, 70, 8)])
+def test_layer_norm_through_tiles(dtype, tolerance, shape):
+    a, seed = draw(shape, dtype), draw(shape, dtype, 1)
+    weight, bias = draw(shape[-1], dtype, 2), draw(shape[-1], dtype, 3)
+    wide, g = a.astype(float), seed.astype(float)
+    gain = (wide.var(-1, keepdims=True) + 0.25) ** -0.5
+    normal, pulled = (wide - wide.mean(-1, keepdims=True)) * gain, g * weight
+    tilt = (pulled * normal).mean(-1, keepdims=True)
+    rows = tuple(range(a.ndim - 1))
+    expected = [
+        (pulled - pulled.mean(-1, keepdims=True) - normal * tilt) * gain,
+        (g * normal).sum(rows),
+        g.sum(rows),
+    ]
+    for x, upstream in zip(layouts(a), reversed(list(layouts(seed)))):
+        leaves = [t.detach().requires_grad_() for t in (x, tn.asarray(weight), tn.asarray(bias))]
+        y = tn.nn.functional.layer_norm(leaves[0], shape[-1:], *leaves[1:], eps=0.25)
+        close(y, normal * weight + bias, tolerance)
+        for gradient, value in zip(tn.autograd.grad(y, leaves, upstream), expected):
+            close(gradient, value, 4 * tolerance)
+
+
+@pytest.mark.parametrize("length", [5, 32, 2049])
+def test_rows_of_16_bit_floats_are_added_in_f32_and_in_place(length):
+    table, rows = tn.full((7, length), 2048, dtype=tn.float16), np.array([6, 2, -1, 6, -1] * 2)
+    expected = np.full((7, length), 2048, np.float16)
+    expected[6], expected[2] = 2052, 2049
+    halves = tn.full((10, length), 0.5, dtype=tn.float16)
+    same(tn.index_add(table, 0, tn.asarray(rows), halves), expected)
+    same(table.index_add_(0, tn.asarray(rows), halves), expected)
+    if table.device == tn.asarray(0).to("cpu").device:
+        with pytest.raises(IndexError):
+            table.index_add_(0, tn.asarray(rows + 1), halves)
+        same(table, expected)
+
+
+def test_lookups_in_a_table_beyond_the_caches():
+    a = np.arange(1_200_000, dtype=np.float32)
+    places = np.random.default_rng(3).integers(-a.size, a.size, 1001)
+    same(tn.take(tn.asarray(a), tn.asarray(places)), a[places])
+
+
+@pytest.mark.parametrize("place", [0, 1023, 1024, 2999])
+def test_array_equal_sees_a_difference_anywhere(place):
+    a = draw(3000, "float32")
+    b = a + 0.0  # which makes every zero positive
+    assert tn.array_equal(tn.asarray(a), tn.asarray(b))
+    b[place] = np.nan
+    assert not tn.array_equal(tn.asarray(a), tn.asarray(b))
+    assert not tn.array_equal(tn.asarray(b), tn.asarray(b))

@@ -70,14 +70,14 @@ static void transfer_in_stages(char *tile, tn_dtype dtype, const tn_strided_bloc
                                bool store) {
     _Alignas(64) char stage[STAGE_BYTES];
     int64_t size = tn_itemsize(block->dtype), room = STAGE_BYTES / size;
-    int64_t width = tn_smaller(block->columns, room / tn_smaller(block->rows, STAGE_ROWS));
+    int64_t width = tn_least(block->columns, room / tn_least(block->rows, STAGE_ROWS));
     int64_t height = room / width;
     for (int64_t row = 0; row < block->rows; row += height)
         for (int64_t column = 0; column < block->columns; column += width) {
             tn_strided_block piece = *block;
             piece.data += (row * block->row_step + column * block->column_step) * size;
-            piece.rows = tn_smaller(block->rows - row, height);
-            piece.columns = tn_smaller(block->columns - column, width);
+            piece.rows = tn_least(block->rows - row, height);
+            piece.columns = tn_least(block->columns - column, width);
             if (!store)
                 move_block(stage, piece.columns, &piece, false);
             convert_rows(

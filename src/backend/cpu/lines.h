@@ -19,10 +19,6 @@ typedef struct {
     tn_line_axis across[TN_MAX_RANK]; /* from the fastest; the first two have size 1 if unused */
 } tn_lines;
 
-static inline int64_t tn_smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 /* How many pieces of `piece` it takes to cover `size`. */
 static inline int64_t tn_pieces(int64_t size, int64_t piece) {
     return size <= piece ? 1 : (size - 1) / piece + 1;

@@ -1,6 +1,7 @@
 /* GATHER and SCATTER: orders a nest of loops, and shares it between the threads. */
 #include "backend/cpu/lookup.h"
 
+#include "backend/cpu/add_rows.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/locate.h"
 #include "backend/cpu/threads.h"
@@ -8,7 +9,10 @@
 
 #include <stdlib.h>
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, CACHED_BYTES = 1 << 20, FAR_BYTES = 1 << 22, FEWEST_TURNS = 64 };
+
+/* Threads that write into a cached table in shorter pieces than this fight over its lines. */
+enum { SHARED_BYTES = 1024 };
 
 /* Threads share a row in pieces of this many bytes, a multiple of every element's size. */
 enum { ROW_PIECE = 256, WORTHWHILE_ROW = 8, SHORT_ITEM = 16, TURNED_TILE = 256 };
@@ -47,6 +51,13 @@ static int64_t spread_of(const loop_nest *nest, tn_lookup_loop loop) {
     return tn_least(table, CACHE_LINE) + tn_least(llabs(loop.values), CACHE_LINE);
 }
 
+static void move_loop_inward(loop_nest *nest, int from, int to) {
+    tn_lookup_loop moved = nest->loops[from];
+    for (; from < to; from++)
+        nest->loops[from] = nest->loops[from + 1];
+    nest->loops[to] = moved;
+}
+
 /* Moves innermost a long loop along a slice of the table that stays closer in memory than the last.
  * Its turns never meet, so no element's writes change their order. */
 static void choose_innermost(loop_nest *nest) {
@@ -57,10 +68,19 @@ static void choose_innermost(loop_nest *nest) {
             spread_of(nest, loop) < spread_of(nest, nest->loops[best]))
             best = level;
     }
-    tn_lookup_loop chosen = nest->loops[best];
-    for (; best < last; best++)
-        nest->loops[best] = nest->loops[best + 1];
-    nest->loops[last] = chosen;
+    move_loop_inward(nest, best, last);
+}
+
+/* Where the kernel's two loops are very short, gives it a longer one whose turns never meet. */
+static void lengthen_kernel(loop_nest *nest) {
+    int outer = nest->depth - 2, best = outer;
+    if (nest->loops[outer].size * nest->loops[outer + 1].size >= FEWEST_TURNS)
+        return;
+    for (int level = outer - 1; level >= 2 && nest->loops[best].size < FEWEST_TURNS; level--)
+        if (nest->loops[level].size > nest->loops[best].size &&
+            (nest->loops[level].table || !nest->may_collide))
+            best = level;
+    move_loop_inward(nest, best, outer);
 }
 
 static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *shape,
@@ -74,7 +94,8 @@ static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *
                           .wrap = place.wrap,
                           .last = place.holds_offsets ? UINT64_MAX : (uint64_t)place.size - 1,
                           .step = place.stride * item,
-                          .width = value};
+                          .width = value,
+                          .is_far = place.size * llabs(place.stride) * item > FAR_BYTES};
     nest->depth = 2; /* a kernel always runs two loops */
     nest->loops[0] = nest->loops[1] = (tn_lookup_loop){1, 0, 0, 0};
     for (int axis = 0; axis < shape->rank; axis++)
@@ -82,12 +103,14 @@ static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *
                                         tn_stride_from_end(table, lookup->along[axis].table) * item,
                                         tn_stride_from_end(place.index, lookup->along[axis].index),
                                         tn_stride_from_end(values, shape->rank - axis) * value});
-    choose_innermost(nest);
+    if (nest->depth > 3)
+        choose_innermost(nest);
     tn_lookup_loop last = nest->loops[nest->depth - 1];
     if (last.index == 0 && last.table == item && last.values == value) {
         nest->block.width *= last.size;
         nest->depth--;
     }
+    lengthen_kernel(nest);
 }
 
 /* Runs the two innermost loops. A short inner one changes places with a tile of the outer. */
@@ -141,25 +164,28 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
 
 /* Shares the outermost loop that divides well, else the longest. Where writes may collide, only a
  * loop that steps through the table will do, so that each element is one thread's, in order. */
-static void run_nest(loop_nest *nest) {
+static void run_nest(loop_nest *nest, bool writes_cached_table) {
     int64_t items = 1, width = nest->block.width;
     for (int level = 0; level < nest->depth; level++)
         items *= nest->loops[level].size;
     double nanoseconds = (double)items * (0.7 + 0.04 * (double)width);
-    int64_t plenty = 8 * (int64_t)tn_parts(INT64_MAX, nanoseconds), length = 1;
+    int64_t plenty = 8 * (int64_t)tn_parts(INT64_MAX, nanoseconds), length = 1, pieces = 1;
     nest->shared = 0; /* which has one turn */
     for (int level = 2; level < nest->depth && length < plenty; level++) {
         tn_lookup_loop loop = nest->loops[level];
         if (loop.size > length && (loop.table != 0 || !nest->may_collide)) {
             nest->shared = level;
+            bool interleaves =
+                writes_cached_table && loop.table && llabs(loop.table) < SHARED_BYTES;
+            pieces = interleaves ? loop.size * llabs(loop.table) / SHARED_BYTES : loop.size;
             length = loop.size;
         }
     }
     if (length < plenty && width / ROW_PIECE > length) {
         nest->shared = -1;
-        length = width / ROW_PIECE;
+        pieces = length = width / ROW_PIECE;
     }
-    tn_parallel(tn_parts(length, nanoseconds), length, run_part, nest);
+    tn_parallel(tn_parts(pieces, nanoseconds), length, run_part, nest);
 }
 
 static bool has_elements(const tn_dims *shape) {
@@ -182,7 +208,8 @@ static tn_status run_lookup(const tn_launch *launch, const tn_dims *shape, tn_te
     atomic_init(&nest.failed, false);
     if (moves) {
         plan_loops(&nest, lookup, shape, launch->inputs.values[0], place, values);
-        run_nest(&nest);
+        const tn_tensor *table = launch->inputs.values[0];
+        run_nest(&nest, scatters && table->count * tn_itemsize(table->dtype) < CACHED_BYTES);
     }
     tn_status status = nest.failed ? tn_check_locator(launch, 0, place) : TN_OK;
     tn_release(place.index);
@@ -283,6 +310,8 @@ tn_status tn_cpu_scatter(const tn_launch *launch) {
     const tn_tensor *table = launch->inputs.values[0];
     tn_dims shape;
     TN_TRY(tn_selection_shape(launch->op, lookup, launch->inputs.values, &shape));
+    if (lookup->combine == TN_COMBINE_ADD && tn_compute_dtype(table->dtype) != table->dtype)
+        return tn_add_to_half_rows(launch);
     if (has_elements(&shape) && suits_wide_sums(lookup, &shape, table))
         return add_in_wide_table(launch, &shape);
     tn_lookup_kernel *kernel = lookup->combine == TN_COMBINE_SET   ? kernels->set

@@ -17,6 +17,7 @@ typedef struct {
     const int64_t *index;
     int64_t wrap, step, width;
     uint64_t last; /* the largest index that is in range */
+    bool is_far;   /* the index ranges over more than the caches hold */
     tn_lookup_loop outer, inner;
 } tn_lookup_block;
 

@@ -7,7 +7,13 @@
 #include "core/memory.h"
 #include "kernel/program.h"
 
-enum { SURELY_ONE_CHUNK = 2048, WORTH_COUNTING = 32, FIRST_PROBE = 256, PROBE_GROWTH = 32 };
+enum {
+    SURELY_ONE_CHUNK = 2048,
+    FEW_RESULTS = 128,
+    WORTH_COUNTING = 32,
+    FIRST_PROBE = 256,
+    PROBE_GROWTH = 32
+};
 
 /* Values still to be reduced. Among the axes, operand 0 is the values, and operand 1 the dense
  * results, which do not step along the axes that are reduced. */
@@ -219,13 +225,16 @@ static tn_status search_values(const reduction *job, const operand *values, int6
     tn_reduce_pass pass;
     int chosen = aim(&pass, values, NULL);
     tn_dtype dtype = working_dtype(job->kind, values->dtype);
-    if (dtype == TN_BOOL || (tn_itemsize(dtype) < 4 && !pass.by_rows))
-        dtype = dtype == TN_BOOL && pass.by_rows ? TN_I8 : TN_I32;
+    if (tn_itemsize(dtype) < 4 && !pass.by_rows)
+        dtype = TN_I32;
+    else if (dtype == TN_BOOL)
+        dtype = TN_I8; /* which makes every true byte 1 */
     pass.dtype = pass.read_dtype = dtype;
     pass.kernels = &TN_SIMD_PICK(tn_reduce_kernels)->search[dtype][job->kind];
     tn_plan_pass(&pass);
     int64_t count = pass.chunks * job->count;
-    pass.y = allocate_items(count, dtype);
+    _Alignas(int64_t) char few[FEW_RESULTS * sizeof(int64_t)];
+    pass.y = count <= FEW_RESULTS ? few : allocate_items(count, dtype);
     pass.indices = pass.y && pass.chunks > 1 ? allocate_items(count, TN_I64) : indices;
     tn_status status = pass.y && pass.indices ? TN_OK : TN_ERROR_OUT_OF_MEMORY;
     if (!status)
@@ -239,7 +248,8 @@ static tn_status search_values(const reduction *job, const operand *values, int6
     }
     if (pass.indices != indices)
         tn_block_free(pass.indices);
-    tn_block_free(pass.y);
+    if (pass.y != few)
+        tn_block_free(pass.y);
     return status;
 }
 

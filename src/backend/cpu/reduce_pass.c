@@ -107,7 +107,7 @@ static __attribute__((noinline)) void run_staged(const tn_reduce_pass *pass,
     block.x = tile;
     block.step = block.width;
     for (;; rows -= height) {
-        block.rows = source.rows = tn_smaller(rows, height);
+        block.rows = source.rows = tn_least(rows, height);
         load_cast_tile(pass, tile, &source);
         run_block(pass, &block);
         if (rows <= height)
@@ -125,8 +125,7 @@ static void run_lines(const tn_reduce_pass *pass, int64_t line, int64_t span, in
     int64_t offsets[TN_LINE_OPERANDS] = {0}, size = tn_itemsize(pass->dtype);
     if (line)
         tn_line_offsets(lines, line, offsets);
-    int64_t first = chunk * pass->chunk,
-            length = tn_smaller(lines->along.size - first, pass->chunk);
+    int64_t first = chunk * pass->chunk, length = tn_least(lines->along.size - first, pass->chunk);
     int64_t result = chunk * lines->count + line;
     tn_reduce_block block = {
         .x = pass->x + (offsets[0] + first * lines->along.steps[0]) * tn_itemsize(pass->x_dtype),
@@ -158,8 +157,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end, int part) {
     int64_t batch = rest % cut->batches * cut->batch, outer = rest / cut->batches;
     for (int64_t block = begin; block < end; block++) {
         run_lines(pass, (outer * middle + batch) * inner + column,
-                  tn_smaller(inner - column, cut->span), tn_smaller(middle - batch, cut->batch),
-                  chunk);
+                  tn_least(inner - column, cut->span), tn_least(middle - batch, cut->batch), chunk);
         if (++chunk < pass->chunks)
             continue;
         chunk = 0;

@@ -66,9 +66,9 @@ static void sort_keys(const tn_sort_space *space, int64_t count, int64_t size, i
     shared_line line = {tn_key_kernels_of(size), space, {all}, ranges};
     for (; line.distance > 1; line.distance /= 2) {
         int used = ranges / line.distance;
-        tn_parallel((int)tn_smaller(parts, used), used, split_ranges, &line);
+        tn_parallel((int)tn_least(parts, used), used, split_ranges, &line);
     }
-    tn_parallel((int)tn_smaller(parts, ranges), ranges, sort_ranges, &line);
+    tn_parallel((int)tn_least(parts, ranges), ranges, sort_ranges, &line);
 }
 
 /* A line whose indices are being sorted. */
@@ -277,7 +277,7 @@ static void sort_lines(void *context, int64_t begin, int64_t end, int part) {
     const sorting *job = context;
     int64_t inner = job->lines.across[0].size;
     for (int64_t line = begin, count; line < end; line += count) {
-        count = tn_smaller(tn_smaller(end - line, inner - line % inner), job->span);
+        count = tn_least(tn_least(end - line, inner - line % inner), job->span);
         sort_block(job, line, count, job->work + part * job->work_bytes);
     }
 }
@@ -294,8 +294,8 @@ tn_dtype tn_key_source(tn_dtype dtype, bool wide) {
 static int64_t choose_span(const tn_lines *lines, int64_t size) {
     int64_t length = lines->along.size, span = tn_pieces(BLOCK, length);
     if (span < SIDE_BY_SIDE && lines->along.steps[X] != 1)
-        span = tn_smaller(SIDE_BY_SIDE, tn_pieces(MOST_SIDE_BY_SIDE_BYTES / size, length));
-    return tn_smaller(span, lines->across[0].size);
+        span = tn_least(SIDE_BY_SIDE, tn_pieces(MOST_SIDE_BY_SIDE_BYTES / size, length));
+    return tn_least(span, lines->across[0].size);
 }
 
 /* Lines that are broadcasts of one value are in order already. */

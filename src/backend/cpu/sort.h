@@ -6,6 +6,9 @@
 
 #include <tenon/dtype.h>
 
+/* Up to this many of the lowest keys of a column are found by insertion. */
+enum { TN_MOST_INSERTED = 16 };
+
 /* Two arrays of one length, between which keys move as they are partitioned. The places from
  * `first` to before `end` get their final keys, in buffers[0]; the others get the rest, on the
  * right side of those and in any order. */

@@ -78,7 +78,10 @@ bool tn_sort_side_by_side(const tn_launch *launch, const tn_lines *lines) {
     int axis = 0;
     while (axis < lines->rank && lines->across[axis].size < lanes)
         axis++;
-    if (axis == lines->rank || length > LENGTH_PER_LANE * lanes)
+    bool inserts = job.params->indices && job.params->first + job.params->count <= TN_MOST_INSERTED;
+    int64_t longest =
+        inserts ? TILE_BYTES / (lanes * tn_itemsize(job.dtype)) : LENGTH_PER_LANE * lanes;
+    if (axis == lines->rank || length > longest)
         return false;
     job.lines = *lines;
     job.lines.across[0] = lines->across[axis];

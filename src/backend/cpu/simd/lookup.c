@@ -5,7 +5,7 @@
 #include "backend/cpu/simd/lanes.h"
 
 /* Rows are too short for the hardware to prefetch, so this many bytes are asked for ahead. */
-enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_STRETCH = 32768 };
+enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_STRETCH = 32768, FAR_AHEAD = 24 };
 
 typedef void move_fn(char *table, char *values, int64_t width);
 
@@ -81,6 +81,8 @@ INLINE bool each_element(const tn_lookup_block *block, move_fn *move, int64_t wi
     const tn_lookup_loop *inner = &block->inner;
     if (inner->index == 0)
         return each_item(block, SLICE, move, width, 0);
+    if (block->is_far)
+        return each_item(block, ANY_STEPS, move, width, FAR_AHEAD);
     if (inner->index == 1 && inner->table == 0 && inner->values == width && block->step == width)
         return each_item(block, DENSE, move, width, 0);
     return each_item(block, ANY_STEPS, move, width, 0);

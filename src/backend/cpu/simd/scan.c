@@ -8,8 +8,14 @@
 #define TOGETHER 4
 #define BAND 4
 
-typedef float _Complex c64;
-typedef double _Complex c128;
+/* Complex values in memory, where they are aligned only as their parts are, and in a register. */
+typedef struct {
+    f32 parts[2];
+} c64;
+typedef struct {
+    f64 parts[2];
+} c128;
+typedef double pair __attribute__((vector_size(2 * sizeof(double))));
 
 /* As many f32 values as a vector has f64 lanes. */
 typedef float half_vf32 __attribute__((vector_size(VECTOR_BYTES / 2)));
@@ -45,12 +51,25 @@ INLINE vf64 load_wide_f32(const f32 *from, int64_t count) {
 #define store_narrow_f64 store_some_f64
 #define store_narrow_u64 store_some_u64
 
-/* C's own product calls a function to recover infinities. */
-INLINE c128 complex_times(c128 a, c128 b) {
-    c128 product = 0;
-    __real__ product = __real__ a * __real__ b - __imag__ a * __imag__ b;
-    __imag__ product = __real__ a * __imag__ b + __imag__ a * __real__ b;
-    return product;
+#define PAIR_CASTS(T, part)                                            \
+    typedef part T##_vector __attribute__((vector_size(sizeof(T))));   \
+    INLINE pair widen_##T(T value) {                                   \
+        T##_vector parts;                                              \
+        memcpy(&parts, &value, sizeof parts);                          \
+        return __builtin_convertvector(parts, pair);                   \
+    }                                                                  \
+    INLINE T narrow_##T(pair value) {                                  \
+        T##_vector parts = __builtin_convertvector(value, T##_vector); \
+        T result;                                                      \
+        memcpy(&result, &parts, sizeof result);                        \
+        return result;                                                 \
+    }
+PAIR_CASTS(c64, f32)
+PAIR_CASTS(c128, f64)
+
+/* The product waits least for `b`. */
+INLINE pair complex_times(pair a, pair b) {
+    return (pair){a[0], a[0]} * b + (pair){a[1], a[1]} * (pair){-1, 1} * (pair){b[1], b[0]};
 }
 
 #define KERNEL(layout, T, KIND)                                     \
@@ -60,6 +79,8 @@ INLINE c128 complex_times(c128 a, c128 b) {
 #define KERNELS(layout, T) KERNEL(layout, T, SUM) KERNEL(layout, T, PROD) KERNEL(layout, T, AFFINE)
 
 #define TIMES(a, b) ((a) * (b))
+#define WIDEN(value) ((WIDE)(value))
+#define NARROW(value) ((T)(value))
 #define T u64
 #define WIDE u64
 #include "backend/cpu/simd/scan_type.h"
@@ -73,14 +94,18 @@ INLINE c128 complex_times(c128 a, c128 b) {
 #include "backend/cpu/simd/scan_type.h"
 
 #undef TIMES
+#undef WIDEN
+#undef NARROW
 #define TIMES complex_times
+#define WIDEN(value) TN_PASTE(widen, T)(value)
+#define NARROW(value) TN_PASTE(narrow, T)(value)
 #define COMPLEX
 #define T c64
-#define WIDE c128
+#define WIDE pair
 #include "backend/cpu/simd/scan_type.h"
 
 #define T c128
-#define WIDE c128
+#define WIDE pair
 #include "backend/cpu/simd/scan_type.h"
 
 /* The running sums of the lanes. Adding -0 changes nothing, not even a zero. */

@@ -1,28 +1,28 @@
 /* The scan kernels for one element type. The includer defines T; WIDE, the type that it accumulates
- * in; TIMES, the product of two of those; and for a real T, load_wide_T and store_narrow_T. `kind`
- * is a constant wherever these are inlined. */
+ * in; WIDEN and NARROW, between the two; TIMES, the product of two WIDE; and for a real T,
+ * load_wide_T and store_narrow_T. `kind` is a constant wherever these are inlined. */
 #define F(name) TN_PASTE(name, T)
 #define AT(operand, line, i) \
     ((T *)(operand).data + (line) * (operand).across + (i) * (operand).along)
 #define NEXT(last, x, z)                     \
     (kind == TN_SCAN_SUM    ? (last) + (x)   \
-     : kind == TN_SCAN_PROD ? TIMES(last, x) \
+     : kind == TN_SCAN_PROD ? TIMES(x, last) \
                             : (x) + TIMES(z, last))
 
 /* Scans `count` lines from `line` on in step, so that none waits for its own last result. */
 INLINE void F(scan_together)(tn_scan_kind kind, const tn_scan_block *b, int64_t line, int count) {
     WIDE last[TOGETHER], *carry = (WIDE *)b->carry + line;
     UNROLLED for (int k = 0; k < count; k++) {
-        last[k] = b->resume ? carry[k] : (*AT(b->y, line + k, 0) = *AT(b->x, line + k, 0));
+        last[k] = b->resume ? carry[k] : WIDEN(*AT(b->y, line + k, 0) = *AT(b->x, line + k, 0));
     }
     for (int64_t i = !b->resume; i < b->length; i++) {
         WIDE x[TOGETHER];
         UNROLLED for (int k = 0; k < count; k++) {
-            x[k] = *AT(b->x, line + k, i);
+            x[k] = WIDEN(*AT(b->x, line + k, i));
         }
         UNROLLED for (int k = 0; k < count; k++) {
-            last[k] = NEXT(last[k], x[k], (WIDE)*AT(b->z, line + k, i));
-            *AT(b->y, line + k, i) = (T)last[k];
+            last[k] = NEXT(last[k], x[k], WIDEN(*AT(b->z, line + k, i)));
+            *AT(b->y, line + k, i) = NARROW(last[k]);
         }
     }
     UNROLLED for (int k = 0; k < count; k++) {

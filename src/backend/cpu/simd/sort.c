@@ -7,8 +7,6 @@
 
 /* The longest sorting network leaves half of the registers free. */
 #define NETWORK_VECTORS (VECTOR_REGISTERS / 2)
-/* Up to this many of the lowest keys of a column are found by insertion. */
-#define MOST_INSERTED 16
 
 /* separate_T writes the lanes up to the pivot from `low` on, and the others before `high`, and
  * returns how many those are. The lower lanes keep their order. It may change a whole vector at

@@ -27,8 +27,8 @@ INLINE void F(merge_exchange)(F(columns) c, bool placed, int64_t length) {
     for (int64_t bit = top; bit > 0; bit /= 2)
         for (int64_t reach = 2 * top; reach > bit; reach /= 2) {
             int64_t side = reach > top ? 0 : bit, distance = side ? reach - bit : bit;
-            for (int64_t i = 0; i + side + distance < length; i = ((i | bit) + 1) & ~bit)
-                F(order_rows)(c, placed, i + side, i + side + distance);
+            for (int64_t pair = 0, i; (i = pair + (pair & -bit) + side) + distance < length; pair++)
+                F(order_rows)(c, placed, i, i + distance);
         }
 }
 
@@ -49,7 +49,7 @@ INLINE void F(insert_row)(F(columns) c, int64_t row, int64_t wanted) {
 
 static void F(sort_columns)(void *keys, void *places, int64_t length, int64_t width,
                             int64_t wanted) {
-    int64_t sorted = wanted <= MOST_INSERTED ? wanted : length;
+    int64_t sorted = wanted <= TN_MOST_INSERTED ? wanted : length;
     for (int64_t column = 0; column < width; column += LANES(T)) {
         F(columns) c = {(T *)keys + column, places ? (T *)places + column : NULL, width};
         if (!places) {
