@@ -1,6 +1,7 @@
 /* NumPy's indexing. The basic items make one view, and the advanced ones (tensors and bools) one
  * lookup in that view. */
 #include "backend/cpu/nonzero.h"
+#include "core/storage.h"
 #include "graph/write.h"
 #include "kernel/emit.h"
 #include "ops/lookup.h"
@@ -240,6 +241,16 @@ static void blend(const char *op, tn_tensor *view, const advanced_item *from, tn
     tn_apply_program_into(op, program, TN_TENSORS(mask, trimmed(value, 0), view), &view);
 }
 
+static bool suits_direct_placing(tn_tensor *x, tn_index_items at, tn_tensor *values) {
+    if (values->rank != 1 || values->count < 2 || !suits_direct_copy(x, at) ||
+        !tn_may_store_directly(x) || !tn_may_load_directly(values))
+        return false;
+    tn_tensor *mask = at.values->tensor;
+    return values->strides[0] == 1 && tn_is_contiguous(x, TN_ROW_MAJOR) &&
+           tn_is_contiguous(mask, TN_ROW_MAJOR) && !tn_may_overlap(x, values) &&
+           !tn_may_overlap(x, mask);
+}
+
 tn_status tn_index_put_(tn_tensor *x, tn_index_items at, tn_tensor *values) {
     const char *op = "index_put_";
     selection s;
@@ -247,6 +258,10 @@ tn_status tn_index_put_(tn_tensor *x, tn_index_items at, tn_tensor *values) {
     TN_TRY(tn_check_tensors(op, TN_TENSORS(values)));
     TN_TRY(tn_check_same_dtype(op, x->dtype, values->dtype));
     TN_TRY(tn_check_writable(op, x));
+    if (suits_direct_placing(x, at, values) && tn_cpu_place_masked(x, at.values->tensor, values)) {
+        tn_storage_touch(x->storage);
+        return TN_OK;
+    }
     tn_scope_begin();
     values = tn_bring(values, x);
     tn_tensor *view = basic_view(op, x, &s.map);

@@ -191,6 +191,10 @@ def test_masks(dtype, share):
         for x, mask in zip(layouts(a), layouts(marks)):
             same(x[mask], a[marks])
             same(tn.argwhere(mask), np.argwhere(marks))
+            x[mask] = tn.flip(x[mask]) * 1
+            expected = a.copy()
+            expected[marks] = a[marks][::-1]
+            same(x, expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex128"])

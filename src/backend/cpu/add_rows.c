@@ -88,10 +88,7 @@ static tn_status add_dense(const tn_tensor *table, const tn_tensor *index,
 
 tn_status tn_add_to_half_rows(const tn_launch *launch) {
     tn_tensor *const *in = launch->inputs.values;
-    tn_locator place = tn_locate(launch, true);
-    if (!place.index)
-        return tn_last_error()->code;
-    tn_release(place.index);
+    TN_TRY(tn_check_only_index(launch));
     tn_tensor *index = tn_cpu_dense(in[1], TN_I64, NULL);
     tn_tensor *values = index ? tn_cpu_dense(in[2], in[2]->dtype, NULL) : NULL;
     tn_status status = values ? add_dense(in[0], index, values) : tn_last_error()->code;

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { TILE = 1024, FEW = 64, LOCAL_BINS = 256, VALUES_PER_BIN = 4, GAP = 64 };
+enum { TILE = 1024, FEW = 64, LOCAL_BINS = 256, VALUES_PER_BIN = 1, GAP = 64 };
 
 typedef union {
     uint64_t whole;
@@ -48,15 +48,15 @@ bool tn_cpu_bounds_of_few(const tn_tensor *x, tn_number *lowest, tn_number *high
     return true;
 }
 
-/* A value that another thread has changed since the bins were counted goes to a spare last one. */
+/* A value that another thread has changed since the bins were counted goes to the last. */
 static bin *bin_of(bin *totals, uint64_t value, int64_t bins) {
-    return totals + (value < (uint64_t)bins ? value : (uint64_t)bins);
+    return totals + (value < (uint64_t)bins ? value : (uint64_t)bins - 1);
 }
 
 static void fill_bins(void *context, int64_t begin, int64_t end, int part) {
     const histogram h = *(const histogram *)context;
     bin *totals = h.totals + part * h.pitch, tiles[2][TILE];
-    memset(totals, 0, (size_t)(h.bins + 1) * sizeof *totals);
+    memset(totals, 0, (size_t)h.bins * sizeof *totals);
     for (int64_t first = begin; first < end; first += TILE) {
         int64_t count = tn_least(end - first, TILE);
         const bin *x = read_run(h.x, first, count, TN_U64, tiles[0]);
@@ -88,11 +88,14 @@ tn_tensor *tn_cpu_histogram(const tn_tensor *x, const tn_tensor *weights, int64_
     tn_tensor *result = tn_tensor_alloc("bincount", TN_SHAPE(bins), dtype, NULL);
     if (!result || bins == 0)
         return result;
-    bin local[LOCAL_BINS + GAP];
+    bin local[LOCAL_BINS], *own = (bin *)tn_address(result);
     histogram h = {x,     weights, tn_isdtype(dtype, TN_KIND_FLOAT) ? TN_F64 : TN_U64,
                    local, bins,    bins + GAP};
     int parts = tn_parts(x->count / VALUES_PER_BIN / bins, 0.4 * (double)x->count);
-    if (parts > 1 || bins > LOCAL_BINS)
+    tn_dtype summed = tn_have_same_bits(dtype, h.dtype) ? dtype : h.dtype;
+    if (parts == 1 && summed == dtype)
+        h.totals = own;
+    else if (parts > 1 || bins > LOCAL_BINS)
         h.totals = tn_block_alloc((size_t)(parts * h.pitch) * sizeof(bin));
     if (!h.totals) {
         tn_release(result);
@@ -100,9 +103,9 @@ tn_tensor *tn_cpu_histogram(const tn_tensor *x, const tn_tensor *weights, int64_
     }
     tn_parallel(parts, x->count, fill_bins, &h);
     add_parts(&h, parts);
-    tn_convert(tn_address(result), dtype, h.totals,
-               tn_have_same_bits(dtype, h.dtype) ? dtype : h.dtype, bins);
-    if (h.totals != local)
+    if (h.totals != own)
+        tn_convert(own, dtype, h.totals, summed, bins);
+    if (h.totals != local && h.totals != own)
         tn_block_free(h.totals);
     return result;
 }

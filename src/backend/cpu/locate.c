@@ -6,6 +6,7 @@
 #include "backend/cpu/threads.h"
 #include "kernel/emit.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { FEW_INDICES = 512 };
@@ -55,7 +56,8 @@ static void check_part(void *context, int64_t begin, int64_t end, int part) {
         check->failed = true;
 }
 
-tn_status tn_check_locator(const tn_launch *launch, int i, tn_locator place) {
+/* Raises for the first of index tensor `i`'s values that is out of range. Its index is dense. */
+static tn_status check_range(const tn_launch *launch, int i, tn_locator place) {
     int64_t count = place.index->count;
     range_check check = {(const int64_t *)tn_address(place.index), -place.wrap, place.size, false};
     tn_parallel(tn_parts(count, 0.1 * (double)count), count, check_part, &check);
@@ -67,6 +69,13 @@ tn_status tn_check_locator(const tn_launch *launch, int i, tn_locator place) {
     bool is_signed = tn_isdtype(launch->inputs.values[1 + i]->dtype, TN_KIND_SIGNED);
     int axis = ((const tn_lookup *)launch->params)->indexed[i].named;
     return tn_fail_index(launch->op, *bad, is_signed, axis, place.size, "");
+}
+
+tn_status tn_check_only_index(const tn_launch *launch) {
+    tn_locator place = locate_axis(launch, 0);
+    tn_status status = place.index ? check_range(launch, 0, place) : tn_last_error()->code;
+    tn_release(place.index);
+    return status;
 }
 
 /* The offset in the table that an index, which is the program's input `input`, stands for. */
@@ -155,22 +164,40 @@ static bool locate_few(const tn_launch *launch, int count, const tn_dims *shape,
     return true;
 }
 
+/* Whether the kernels can read an index where it is: it is i64, and they walk it in the order of
+ * memory unless it is small. */
+static bool is_walkable(const tn_tensor *index) {
+    int64_t slower = INT64_MAX;
+    for (int axis = 0; index->count > FEW_INDICES && axis < index->rank; axis++) {
+        int64_t step = index->shape[axis] > 1 ? llabs(index->strides[axis]) : 0;
+        if (step > slower)
+            return false;
+        slower = step ? step : slower;
+    }
+    return index->dtype == TN_I64;
+}
+
 tn_locator tn_locate(const tn_launch *launch, bool check_first) {
     int count = ((const tn_lookup *)launch->params)->index_count;
+    tn_locator place = describe_axis(launch, 0);
+    if (count == 1 && !check_first && place.size > 0 && is_walkable(launch->inputs.values[1])) {
+        place.index = tn_retain(launch->inputs.values[1]);
+        return place;
+    }
     tn_dims shape;
     tn_tensor *offsets;
     if ((count > 1 || !tn_is_dense(launch->inputs.values[1])) && are_few(launch, count, &shape) &&
         locate_few(launch, count, &shape, &offsets))
         return (tn_locator){offsets, .stride = 1, .holds_offsets = true};
-    tn_locator place = locate_axis(launch, 0);
+    place = locate_axis(launch, 0);
     if (place.index && (check_first || count > 1 || place.size == 0) &&
-        tn_check_locator(launch, 0, place)) {
+        check_range(launch, 0, place)) {
         tn_release(place.index);
         place.index = NULL;
     }
     for (int i = 1; place.index && i < count; i++) {
         tn_locator next = locate_axis(launch, i);
-        bool valid = next.index && tn_check_locator(launch, i, next) == TN_OK;
+        bool valid = next.index && check_range(launch, i, next) == TN_OK;
         tn_tensor *sum = valid ? add_offsets(launch->op, place, next) : NULL;
         tn_release(next.index);
         tn_release(place.index);

@@ -4,7 +4,7 @@
 
 #include "kernel/index.h"
 
-/* A dense i64 index, and what turns it into an offset in the table. */
+/* An i64 index, and what turns it into an offset in the table. */
 typedef struct {
     tn_tensor *index;
     int64_t size, wrap, stride; /* `wrap` is the size, or 0 where no index counts from the end */
@@ -15,8 +15,8 @@ typedef struct {
  * single index may be left for the kernel to check, unless `check_first`. */
 tn_locator tn_locate(const tn_launch *launch, bool check_first);
 
-/* Raises for the first of index tensor `i`'s values that is out of range. */
-tn_status tn_check_locator(const tn_launch *launch, int i, tn_locator place);
+/* Raises for the first value that is out of range, in a lookup with one index. */
+tn_status tn_check_only_index(const tn_launch *launch);
 
 /* The step along an axis counted from the end, which is 0 where `t` is broadcast. */
 static inline int64_t tn_stride_from_end(const tn_tensor *t, int axis) {

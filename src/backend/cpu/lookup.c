@@ -9,7 +9,13 @@
 
 #include <stdlib.h>
 
-enum { CACHE_LINE = 64, CACHED_BYTES = 1 << 20, FAR_BYTES = 1 << 22, FEWEST_TURNS = 64 };
+enum {
+    CACHE_LINE = 64,
+    CACHED_BYTES = 1 << 20,
+    FAR_BYTES = 1 << 22,
+    FAR_ENTRIES = 4096,
+    FEWEST_TURNS = 64
+};
 
 /* Threads that write into a cached table in shorter pieces than this fight over its lines. */
 enum { SHARED_BYTES = 1024 };
@@ -87,15 +93,15 @@ static void plan_loops(loop_nest *nest, const tn_lookup *lookup, const tn_dims *
                        const tn_tensor *table, tn_locator place, const tn_tensor *values) {
     int64_t item = tn_itemsize(table->dtype), value = tn_itemsize(values->dtype);
     nest->table_piece = item == value ? ROW_PIECE : 2 * ROW_PIECE;
-    nest->block =
-        (tn_lookup_block){.table = tn_address(table),
-                          .values = tn_address(values),
-                          .index = (const int64_t *)tn_address(place.index),
-                          .wrap = place.wrap,
-                          .last = place.holds_offsets ? UINT64_MAX : (uint64_t)place.size - 1,
-                          .step = place.stride * item,
-                          .width = value,
-                          .is_far = place.size * llabs(place.stride) * item > FAR_BYTES};
+    nest->block = (tn_lookup_block){
+        .table = tn_address(table),
+        .values = tn_address(values),
+        .index = (const int64_t *)tn_address(place.index),
+        .wrap = place.wrap,
+        .last = place.holds_offsets ? UINT64_MAX : (uint64_t)place.size - 1,
+        .step = place.stride * item,
+        .width = value,
+        .is_far = place.size >= FAR_ENTRIES && place.size * llabs(place.stride) * item > FAR_BYTES};
     nest->depth = 2; /* a kernel always runs two loops */
     nest->loops[0] = nest->loops[1] = (tn_lookup_loop){1, 0, 0, 0};
     for (int axis = 0; axis < shape->rank; axis++)
@@ -162,18 +168,20 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
     run_loops(nest, nest->depth > 3 ? 2 : nest->depth - 2, block, end - begin);
 }
 
-/* Shares the outermost loop that divides well, else the longest. Where writes may collide, only a
- * loop that steps through the table will do, so that each element is one thread's, in order. */
+/* Shares the outermost loop that divides well, else the longest. Where writes may collide, or
+ * share cache lines, only a loop that steps through the table will do, so that each element is one
+ * thread's, in order. */
 static void run_nest(loop_nest *nest, bool writes_cached_table) {
     int64_t items = 1, width = nest->block.width;
     for (int level = 0; level < nest->depth; level++)
         items *= nest->loops[level].size;
     double nanoseconds = (double)items * (0.7 + 0.04 * (double)width);
     int64_t plenty = 8 * (int64_t)tn_parts(INT64_MAX, nanoseconds), length = 1, pieces = 1;
+    bool stays_apart = nest->may_collide || (writes_cached_table && width < ROW_PIECE);
     nest->shared = 0; /* which has one turn */
     for (int level = 2; level < nest->depth && length < plenty; level++) {
         tn_lookup_loop loop = nest->loops[level];
-        if (loop.size > length && (loop.table != 0 || !nest->may_collide)) {
+        if (loop.size > length && (loop.table != 0 || !stays_apart)) {
             nest->shared = level;
             bool interleaves =
                 writes_cached_table && loop.table && llabs(loop.table) < SHARED_BYTES;
@@ -211,7 +219,7 @@ static tn_status run_lookup(const tn_launch *launch, const tn_dims *shape, tn_te
         const tn_tensor *table = launch->inputs.values[0];
         run_nest(&nest, scatters && table->count * tn_itemsize(table->dtype) < CACHED_BYTES);
     }
-    tn_status status = nest.failed ? tn_check_locator(launch, 0, place) : TN_OK;
+    tn_status status = nest.failed ? tn_check_only_index(launch) : TN_OK;
     tn_release(place.index);
     return status;
 }

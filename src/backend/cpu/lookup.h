@@ -32,6 +32,10 @@ static inline tn_lookup_block tn_advance_lookup(tn_lookup_block block, tn_lookup
 /* Stops and gives false at an index that is out of range. */
 typedef bool tn_lookup_kernel(const tn_lookup_block *block);
 
+/* Moves those of `count` items of `size` bytes whose byte is not 0; at most `room` of them. */
+typedef void tn_mask_kernel(const char *bytes, int64_t count, char *items, int64_t size,
+                            char *packed, int64_t room);
+
 typedef struct {
     tn_lookup_kernel *get, *set, *add[TN_DTYPE_COUNT], *max[TN_DTYPE_COUNT];
     tn_lookup_kernel *add_f32_to_f64; /* the width is that of the values */
@@ -39,11 +43,9 @@ typedef struct {
     bool (*in_range)(const int64_t *index, int64_t count, int64_t low, int64_t high);
     /* How many of the bytes from `begin` to before `end` are not 0. */
     int64_t (*count_true)(const char *bytes, int64_t begin, int64_t end);
-    /* These two write at most `room` results: which bytes those are, and which of `count` items of
-     * `size` bytes they mark. */
+    /* Which bytes those are; at most `room` of them. */
     void (*find_true)(const char *bytes, int64_t begin, int64_t end, int64_t *found, int64_t room);
-    void (*select_true)(const char *bytes, int64_t count, const char *items, int64_t size,
-                        char *selected, int64_t room);
+    tn_mask_kernel *select_true, *place_true; /* from `items` to `packed`, and back */
 } tn_lookup_kernels;
 
 TN_SIMD_DECLARE(tn_lookup_kernels, tn_lookup_kernels);

@@ -12,7 +12,8 @@ typedef struct {
     int parts;
     int64_t total;
     int64_t starts[MAX_PARTS + 1]; /* of each part's results */
-    const tn_tensor *source;       /* dense, if values are selected */
+    const tn_tensor *source;       /* dense, if values are moved */
+    tn_mask_kernel *move;
     char *results;
     int rows; /* of positions: one for each axis, or one for all */
 } search;
@@ -53,13 +54,11 @@ static void find_part(void *context, int64_t begin, int64_t end, int part) {
         unravel(s, first, s->starts[part + 1]);
 }
 
-static void select_part(void *context, int64_t begin, int64_t end, int part) {
+static void move_part(void *context, int64_t begin, int64_t end, int part) {
     const search *s = context;
     int64_t size = tn_itemsize(s->source->dtype), first = s->starts[part];
-    TN_SIMD_PICK(tn_lookup_kernels)
-        ->select_true(tn_address(s->mask) + begin, end - begin,
-                      tn_address(s->source) + begin * size, size, s->results + first * size,
-                      s->starts[part + 1] - first);
+    s->move(tn_address(s->mask) + begin, end - begin, tn_address(s->source) + begin * size, size,
+            s->results + first * size, s->starts[part + 1] - first);
 }
 
 /* Sets the mask, which the caller releases, and its counts. */
@@ -102,10 +101,23 @@ tn_tensor *tn_cpu_select_masked(const char *op, tn_tensor *x, tn_tensor *mask) {
     tn_tensor *source = tn_cpu_dense(x, x->dtype, NULL);
     tn_tensor *selected = source ? tn_tensor_alloc(op, TN_SHAPE(s.total), x->dtype, NULL) : NULL;
     s.source = source;
-    fill(&s, selected, select_part);
+    s.move = TN_SIMD_PICK(tn_lookup_kernels)->select_true;
+    fill(&s, selected, move_part);
     tn_release(source);
     tn_release(s.mask);
     return selected;
+}
+
+bool tn_cpu_place_masked(tn_tensor *x, tn_tensor *mask, const tn_tensor *values) {
+    search s;
+    if (count_true(&s, mask))
+        return false;
+    s.source = x;
+    s.move = TN_SIMD_PICK(tn_lookup_kernels)->place_true;
+    if (s.total == values->count)
+        fill(&s, values, move_part);
+    tn_release(s.mask);
+    return s.total == values->count;
 }
 
 tn_status tn_cpu_nonzero(const tn_launch *launch) {

@@ -1,6 +1,6 @@
 /* Masks in main memory. The size of these results depends on the values, so they are no primitives;
- * they save the second count and the positions that NONZERO and GATHER would need. Each gives a new
- * reference, or NULL after raising. */
+ * they save the second count and the positions that NONZERO and GATHER would need. A tensor that
+ * they give is a new reference, or NULL after raising. */
 #ifndef TN_BACKEND_CPU_NONZERO_H
 #define TN_BACKEND_CPU_NONZERO_H
 
@@ -12,5 +12,9 @@ tn_tensor *tn_cpu_find_nonzero(const char *op, tn_tensor *x, bool flat);
 
 /* The elements of `x` where a mask of its shape is true, in row-major order. */
 tn_tensor *tn_cpu_select_masked(const char *op, tn_tensor *x, tn_tensor *mask);
+
+/* Writes `values` to the elements of `x` where a mask of its shape is true. All three are row-major
+ * and apart. Returns false, and writes nothing, unless there is one value for each. */
+bool tn_cpu_place_masked(tn_tensor *x, tn_tensor *mask, const tn_tensor *values);
 
 #endif

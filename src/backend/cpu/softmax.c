@@ -11,6 +11,9 @@
 
 enum {
     STRIP_BYTES = 16384, /* of one operand, if its lines are short */
+    CACHED_BYTES = 1 << 21,
+    STREAMED_STRIP_BYTES =
+        1 << 18, /* of a larger tensor, whose memory is read best in long pieces */
     LEAST_WIDTH = 64,
     SHARED_BYTES = 1024 /* threads that write shorter pieces of a row fight over its cache lines */
 };
@@ -71,9 +74,11 @@ static void run_lines(void *context, int64_t begin, int64_t end, int part) {
 }
 
 /* Lines so long that no strip of them stays in the first cache are read in wider pieces. */
-static int64_t choose_width(int64_t length, int64_t size) {
-    int64_t width = STRIP_BYTES / size / length & -LEAST_WIDTH;
-    if (width == 0)
+static int64_t choose_width(int64_t length, int64_t size, int64_t count) {
+    int64_t width =
+        (count * size > CACHED_BYTES ? STREAMED_STRIP_BYTES : STRIP_BYTES) / size / length &
+        -LEAST_WIDTH;
+    if (width <= LEAST_WIDTH)
         width = length * size > STRIP_BYTES / 8 ? 4 * LEAST_WIDTH : 2 * LEAST_WIDTH;
     return tn_least(width, TN_SOFTMAX_WIDTH);
 }
@@ -95,7 +100,7 @@ static tn_status run(const tn_launch *launch) {
     int64_t inner = job.lines.across[0].size;
     int64_t shares = job.lines.count / tn_least(inner, SHARED_BYTES / size);
     int parts = tn_parts(shares, 0.06 * (double)size * (double)result->count);
-    job.width = choose_width(length, size);
+    job.width = choose_width(length, size, result->count);
     job.tile_bytes = tn_least(job.width + LEAST_WIDTH / 2, inner) * length * size;
     job.tile_bytes = (job.tile_bytes + TN_ALIGNMENT) & -TN_ALIGNMENT;
     job.tiles = NULL;

@@ -2,6 +2,7 @@
 #include "backend/cpu/lookup.h"
 
 #include "backend/cpu/simd/copy.h"
+#include "backend/cpu/simd/extremes.h"
 #include "backend/cpu/simd/lanes.h"
 
 /* Rows are too short for the hardware to prefetch, so this many bytes are asked for ahead. */
@@ -156,8 +157,8 @@ static bool set(const tn_lookup_block *block) {
     }
 #define ADDITION(T) COMBINE(add, T, a + b, a + b)
 #define INTEGER_MAXIMUM(T) COMBINE(max, T, select_##T(b > a, b, a), b > a ? b : a)
-#define FLOAT_MAXIMUM(T) \
-    COMBINE(max, T, select_##T((b > a) | (b != b), b, a), b > a || b != b ? b : a)
+/* A float's goes through a vector, since the compiler would branch on the comparison. */
+#define FLOAT_MAXIMUM(T) COMBINE(max, T, higher_##T(b, a), higher_##T((v##T){b}, (v##T){a})[0])
 
 ADDITION(u8)
 ADDITION(u16)
@@ -293,12 +294,30 @@ static void find_true(const char *bytes, int64_t begin, int64_t end, int64_t *fo
     write_true(bytes, begin, end, NULL, sizeof *found, (char *)found, room);
 }
 
-static __attribute__((nonnull)) void select_true(const char *bytes, int64_t count,
-                                                 const char *items, int64_t size, char *selected,
-                                                 int64_t room) {
+static __attribute__((nonnull)) void select_true(const char *bytes, int64_t count, char *items,
+                                                 int64_t size, char *selected, int64_t room) {
     UNROLLED for (int known = 1; known <= 16; known *= 2) {
         if (size == known)
             write_true(bytes, 0, count, items, known, selected, room);
+    }
+}
+
+INLINE void place_items(const char *bytes, int64_t count, char *items, int64_t size,
+                        const char *from, int64_t room) {
+    for (int64_t i = 0; i < count; i += 64) {
+        u64 bits = true_bits(bytes + i, count - i);
+        if ((room -= __builtin_popcountll(bits)) < 0)
+            return;
+        for (; bits; bits &= bits - 1, from += size)
+            memcpy(items + (i + __builtin_ctzll(bits)) * size, from, (size_t)size);
+    }
+}
+
+static void place_true(const char *bytes, int64_t count, char *items, int64_t size, char *packed,
+                       int64_t room) {
+    UNROLLED for (int known = 1; known <= 16; known *= 2) {
+        if (size == known)
+            place_items(bytes, count, items, known, packed, room);
     }
 }
 
@@ -319,5 +338,6 @@ const tn_lookup_kernels TN_SIMD(tn_lookup_kernels) = {
     .count_true = count_true,
     .find_true = find_true,
     .select_true = select_true,
+    .place_true = place_true,
 };
 /* clang-format on */

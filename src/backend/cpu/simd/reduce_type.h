@@ -47,6 +47,8 @@ INLINE V F(row_to_vector)(tn_reduce_kind kind, const T *x, int64_t width, V cent
         V totals[4] = {identity, identity, identity, identity};
         for (int64_t end = tn_least(width, i + 64 * lanes); i + 4 * lanes <= end; i += 4 * lanes)
             UNROLLED for (int k = 0; k < 4; k++) {
+                if (kind != TN_REDUCE_SUM) /* for a plain sum, the hardware does better */
+                    fetch_ahead(x + i + k * lanes);
                 V term = F(term)(kind, x + i + k * lanes, lanes, center);
                 totals[k] = F(combine)(kind, term, totals[k]);
             }
