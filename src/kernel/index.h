@@ -11,7 +11,8 @@
  * GATHER   inputs: the table, the indices. Output: the selection.
  * SCATTER  inputs: the table, the indices, and values that broadcast to the selection. Output: the
  *          very elements of the table, with each value combined into its element, in the
- *          selection's row-major order. Adding and maximum take no 16-bit floats.
+ *          selection's row-major order. Adding and maximum take no 16-bit floats, but for the
+ *          rows of backend/cpu/add_rows.h.
  * Both take a tn_lookup, and check every index; a negative one counts from the end. A scatter does
  * so before it writes, unless its table is `fresh`.
  *

@@ -1,13 +1,10 @@
 /* Softmax along lines that lie side by side: brings strips of them to the kernels. */
 #include "backend/cpu/softmax.h"
 
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/lines.h"
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
 #include "kernel/norm.h"
-
-#include <stdlib.h>
 
 enum {
     STRIP_BYTES = 16384, /* of one operand, if its lines are short */
@@ -83,7 +80,7 @@ static int64_t choose_width(int64_t length, int64_t size, int64_t count) {
     return tn_least(width, TN_SOFTMAX_WIDTH);
 }
 
-static tn_status run(const tn_launch *launch) {
+tn_status tn_cpu_softmax(const tn_launch *launch) {
     tn_tensor *result = launch->outputs.values[0];
     softmax job;
     job.operand_count = 1 + launch->inputs.count;
@@ -111,26 +108,4 @@ static tn_status run(const tn_launch *launch) {
     tn_parallel(parts, job.lines.count, run_lines, &job);
     tn_block_free(job.tiles);
     return TN_OK;
-}
-
-/* A seed that lies along a third axis is turned round whole: strips would each read all of it. */
-tn_status tn_cpu_softmax(const tn_launch *launch) {
-    const tn_tensor *result = launch->outputs.values[0];
-    if (launch->inputs.count == 1)
-        return run(launch);
-    int64_t order[TN_MAX_RANK];
-    tn_stride_order(tn_shape_of(result), result->strides, order);
-    int fastest = result->rank - 1;
-    while (fastest > 0 && result->shape[order[fastest]] == 1)
-        fastest--;
-    tn_tensor *seed = launch->inputs.values[1];
-    if (llabs(seed->strides[order[fastest]]) <= 2 || llabs(seed->strides[seed->rank - 1]) == 1)
-        return run(launch);
-    if (!(seed = tn_cpu_dense(seed, seed->dtype, order)))
-        return tn_last_error()->code;
-    tn_launch turned = *launch;
-    turned.inputs = TN_TENSORS(launch->inputs.values[0], seed);
-    tn_status status = run(&turned);
-    tn_release(seed);
-    return status;
 }
