@@ -241,18 +241,24 @@ tn_tensor *tn_linspace_numbers(tn_number start, tn_number stop, int64_t count, b
     tn_program code, *program = &code;
     tn_program_begin(program, TN_F64);
     tn_register first = tn_emit_load(program, 0, wide), last = tn_emit_load(program, 1, wide);
-    tn_register stride = tn_emit_load(program, 2, wide), i = CAST(tn_emit_index(program), TN_F64);
-    tn_register early = LT(i, K(steps / 2));
+    tn_register stride = tn_emit_load(program, 2, wide);
+    /* Only a program without an index is run unplanned. */
+    bool few = suits_loop(count);
+    tn_register i = few ? tn_emit_load(program, 3, TN_F64) : CAST(tn_emit_index(program), TN_F64);
+    tn_register early = LT(i, K(steps / 2)), away = WHERE(early, i, SUB(i, K(steps)));
+    bool finite = isfinite(step.real) && isfinite(step.imag);
     tn_register value =
-        ADD(WHERE(early, first, last), CHAIN(WHERE(early, i, SUB(i, K(steps))), stride));
+        ADD(WHERE(early, first, last), finite ? MUL(away, stride) : CHAIN(away, stride));
     if (tn_isdtype(dtype, TN_KIND_INTEGER))
         value = FLOOR(value);
     tn_scope_begin();
-    tn_tensor *inputs[3];
+    tn_tensor *inputs[4];
     const tn_number numbers[3] = {start, stop, step};
     for (int k = 0; k < 3; k++)
         inputs[k] = tn_number_for(op, numbers[k], wide);
-    return end_with_vector(op, count, dtype, program, value, (tn_tensors){inputs, 3});
+    if (few)
+        inputs[3] = short_progression(tn_int(0), tn_int(1), count, TN_F64, TN_F64);
+    return end_with_vector(op, count, dtype, program, value, (tn_tensors){inputs, 3 + few});
 }
 
 tn_tensor *tn_eye(int64_t rows, int64_t columns, int64_t k, tn_dtype dtype) {

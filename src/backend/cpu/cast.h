@@ -15,6 +15,7 @@ typedef struct {
      * dropped. Rounding that to 16 bits gives what rounding the source would. */
     tn_cast_kernel *round_to_odd[TN_DTYPE_COUNT];
     tn_cast_kernel *conjugate[TN_DTYPE_COUNT];
+    void (*count_from)(int64_t first, int64_t count, int64_t *to);
 } tn_cast_kernels;
 
 TN_SIMD_DECLARE(tn_cast_kernels, tn_cast_kernels);

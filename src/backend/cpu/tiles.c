@@ -103,13 +103,7 @@ static void move(const cursor *c, const tn_step *step) {
 
 static void write_indices(const cursor *c, int64_t *indices) {
     int64_t length = c->extents[0], first = c->origin[0], bytes = length * 8;
-    typedef int64_t pair __attribute__((vector_size(16), aligned(8), may_alias));
-    pair next = {first, first + 1};
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < length - 1; i += 2, next += 2)
-        *(pair *)(indices + i) = next;
-    if (length % 2)
-        indices[length - 1] = first + length - 1;
+    TN_SIMD_PICK(tn_cast_kernels)->count_from(first, length, indices);
     tn_find_mover(8)((char *)(indices + length), (const char *)indices,
                      &(tn_span){c->counts[TN_PER_ROW] - 1, bytes, 0}, &(tn_span){length, 8, 8});
 }

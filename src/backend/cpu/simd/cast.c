@@ -176,6 +176,11 @@ BY_VECTORS(f32, bf16)
 BY_VECTORS(odd, f16)
 BY_VECTORS(odd, bf16)
 
+static void count_from(int64_t first, int64_t count, int64_t *to) {
+    for (int64_t i = 0; i < count; i += LANES(i64))
+        store_some_i64(to + i, numbers_i64() + (first + i), count - i);
+}
+
 /* clang-format off */
 #define INTEGER_ROW(T)                                                                       \
     {T##_to_bool, T##_to_u8, T##_to_u16, T##_to_u32, T##_to_u64, T##_to_u8, T##_to_u16,      \
@@ -201,5 +206,6 @@ const tn_cast_kernels TN_SIMD(tn_cast_kernels) = {
     .round_to_odd = {[TN_I32] = i32_to_odd, [TN_U32] = u32_to_odd, [TN_I64] = i64_to_odd,
                      [TN_U64] = u64_to_odd},
     .conjugate = {[TN_C64] = conjugate_c64, [TN_C128] = conjugate_c128},
+    .count_from = count_from,
 };
 /* clang-format on */
