@@ -29,11 +29,15 @@ static tn_tensor *adaptive_avg_pool(const char *op, tn_tensor *x, int spatial, t
     int64_t windows[TN_MAX_SPATIAL] = {0};
     if (plan_pool(op, x, TN_KIND_FLOAT, spatial, sizes, axes, windows))
         return tn_failure();
-    bool global = true;
+    tn_dims whole = {0}; /* the axes that have one window */
+    bool only_those = true;
     for (int i = 0; i < spatial; i++)
-        global &= axes[i].to == 1;
-    if (global)
-        return tn_mean(x, (tn_ints){(int64_t[]){-1, -2, -3}, spatial}, true);
+        if (axes[i].to == 1)
+            whole.sizes[whole.rank++] = i - spatial;
+        else
+            only_those &= axes[i].to == axes[i].from;
+    if (only_those && whole.rank)
+        return tn_mean(x, tn_dims_ints(&whole), true);
     return windows[0] ? tn_avg_pool(op, x, spatial, (tn_ints){windows, spatial}, NULL)
                       : tn_resize(op, x, spatial, axes);
 }

@@ -41,8 +41,11 @@ static bool only_copies(const tn_resizing *r) {
     return r->mode == TN_RESIZE_NEAREST || r->mode == TN_RESIZE_NEAREST_EXACT;
 }
 
-static bool reads_little(const tn_resizing *r) {
-    return r->mode != TN_RESIZE_AREA && r->from / r->to / tn_count_taps(r) >= SPARSE_RATIO;
+/* Whether gathers beat the kernel, which may first have to copy all of `x`. */
+static bool reads_little(const tn_tensor *x, const tn_resizing *r) {
+    bool in_place = tn_is_contiguous(x, TN_ROW_MAJOR) && tn_compute_dtype(x->dtype) == x->dtype;
+    return r->mode != TN_RESIZE_AREA &&
+           r->from / r->to / tn_count_taps(r) >= (in_place ? SPARSE_RATIO : SPARSE_RATIO / 2);
 }
 
 /* The result has the compute dtype, unless entries are only copied. Where several new entries read
@@ -54,7 +57,7 @@ static tn_tensor *by_gathers(const char *op, tn_tensor *x, int axis, const tn_re
     tn_tensor *indices = tn_tap_indices(&t, x),
               *weights = t.taps > 1 ? tn_tap_weights(&t, x) : NULL;
     int rank = x->rank;
-    x = only_copies(r) || reads_little(r) ? x : widen(x);
+    x = only_copies(r) || reads_little(x, r) ? x : widen(x);
     if (t.taps == 1)
         return tn_take(x, tn_select(indices, 0, 0), axis);
     if (t.taps <= FUSED_TAPS)
@@ -101,6 +104,10 @@ static tn_tensor *repeat_entries(tn_tensor *x, const tn_resizing *axes) {
     return tn_reshape(tn_copy_in_order(spread, TN_ROW_MAJOR), tn_dims_ints(&result));
 }
 
+static tn_resizing unchanged(int64_t size) {
+    return (tn_resizing){size, size, .ratio = 1};
+}
+
 /* A scale factor may leave a size as it was. In PyTorch two modes still move the entries then. */
 static bool is_unchanged(const tn_resizing *r) {
     return r->from == r->to &&
@@ -109,7 +116,7 @@ static bool is_unchanged(const tn_resizing *r) {
 
 static bool suits_blending(const tn_tensor *x, const tn_resizing *r) {
     return tn_device_of(x) == TN_CPU && !x->preference && x->count > 0 && !only_copies(r) &&
-           !is_unchanged(r) && !suits_means(r) && !reads_little(r) &&
+           !is_unchanged(r) && !suits_means(r) && !reads_little(x, r) &&
            r->from / r->to < BLEND_RATIO && r->to / r->from < BLEND_RATIO;
 }
 
@@ -119,23 +126,35 @@ static tn_tensor *resize_axes(const char *op, tn_tensor *x, int axis, const tn_r
     if (x->error || is_unchanged(r))
         return x;
     tn_scope_begin();
-    if (suits_blending(x, r))
+    if (count == 2 || suits_blending(x, r))
         return tn_scope_end_with(tn_blend(op, widen(x), axis, r, count));
     return tn_scope_end_with(suits_means(r) ? by_means(x, axis, r) : by_gathers(op, x, axis, r));
 }
 
-/* The last axis is the slowest to work along, so it goes while the tensor is smallest. */
-static tn_tensor *resize_each(const char *op, tn_tensor *x, const tn_resizing *axes) {
+static bool grows(const tn_resizing *r) {
+    return r->to > r->from;
+}
+
+/* Axes of which little is read go first, and then the others that shrink. The last axis is the
+ * slowest to work along, so it goes while the tensor is smallest, in one pass with the axis before
+ * it if both suit blending. Uses `axes` up. */
+static tn_tensor *resize_each(const char *op, tn_tensor *x, tn_resizing *axes) {
     int last = x->rank - 1;
+    for (int i = 0; i <= last && !x->error; i++)
+        if (!is_unchanged(&axes[i]) && reads_little(x, &axes[i])) {
+            x = resize_axes(op, x, i, &axes[i], 1);
+            axes[i] = unchanged(axes[i].to);
+        }
     while (last > 0 && is_unchanged(&axes[last]))
         last--;
-    bool pairs = last > 0 && suits_blending(x, &axes[last - 1]) && suits_blending(x, &axes[last]);
-    bool grows = axes[last].to > axes[last].from;
+    bool pairs = last > 0 && !x->error && suits_blending(x, &axes[last - 1]) &&
+                 suits_blending(x, &axes[last]);
     last -= pairs;
-    for (int turn = 0; turn <= last; turn++) {
-        int i = grows ? last - turn : turn;
-        x = resize_axes(op, x, i, &axes[i], pairs && i == last ? 2 : 1);
-    }
+    for (int i = 0; i < last; i++)
+        x = grows(&axes[i]) ? x : resize_axes(op, x, i, &axes[i], 1);
+    x = resize_axes(op, x, last, &axes[last], 1 + pairs);
+    for (int i = last - 1; i >= 0; i--)
+        x = grows(&axes[i]) ? resize_axes(op, x, i, &axes[i], 1) : x;
     return x;
 }
 
@@ -147,7 +166,7 @@ tn_tensor *tn_resize(const char *op, tn_tensor *x, int spatial, const tn_resizin
     tn_stride_order(tn_shape_of(x), x->strides, order);
     for (int i = 0; i < rank; i++) {
         int64_t axis = order[i], size = x->shape[axis];
-        ordered[i] = axis >= first ? axes[axis - first] : (tn_resizing){size, size, .ratio = 1};
+        ordered[i] = axis >= first ? axes[axis - first] : unchanged(size);
         back[axis] = i;
         permuted |= axis != i;
     }

@@ -177,6 +177,7 @@ def in_both_libraries(function, x, rng, channels_last):
         ((2, 3, 67, 45), (3, 45), "bilinear"),
         ((2, 3, 1, 45), (5, 1), "bicubic"),
         ((2, 3, 5, 7, 19), (9, 11, 6), "trilinear"),
+        ((2, 3, 5, 70, 3), (9, 2, 4), "trilinear"),
         ((2, 3, 700, 9), (3, 2), "area"),
         ((2, 3, 5, 1001), (3, 1), "area"),
     ],
