@@ -134,6 +134,8 @@ def main() -> int:
     options = parser.parse_intermixed_args()
     if not options.saved and (options.show or options.under is not None):
         parser.error("--show and --under need --saved")
+    if options.saved and not options.saved.is_file():
+        parser.error(f"there is no file {options.saved}; --save makes one")
     if set(options.tenon) - {"py", "c"} or set(options.by) - {"op", *FILTERS}:
         parser.error("--tenon or --by has a name that --help does not list")
     saved = read_saved(options)

@@ -38,7 +38,8 @@ def tolerance_of(case: Case) -> float | None:
 
 
 def key_of(record: Record) -> tuple[object, ...]:
-    return record["op"], record["direction"], record["call"], record["operands"], record["seed"]
+    fields = "op", "size", "dtype", "layout", "seed", "direction", "call", "operands"
+    return tuple(record[field] for field in fields)
 
 
 class Sweep:
