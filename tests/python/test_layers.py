@@ -253,6 +253,20 @@ def test_an_lstm_has_first_and_second_derivatives(units, rng):
     assert_alike(derivatives(tn, ours), derivatives(torch, theirs))
 
 
+@pytest.mark.parametrize(("batch", "units"), [(13, 37), (67, 160)])
+def test_an_lstm_whose_batch_is_shared_between_threads(batch, units, rng):
+    arrays = [rng.normal(size=shape) for shape in [(9, batch, 2), *[(2, batch, units)] * 2]]
+
+    def derivatives(library, layer):
+        x, *state = inputs = [library.tensor(a, requires_grad=True) for a in arrays]
+        results = flat(layer(x, tuple(state)))
+        loss = sum(y.sin().sum() for y in results)
+        return [*results, *library.autograd.grad(loss, [*inputs, *layer.parameters()])]
+
+    ours, theirs = twins(f"LSTM(2, {units}, bidirectional=True)")
+    assert_alike(derivatives(tn, ours), derivatives(torch, theirs))
+
+
 def test_an_lstm_is_the_same_eager_compiled_and_transformed(rng):
     layer, x = tn.nn.LSTM(3, 4).double(), tn.tensor(rng.normal(size=(5, 2, 3)), requires_grad=True)
 
