@@ -6,6 +6,8 @@
 #include "backend/cpu/peaks.h"
 #include "backend/cpu/simd/element.h"
 
+#include <math.h>
+
 static const I highest = T_BYTES == 4 ? INT32_MAX : (I)INT64_MAX;
 
 typedef struct {
@@ -16,7 +18,7 @@ typedef struct {
 INLINE VI keys_of(V values) {
     VI bits = (VI)(values + 0);
     VI keys = bits ^ ((bits >> (8 * T_BYTES - 1)) & highest);
-    return OF_I(select)(values != values, OF_I(splat)(highest), keys);
+    return OF_I(select)(values >= (T)-INFINITY, keys, OF_I(splat)(highest));
 }
 
 /* Only the lanes of `valid` count. */
