@@ -245,10 +245,7 @@ static bool suits_direct_placing(tn_tensor *x, tn_index_items at, tn_tensor *val
     if (values->rank != 1 || values->count < 2 || !suits_direct_copy(x, at) ||
         !tn_may_store_directly(x) || !tn_may_load_directly(values))
         return false;
-    tn_tensor *mask = at.values->tensor;
-    return values->strides[0] == 1 && tn_is_contiguous(x, TN_ROW_MAJOR) &&
-           tn_is_contiguous(mask, TN_ROW_MAJOR) && !tn_may_overlap(x, values) &&
-           !tn_may_overlap(x, mask);
+    return !tn_may_overlap(x, values) && !tn_may_overlap(x, at.values->tensor);
 }
 
 tn_status tn_index_put_(tn_tensor *x, tn_index_items at, tn_tensor *values) {

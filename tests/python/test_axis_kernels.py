@@ -75,6 +75,7 @@ def test_any_and_all_find_one_exception_anywhere(dtype, place):
     for some, most in zip(layouts(a.astype(dtype)), layouts((~a).astype(dtype))):
         assert tn.any(some).item() is (place is not None)
         assert tn.all(most).item() is (place is None)
+        assert tn.argmax(some).item() == tn.argmin(most).item() == (place or 0)
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
@@ -83,6 +84,7 @@ def test_complex_products(dtype):
         close(tn.prod(x, axis=axis), np.prod(a.astype(complex), axis), 1e-3)
 
 
+@pytest.mark.any_device
 def test_a_sum_in_16_bits_rounds_its_terms_first():
     for shape in (3, 5), (67, 131):
         a = np.full(shape, 1 + 2**-12, np.float32)
@@ -95,6 +97,7 @@ def test_a_sum_in_16_bits_rounds_its_terms_first():
 
 
 @pytest.mark.parametrize("row", [[2, 3, 5], [2, 0, 5], [1e-30, 1e-10, 3e-5], [1e30, 1e20, 1e-30]])
+@pytest.mark.any_device
 def test_the_gradient_of_a_product_out_of_range(row):
     x = tn.asarray(row, dtype=tn.float32).requires_grad_()
     tn.prod(x).backward()
@@ -272,14 +275,15 @@ def test_layer_norm_through_tiles(dtype, tolerance, shape):
 
 
 @pytest.mark.parametrize("length", [5, 32, 2049])
-def test_rows_of_16_bit_floats_are_added_in_f32_and_in_place(length):
+@pytest.mark.any_device
+def test_rows_of_16_bit_floats_are_added_in_f32_and_in_place(device, length):
     table, rows = tn.full((7, length), 2048, dtype=tn.float16), np.array([6, 2, -1, 6, -1] * 2)
     expected = np.full((7, length), 2048, np.float16)
     expected[6], expected[2] = 2052, 2049
     halves = tn.full((10, length), 0.5, dtype=tn.float16)
     same(tn.index_add(table, 0, tn.asarray(rows), halves), expected)
     same(table.index_add_(0, tn.asarray(rows), halves), expected)
-    if table.device == tn.asarray(0).to("cpu").device:
+    if device == "cpu":
         with pytest.raises(IndexError):
             table.index_add_(0, tn.asarray(rows + 1), halves)
         same(table, expected)

@@ -5,7 +5,9 @@
 #include "backend/cpu/lookup.h"
 #include "backend/cpu/threads.h"
 
-enum { MAX_PARTS = 256 };
+#include <string.h>
+
+enum { MAX_PARTS = 256, FEW = 64 };
 
 typedef struct {
     tn_tensor *mask; /* dense */
@@ -94,7 +96,51 @@ tn_tensor *tn_cpu_find_nonzero(const char *op, tn_tensor *x, bool flat) {
     return positions;
 }
 
+/* Lists the addresses of the marked elements of `x`, which has at most FEW in any layout. Returns
+ * how many there are. */
+static int64_t list_marked(const tn_tensor *x, const tn_tensor *mask, char **marked) {
+    int64_t places[TN_MAX_RANK], size = tn_itemsize(x->dtype), count = 0, in_x = 0, in_mask = 0;
+    for (int axis = 0; axis < x->rank; axis++)
+        places[axis] = 0;
+    for (int64_t i = 0; i < x->count; i++) {
+        marked[count] = tn_address(x) + in_x * size;
+        count += tn_address(mask)[in_mask] != 0;
+        for (int axis = x->rank - 1; axis >= 0; axis--) {
+            int64_t move = places[axis] + 1 < x->shape[axis] ? 1 : -places[axis];
+            places[axis] += move;
+            in_x += move * x->strides[axis];
+            in_mask += move * mask->strides[axis];
+            if (move == 1)
+                break;
+        }
+    }
+    return count;
+}
+
+static bool are_row_major(const tn_tensor *x, const tn_tensor *mask) {
+    return tn_cpu_is_dense_as(x, x->dtype, NULL) && tn_cpu_is_dense_as(mask, TN_BOOL, NULL);
+}
+
+static tn_tensor *select_few(const char *op, const tn_tensor *x, const tn_tensor *mask) {
+    char *marked[FEW];
+    int64_t count = list_marked(x, mask, marked), size = tn_itemsize(x->dtype);
+    tn_tensor *selected = tn_tensor_alloc(op, TN_SHAPE(count), x->dtype, NULL);
+    for (int64_t i = 0; selected && i < count; i++)
+        memcpy(tn_address(selected) + i * size, marked[i], (size_t)size);
+    return selected;
+}
+
+static bool place_few(const tn_tensor *x, const tn_tensor *mask, const tn_tensor *values) {
+    char *marked[FEW];
+    int64_t count = list_marked(x, mask, marked), size = tn_itemsize(x->dtype);
+    for (int64_t i = 0; count == values->count && i < count; i++)
+        memcpy(marked[i], tn_address(values) + i * values->strides[0] * size, (size_t)size);
+    return count == values->count;
+}
+
 tn_tensor *tn_cpu_select_masked(const char *op, tn_tensor *x, tn_tensor *mask) {
+    if (x->count <= FEW && !are_row_major(x, mask))
+        return select_few(op, x, mask);
     search s;
     if (count_true(&s, mask))
         return NULL;
@@ -109,6 +155,8 @@ tn_tensor *tn_cpu_select_masked(const char *op, tn_tensor *x, tn_tensor *mask) {
 }
 
 bool tn_cpu_place_masked(tn_tensor *x, tn_tensor *mask, const tn_tensor *values) {
+    if (values->strides[0] != 1 || !are_row_major(x, mask))
+        return x->count <= FEW && place_few(x, mask, values);
     search s;
     if (count_true(&s, mask))
         return false;

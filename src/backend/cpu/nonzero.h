@@ -10,11 +10,13 @@
  * places in row-major order. */
 tn_tensor *tn_cpu_find_nonzero(const char *op, tn_tensor *x, bool flat);
 
-/* The elements of `x` where a mask of its shape is true, in row-major order. */
+/* The elements of `x`, which is not conjugated, where a mask of its shape is true, in row-major
+ * order. */
 tn_tensor *tn_cpu_select_masked(const char *op, tn_tensor *x, tn_tensor *mask);
 
-/* Writes `values` to the elements of `x` where a mask of its shape is true. All three are row-major
- * and apart. Returns false, and writes nothing, unless there is one value for each. */
+/* Writes a vector of `values` to the elements of `x` where a mask of its shape is true. The three
+ * must be apart. Returns false, and writes nothing, unless there is one value for each and the
+ * layouts are easy. */
 bool tn_cpu_place_masked(tn_tensor *x, tn_tensor *mask, const tn_tensor *values);
 
 #endif

@@ -341,6 +341,24 @@ static bool search_directly(const tn_launch *launch, tn_reduce_kind kind) {
     return true;
 }
 
+/* The first true or false one of many dense bools is mostly near their start. Returns false if it
+ * is not among the first few. */
+static bool find_bool_early(const tn_launch *launch, tn_reduce_kind kind) {
+    const tn_tensor *x = launch->inputs.values[0], *y = launch->outputs.values[0];
+    if (x->dtype != TN_BOOL || y->count != 1 || !tn_is_dense(x))
+        return false;
+    const char *bools = tn_address(x);
+    int64_t end = tn_least(x->count, FIRST_PROBE + x->count / PROBE_GROWTH), place = 0;
+    for (; place + FIRST_PROBE < end; place += FIRST_PROBE)
+        if (TN_SIMD_PICK(tn_lookup_kernels)->count_true(bools, place, place + FIRST_PROBE) !=
+            (kind == TN_REDUCE_MAX ? 0 : FIRST_PROBE))
+            break;
+    while (place < end && (bools[place] != 0) != (kind == TN_REDUCE_MAX))
+        place++;
+    *(int64_t *)tn_address(y) = place;
+    return place < end;
+}
+
 tn_status tn_cpu_reduce(const tn_launch *launch) {
     const tn_reduce_params *params = launch->params;
     const tn_tensor *x = launch->inputs.values[0];
@@ -360,7 +378,7 @@ tn_status tn_cpu_reduce(const tn_launch *launch) {
 tn_status tn_cpu_arg_reduce(const tn_launch *launch) {
     reduction job;
     job.kind = ((const tn_reduce_params *)launch->params)->kind;
-    if (search_directly(launch, job.kind))
+    if (search_directly(launch, job.kind) || find_bool_early(launch, job.kind))
         return TN_OK;
     describe(&job, launch, 1);
     return deliver(&job, launch, TN_I64, false);

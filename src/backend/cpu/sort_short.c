@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { TILE_BYTES = 32768, USUAL_BYTES = 8192, LENGTH_PER_LANE = 32 };
+enum { TILE_BYTES = 32768, USUAL_BYTES = 8192, LENGTH_PER_LANE = 32, LONGEST_GATHERED = 64 };
 enum { X, Y };
 
 typedef struct {
@@ -76,12 +76,13 @@ bool tn_sort_side_by_side(const tn_launch *launch, const tn_lines *lines) {
     job.kernels = tn_key_kernels_of(tn_itemsize(job.dtype));
     int64_t length = lines->along.size, lanes = job.kernels->lanes;
     int axis = 0;
-    while (axis < lines->rank && lines->across[axis].size < lanes)
+    /* A slower axis has its elements fetched one by one, which pays only for the shortest lines. */
+    while (axis < lines->rank && lines->across[axis].size < lanes && length <= LONGEST_GATHERED)
         axis++;
     bool inserts = job.params->indices && job.params->first + job.params->count <= TN_MOST_INSERTED;
     int64_t longest =
         inserts ? TILE_BYTES / (lanes * tn_itemsize(job.dtype)) : LENGTH_PER_LANE * lanes;
-    if (axis == lines->rank || length > longest)
+    if (axis == lines->rank || lines->across[axis].size < lanes || length > longest)
         return false;
     job.lines = *lines;
     job.lines.across[0] = lines->across[axis];
