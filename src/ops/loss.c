@@ -254,14 +254,18 @@ static tn_register huber_error(tn_program *program, double delta) {
     return WORD2(huber, SUB(X, TARGET), K(delta));
 }
 
-/* The Huber loss over its delta. */
+/* The Huber loss over its delta, scaled on the side where that cannot overflow. */
 static tn_register smooth_error(tn_program *program, double beta) {
-    if (beta == 1)
-        return huber_error(program, beta);
-    tn_register error = SUB(X, TARGET), size = ABS(error);
+    tn_register error = SUB(X, TARGET);
     if (beta == 0)
-        return size;
-    return WHERE(LT(size, K(beta)), MUL(SQUARE(error), K(0.5 / beta)), SUB(size, K(0.5 * beta)));
+        return ABS(error);
+    if (beta < 0x1p-10 || beta > 0x1p10) /* too far for the scaling, which could underflow */
+        return WHERE(LT(ABS(error), K(beta)), MUL(SQUARE(error), K(0.5 / beta)),
+                     SUB(ABS(error), K(0.5 * beta)));
+    if (beta > 1)
+        return MUL(WORD2(huber, MUL(error, K(1 / beta)), K(1)), K(beta));
+    tn_register loss = WORD2(huber, error, K(beta));
+    return beta == 1 ? loss : MUL(loss, K(1 / beta));
 }
 
 static tn_register plain_entropy(tn_program *program, double unused) {

@@ -365,6 +365,16 @@ def test_losses_stay_finite_and_exact_far_out():
     assert F.kl_div(tn.tensor([-tn.inf, -1]), tn.tensor([0.0, 1]), reduction="sum") == 1
 
 
+@pytest.mark.parametrize("beta", [1e-25, 0.1, 1.5, 1e30, np.inf])
+def test_smooth_l1_loss_holds_for_any_beta(beta):
+    x = np.array([0, 1e-20, 1e-3, 2, 1e18], np.float32).astype(float)
+    wanted = np.where(x < beta, x * x / (2 * beta), x - beta / 2)
+    got = tn.nn.functional.smooth_l1_loss(
+        tn.tensor(x).float(), tn.zeros(5), reduction="none", beta=beta
+    )
+    np.testing.assert_allclose(got.cpu(), wanted, 1e-6, 1e-37)
+
+
 def test_binary_cross_entropy_has_pytorchs_bounded_slope_at_the_ends():
     def slopes(lib):
         p = lib.tensor([0, 0, 1e-40, 1e-20, 1e-6, 1, 1], requires_grad=True)
