@@ -5,6 +5,7 @@
 #include "kernel/emit.h"
 #include "ops/generator.h"
 #include "ops/program.h"
+#include "ops/reduce.h"
 #include "ops/rules.h"
 #include "ops/sort.h"
 
@@ -268,20 +269,57 @@ tn_tensor *tn_bernoulli(tn_tensor *probabilities, tn_generator *generator) {
     return tn_scope_end_with(tn_astype(tn_less(fractions, p), probabilities->dtype));
 }
 
-/* For each fraction, the first entry of its row at which the running sum passes that share of the
- * total. */
-static tn_tensor *invert_sums(tn_tensor *weights, tn_tensor *fractions) {
-    if (tn_count(fractions) == 0)
+/* Sampling by weights. These need a scope. */
+
+enum { SHORT_BLOCK = 16, LONG_BLOCK = 128, LONG_ROW = 1024 };
+
+/* `count` f64 fractions for each row. */
+static tn_tensor *fractions_for(tn_tensor *rows, int64_t count, tn_generator *generator) {
+    TN_REQUIRE("multinomial", rows);
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape(rows));
+    shape.sizes[shape.rank - 1] = count;
+    return draw_like("multinomial", rows, tn_dims_ints(&shape),
+                     (distribution){DRAW_PLAIN, .dtype = TN_F64}, generator);
+}
+
+/* With replacement: the first entries at which a row's running sum passes random shares of all. */
+static tn_tensor *sample(tn_tensor *weights, int64_t samples, tn_generator *generator) {
+    tn_tensor *fractions = fractions_for(weights, samples, generator);
+    if (samples == 0)
         return tn_astype(fractions, TN_I64);
-    tn_tensor *sums = tn_cumulative_sum(weights, -1, false);
+    tn_tensor *sums = tn_cumulative_sum(tn_astype(weights, TN_F64), -1, false);
     tn_tensor *goals = tn_multiply(fractions, tn_slice(sums, -1, -1, TN_NONE, 1));
     return tn_search_rows("multinomial", tn_slice(sums, -1, 0, -1, 1), goals, TN_SIDE_RIGHT);
 }
 
-/* The first to ring of exponential clocks that run at the weights' rates. */
-static tn_tensor *race(tn_tensor *weights, tn_tensor *fractions, int64_t samples) {
+/* A running sum is slow, so a few samples of a long row each choose a block, and then within it. */
+static tn_tensor *sample_in_blocks(tn_tensor *weights, int64_t samples, tn_generator *generator) {
+    TN_REQUIRE("multinomial", weights);
+    int rank = weights->rank;
+    int64_t size = weights->shape[rank - 1], block = SHORT_BLOCK;
+    while (block < LONG_BLOCK && block * block * samples < size)
+        block *= 2;
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape(weights));
+    shape.sizes[rank - 1] = (size - 1) / block + 1;
+    shape.sizes[shape.rank++] = block;
+    if (size % block)
+        weights = tn_nn_pad(weights, TN_INTS(0, block - size % block), NULL);
+    tn_tensor *blocks = tn_reshape(weights, tn_dims_ints(&shape));
+    tn_tensor *totals = tn_reduce(
+        "multinomial", blocks, (tn_reduce_params){1ULL << rank, 1, TN_REDUCE_SUM, .dtype = TN_F64});
+    tn_tensor *chosen = sample(totals, samples, generator);
+    tn_tensor *within =
+        sample(tn_take_along_axis(blocks, tn_unsqueeze(chosen, -1), -2), 1, generator);
+    return tn_add(tn_multiply(chosen, tn_scalar(block, TN_I64)), tn_squeeze(within, TN_AXES(-1)));
+}
+
+/* Without replacement: the first to ring of exponential clocks that run at the weights' rates. */
+static tn_tensor *race(tn_tensor *weights, int64_t samples, tn_generator *generator) {
+    tn_tensor *fractions = fractions_for(weights, tn_size(weights, -1), generator);
     tn_tensor *times = tn_negative(tn_log(fractions)), *winners = NULL;
-    tn_tensor *speeds = tn_subtract(tn_log(weights), tn_log(times));
+    tn_tensor *speeds = tn_subtract(tn_log(tn_astype(weights, TN_F64)), tn_log(times));
     return tn_topk(speeds, samples, -1, true, NULL, &winners) ? tn_failure() : winners;
 }
 
@@ -307,15 +345,15 @@ tn_tensor *tn_multinomial(tn_tensor *weights, int64_t samples, bool replacement,
         return end_refusing(op, "each row needs a positive weight");
     if (needed > 1 && !none_below(tn_count_nonzero(w, TN_AXES(-1), false), (double)needed))
         return end_refusing(op, "each row needs a positive weight for each sample");
-    bool sum_may_overflow = weights->dtype == TN_F64 && replacement && samples > 0;
-    w = sum_may_overflow ? tn_divide(w, largest) : tn_astype(w, TN_F64);
-    tn_dims shape;
-    tn_dims_set(&shape, tn_shape(w));
-    if (replacement)
-        shape.sizes[axis] = samples;
-    tn_tensor *fractions = draw_like(op, w, tn_dims_ints(&shape),
-                                     (distribution){DRAW_PLAIN, .dtype = TN_F64}, generator);
-    return tn_scope_end_with(replacement ? invert_sums(w, fractions) : race(w, fractions, samples));
+    if (!replacement && samples != 1)
+        return tn_scope_end_with(race(w, samples, generator));
+    if (weights->dtype == TN_F64 && samples > 0)
+        w = tn_divide(w, largest); /* so that their sum cannot overflow */
+    bool in_blocks = samples > 0 && weights->rank < TN_MAX_RANK &&
+                     weights->shape[axis] >= LONG_ROW &&
+                     weights->shape[axis] / samples >= 4 * SHORT_BLOCK;
+    return tn_scope_end_with(in_blocks ? sample_in_blocks(w, samples, generator)
+                                       : sample(w, samples, generator));
 }
 
 /* The inputs are `x` and the mask of what is kept, and the attribute is the scale. */

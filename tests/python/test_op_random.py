@@ -46,6 +46,22 @@ def test_a_seed_fixes_the_draws_whatever_the_threads_or_layout(row, seed):
         tn.set_num_threads(threads)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(("samples", "replacement"), [(8, True), (1, False)])
+def test_a_few_samples_of_long_rows(samples, replacement, dtype, seed):
+    places, shares = [0, 127, 128, 130, 4098], np.array([1, 2, 1, 8, 4]) / 16
+    weights = np.zeros(4099)
+    weights[places] = shares * 2.0**128  # their sum overflows f32
+    rows = tn.broadcast_to(tn.asarray(weights, dtype=getattr(tn, dtype)), (2000 // samples, 4099))
+    tn.manual_seed(seed)
+    drawn = to_numpy(tn.multinomial(rows, samples, replacement))
+    assert drawn.shape == (2000 // samples, samples)
+    found, counts = np.unique(drawn, return_counts=True)
+    assert found.tolist() == places
+    # Chance passes 0.06 less than once in 1e6 runs.
+    np.testing.assert_allclose(counts / drawn.size, shares, atol=0.06)
+
+
 def test_dropout_passes_the_gradient_through_what_it_kept():
     x = tn.ones((50, 70), requires_grad=True)
     y = F.dropout(x.T, 0.5)
