@@ -168,11 +168,12 @@ static tn_tensor *frequencies(const char *name, int64_t n, double d, tn_dtype dt
         tn_register length = tn_emit_load(program, 1, TN_I64);
         k = WHERE(LT(ADD(k, k), length), k, SUB(k, length));
     }
-    tn_emit_store(program, DIV(CAST(k, wide), tn_emit_load(program, 0, wide)));
-    tn_tensor *inputs[] = {tn_broadcast_to(tn_scalar((double)n * d, wide), TN_SHAPE(count)),
-                           tn_scalar(n, TN_I64)};
-    return tn_scope_end_with(
-        tn_astype(tn_apply_program(name, program, (tn_tensors){inputs, 2 - half}), dtype));
+    tn_emit_store(program, CAST(DIV(CAST(k, wide), tn_emit_load(program, 0, wide)), dtype));
+    tn_tensor *inputs[] = {tn_scalar((double)n * d, wide), tn_scalar(n, TN_I64)};
+    tn_tensor *result = tn_result(tn_temporary(name, TN_SHAPE(count), dtype));
+    if (!result->error)
+        tn_apply_program_into(name, program, (tn_tensors){inputs, 2 - half}, &result);
+    return tn_scope_end_with(result);
 }
 
 tn_tensor *tn_fft_fftfreq(int64_t n, double d, tn_dtype dtype) {

@@ -18,7 +18,7 @@ static tn_status infer(const tn_call *call, tn_tensor **outputs) {
 
 static void write_program(tn_program *program, tn_dtype dtype) {
     tn_register a[2 * PARTS], *b = a + PARTS;
-    tn_program_begin(program, dtype);
+    tn_program_begin(program, tn_compute_dtype(dtype));
     for (int i = 0; i < 2 * PARTS; i++)
         a[i] = tn_emit_load(program, i, dtype);
     for (int i = 0; i < PARTS; i++) {
@@ -39,7 +39,7 @@ static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
             break;
     }
     tn_program program;
-    write_program(&program, tn_compute_dtype(outputs[0]->dtype));
+    write_program(&program, outputs[0]->dtype);
     tn_status status = made < 3 * PARTS
                            ? tn_last_error()->code
                            : tn_run_program(call->name, &program, (tn_tensors){parts, 2 * PARTS},
