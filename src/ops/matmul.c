@@ -118,6 +118,14 @@ static bool is_column_major(const tn_tensor *t) {
     return sizes[0] > 1 && sizes[1] > 1 && strides[0] == 1 && strides[1] > 1;
 }
 
+/* Where the results are dot products, a factor's gradient is a multiple of the other. A pointwise
+ * product keeps that one's layout, whichever axis is its fastest. */
+static tn_tensor *gradient_of_dots(const tn_rule *rule, int input) {
+    const bool *transposed = ((const matmul_attrs *)rule->call->attrs)->params.transposed;
+    tn_tensor *scaled = tn_multiply(adjoint(plain(rule->inputs[!input])).tensor, rule->seeds[0]);
+    return transposed[0] == transposed[1] ? tn_matrix_transpose(scaled) : scaled;
+}
+
 /* `left` times `right`, as the gradient of `input` and in its order. The sum over the axes that it
  * was broadcast along becomes part of the product's own. */
 static tn_tensor *gradient(const tn_rule *rule, int input, factor left, factor right) {
@@ -125,6 +133,8 @@ static tn_tensor *gradient(const tn_rule *rule, int input, factor left, factor r
     if (was_broadcast(x.tensor, rule->seeds[0])) {
         left = transpose(stack_rows(transpose(left), x.tensor, rule->seeds[0]));
         right = stack_rows(right, x.tensor, rule->seeds[0]);
+    } else if (tn_size(rule->seeds[0], -1) == 1 && tn_size(rule->seeds[0], -2) == 1) {
+        return gradient_of_dots(rule, input);
     }
     bool column_major = is_column_major(x.tensor);
     return x.transposed ? multiply("matmul", transpose(right), transpose(left), NULL, column_major)
