@@ -188,8 +188,9 @@ TEST_CASE(wraps_integers_and_widens_halves) {
 }
 
 TEST_CASE(takes_large_halves) {
-    const int64_t sizes[][3] = {{3, 259, 1600}, {300, 1, 257}, {20, 70, 66}, {18, 19, 33}};
-    for (int i = 0; i < 4 * 4; i++) {
+    const int64_t sizes[][3] = {
+        {3, 259, 1600}, {300, 1, 257}, {20, 70, 66}, {18, 19, 33}, {37, 531, 9}};
+    for (int i = 0; i < 5 * 4; i++) {
         const int64_t *size = sizes[i / 4];
         tn_dtype dtype = i % 4 == 3 ? TN_F16 : TN_BF16;
         tn_tensor *a = noise(dtype, TN_SHAPE(1, size[0], size[2]), 1),

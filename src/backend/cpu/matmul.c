@@ -22,8 +22,8 @@ static int64_t broadcast_stride(const tn_tensor *t, int from_end) {
 /* Makes the same product by way of its transpose. */
 static void transpose_product(tn_products *p) {
     p->gemm = tn_transposed_gemm(p->gemm);
-    tn_dtype first = p->factors[A];
-    p->factors[A] = p->factors[B], p->factors[B] = first;
+    tn_dtype first = p->stored[A];
+    p->stored[A] = p->stored[B], p->stored[B] = first;
     for (int i = 0; i < p->rank; i++) {
         int64_t *strides = p->batch[i].strides, of_a = strides[A];
         strides[A] = strides[B];
@@ -66,6 +66,10 @@ static void add_batch_axis(tn_products *p, const tn_batch_axis *axis) {
     p->count *= axis->size;
 }
 
+static tn_dtype sum_dtype(tn_dtype dtype) {
+    return tn_itemsize(dtype) >= 4 ? dtype : tn_isdtype(dtype, TN_KIND_FLOAT) ? TN_F32 : TN_I32;
+}
+
 /* Fills in `p` but for its bias. Returns whether its columns are still those of `c`. */
 static bool describe(tn_products *p, const tn_matmul_params *params, const tn_tensor *a,
                      const tn_tensor *b, const tn_tensor *c) {
@@ -84,9 +88,9 @@ static bool describe(tn_products *p, const tn_matmul_params *params, const tn_te
         g->a.row_stride = g->c.row_stride = 1;
     if (g->n == 1)
         g->b.column_stride = g->c.column_stride = 1;
-    p->kernels = tn_find_gemm(c->dtype);
-    p->dtype = c->dtype, p->itemsize = tn_itemsize(c->dtype);
-    p->factors[A] = a->dtype, p->factors[B] = b->dtype;
+    p->dtype = sum_dtype(c->dtype), p->itemsize = tn_itemsize(p->dtype);
+    p->kernels = tn_find_gemm(p->dtype);
+    p->stored[A] = a->dtype, p->stored[B] = b->dtype, p->stored[C] = c->dtype;
     p->rank = 0, p->count = 1;
     for (int i = 3; i <= c->rank; i++) {
         tn_batch_axis axis = {
@@ -119,14 +123,14 @@ static bool is_row(const tn_tensor *bias, int64_t n) {
 static void take_pairs(tn_products *p) {
     tn_gemm *g = &p->gemm;
     p->kernels = tn_find_bf16_gemm();
-    p->factors[A] = p->factors[B] = TN_F32;
+    p->stored[A] = p->stored[B] = TN_F32;
     g->k = (g->k + 1) / 2, g->a.row_stride /= 2, g->b.column_stride /= 2;
     for (int i = 0; i < p->rank; i++)
         p->batch[i].strides[A] /= 2, p->batch[i].strides[B] /= 2;
 }
 
-/* The product into a `c` that the kernels can write. a and b have its dtype, but for those that
- * prepare_factor leaves narrow or makes `pairs` of. */
+/* The product into a `c` that the kernels can write. a and b have the dtype of its sums, but for
+ * those that prepare_factor leaves narrow or makes `pairs` of. */
 static tn_status multiply(const tn_matmul_params *params, tn_tensor *a, tn_tensor *b,
                           tn_tensor *bias, tn_tensor *c, bool pairs) {
     tn_products p;
@@ -220,16 +224,28 @@ static tn_tensor *prepare_factor(const tn_launch *launch, int i, tn_dtype dtype,
     return dense && dense->count < t->count ? spread_again(dense, t) : dense;
 }
 
-static tn_status multiply_through_copies(const tn_launch *launch, tn_tensor *bias, tn_dtype dtype) {
+/* Whether a narrow c is of large matrices with short sums, and takes the bias as a row. */
+static bool is_written_in_blocks(const tn_launch *launch, const tn_tensor *bias) {
+    const tn_matmul_params *params = launch->params;
+    const tn_tensor *a = launch->inputs.values[A], *c = launch->outputs.values[0];
+    int64_t m = c->shape[c->rank - 2], n = c->shape[c->rank - 1];
+    return tn_itemsize(c->dtype) < 4 &&
+           a->shape[a->rank - 1 - params->transposed[A]] <= TN_SHORT_SUM && m > 1 && n > 1 &&
+           m * n >= 2048 && tn_cpu_is_dense_as(c, c->dtype, NULL) && (!bias || is_row(bias, n));
+}
+
+static tn_status multiply_through_copies(const tn_launch *launch, tn_tensor *bias) {
     tn_tensor *c = launch->outputs.values[0], *a = NULL, *b = NULL, *wide_bias = NULL;
-    tn_tensor *result = tn_tensor_alloc(launch->op, tn_shape_of(c), dtype, NULL);
-    bool pairs = suits_pairs(launch);
+    tn_dtype dtype = sum_dtype(c->dtype);
+    bool in_blocks = is_written_in_blocks(launch, bias), pairs = !in_blocks && suits_pairs(launch);
+    tn_tensor *result =
+        in_blocks ? tn_retain(c) : tn_tensor_alloc(launch->op, tn_shape_of(c), dtype, NULL);
     bool ready = result && (a = prepare_factor(launch, A, dtype, pairs)) &&
                  (b = prepare_factor(launch, B, dtype, pairs)) &&
                  (!bias || (wide_bias = tn_cpu_dense(bias, dtype, NULL)));
     tn_status status =
         ready ? multiply(launch->params, a, b, wide_bias, result, pairs) : tn_last_error()->code;
-    if (!status)
+    if (!status && !in_blocks)
         status = tn_cpu_copy(c, result);
     tn_release(a);
     tn_release(b);
@@ -253,10 +269,7 @@ tn_status tn_cpu_matmul(const tn_launch *launch) {
     tn_tensor *c = launch->outputs.values[0];
     if (a->count == 0)
         return fill_with_bias(c, bias);
-    if (tn_itemsize(c->dtype) < 4)
-        return multiply_through_copies(launch, bias,
-                                       tn_isdtype(c->dtype, TN_KIND_FLOAT) ? TN_F32 : TN_I32);
-    if (c->conj || !has_adjacent_axis(c))
-        return multiply_through_copies(launch, bias, c->dtype);
+    if (tn_itemsize(c->dtype) < 4 || c->conj || !has_adjacent_axis(c))
+        return multiply_through_copies(launch, bias);
     return multiply(launch->params, a, b, bias, c, false);
 }

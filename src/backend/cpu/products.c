@@ -63,7 +63,8 @@ static double piece_cost(const tn_products *p, grid cuts) {
 static grid choose_cuts(const tn_products *p, int parts) {
     grid best = {parts, 1, 1};
     double lowest = piece_cost(p, best);
-    for (int k = 1; k <= (p->count == 1 ? parts : 1) && k <= p->gemm.k; k++) {
+    for (int k = 1; k <= (p->count == 1 && p->stored[C] == p->dtype ? parts : 1) && k <= p->gemm.k;
+         k++) {
         for (int n = 1; parts % k == 0 && n <= parts / k; n++) {
             grid cuts = {parts / k / n, n, k};
             double cost = parts / k % n == 0 ? piece_cost(p, cuts) : lowest;
@@ -75,20 +76,20 @@ static grid choose_cuts(const tn_products *p, int parts) {
 }
 
 static bool is_narrow(const tn_products *p) {
-    return p->factors[A] != p->dtype || p->factors[B] != p->dtype;
+    return p->stored[A] != p->dtype || p->stored[B] != p->dtype || p->stored[C] != p->dtype;
 }
 
 static void step_along(const tn_products *p, tn_gemm *g, const tn_batch_axis *axis, int64_t steps) {
-    g->a.data += axis->strides[A] * steps * tn_itemsize(p->factors[A]);
-    g->b.data += axis->strides[B] * steps * tn_itemsize(p->factors[B]);
-    g->c.data += axis->strides[C] * steps * p->itemsize;
+    g->a.data += axis->strides[A] * steps * tn_itemsize(p->stored[A]);
+    g->b.data += axis->strides[B] * steps * tn_itemsize(p->stored[B]);
+    g->c.data += axis->strides[C] * steps * tn_itemsize(p->stored[C]);
 }
 
 /* Moves the start of a product. Its sizes stay. */
 static void move_to(const tn_products *p, tn_gemm *g, int64_t row, int64_t column, int64_t depth) {
-    g->a = tn_matrix_from(g->a, row, depth, tn_itemsize(p->factors[A]));
-    g->b = tn_matrix_from(g->b, depth, column, tn_itemsize(p->factors[B]));
-    g->c = tn_matrix_from(g->c, row, column, p->itemsize);
+    g->a = tn_matrix_from(g->a, row, depth, tn_itemsize(p->stored[A]));
+    g->b = tn_matrix_from(g->b, depth, column, tn_itemsize(p->stored[B]));
+    g->c = tn_matrix_from(g->c, row, column, tn_itemsize(p->stored[C]));
     if (g->bias)
         g->bias += column * p->itemsize;
 }

@@ -1,11 +1,11 @@
-/* A product with a factor of fewer than 32 bits that meets only a few vectors. It goes at the speed
- * of memory, so that factor is widened a block at a time, in the cache, and never as a whole. */
+/* Products of fewer than 32 bits that go at the speed of memory: a factor meets only a few vectors,
+ * or the sums are short. That operand is converted a block at a time, in the cache. */
 #include "backend/cpu/lines.h"
 #include "backend/cpu/products.h"
 #include "core/integer.h"
 
-enum { A, B };
-enum { WIDE = 4, BLOCK = TN_WIDENING_SPACE / 2 / WIDE };
+enum { A, B, C };
+enum { WIDE = 4, BLOCK = TN_WIDENING_SPACE / 3 / WIDE, WIDEST_RESULT = BLOCK / 12 };
 
 /* A factor with a column for each place along k. */
 typedef struct {
@@ -43,16 +43,22 @@ static tn_matrix widen(const factor *x, int64_t row, int64_t rows, int64_t colum
 }
 
 void tn_multiply_narrow(const tn_products *p, const tn_gemm *whole, char *space) {
-    factor a = {whole->a, p->factors[A], p->dtype, whole->m, space};
-    factor b = {tn_transposed(whole->b), p->factors[B], p->dtype, whole->n, space + BLOCK * WIDE};
+    factor a = {whole->a, p->stored[A], p->dtype, whole->m, space};
+    factor b = {tn_transposed(whole->b), p->stored[B], p->dtype, whole->n, space + BLOCK * WIDE};
     int64_t depth = tn_least(whole->k, tn_least(best_depth(&a), best_depth(&b)));
     int64_t height = rows_in_block(&a, depth), width = rows_in_block(&b, depth);
+    bool narrow_c = p->stored[C] != p->dtype;
+    if (narrow_c) {
+        width = tn_least(width, WIDEST_RESULT);
+        height = tn_least(height, BLOCK / width);
+    }
     tn_gemm g = *whole;
     for (int64_t i = 0; i < whole->m; i += height) {
         g.m = tn_least(whole->m - i, height);
         for (int64_t j = 0; j < whole->n; j += width) {
             g.n = tn_least(whole->n - j, width);
-            g.c = tn_matrix_from(whole->c, i, j, WIDE);
+            tn_matrix c = tn_matrix_from(whole->c, i, j, tn_itemsize(p->stored[C]));
+            g.c = narrow_c ? (tn_matrix){space + 2 * BLOCK * WIDE, g.n, 1} : c;
             for (int64_t l = 0; l < whole->k; l += depth) {
                 g.k = tn_least(whole->k - l, depth);
                 g.a = widen(&a, i, g.m, l, g.k);
@@ -61,6 +67,9 @@ void tn_multiply_narrow(const tn_products *p, const tn_gemm *whole, char *space)
                 g.accumulate = whole->accumulate || l > 0;
                 p->kernels->multiply(&g, space + TN_WIDENING_SPACE);
             }
+            if (narrow_c)
+                tn_store_tile(&(tn_strided_block){c.data, p->stored[C], g.m, c.row_stride, g.n, 1},
+                              g.c.data, p->dtype);
         }
     }
 }
