@@ -164,10 +164,14 @@ static const char *obstacle_in(const study *s, const entry *e) {
     return NULL;
 }
 
+static bool has_start(const tn_origin *origin) {
+    return origin->own.exists || origin->base.exists;
+}
+
 static const char *find_obstacle(const study *s) {
     for (int i = 0; i < s->call->results.count; i++) {
         const tn_tensor *t = s->call->results.values[i];
-        if (s->history->origins[i].kind >= TN_OWN_HISTORY &&
+        if (has_start(&s->history->origins[i]) &&
             (is_held_elsewhere(s, t) || is_held_elsewhere(s, t->base)))
             return keeps;
     }
@@ -179,32 +183,35 @@ static const char *find_obstacle(const study *s) {
 
 /* Segments */
 
-/* A write to one result changes the history of the others that share its base. */
+/* A write to one result changes the history of the others that share its base. Until then a view
+ * keeps its own node, through which other results may lead. */
 static void find_origins(const study *s) {
     for (int i = 0; i < s->call->results.count; i++) {
         tn_tensor *t = s->call->results.values[i], *base = tn_base_of(t);
-        const entry *own = t->id > s->call->first_id ? entry_of(s, t->node) : NULL;
-        bool shares = holders_of(s, base) > 1 || holders_of(s, t) > 1;
-        s->history->origins[i].kind = !own                                ? TN_NO_HISTORY
-                                      : own->spent                        ? TN_SPENT_HISTORY
-                                      : shares && entry_of(s, base->node) ? TN_BASE_HISTORY
-                                                                          : TN_OWN_HISTORY;
+        if (t->id < s->call->first_id)
+            continue;
+        const entry *own = entry_of(s, t->node);
+        bool shares =
+            base->id > s->call->first_id && (holders_of(s, base) > 1 || holders_of(s, t) > 1);
+        const entry *shared = shares ? entry_of(s, base->node) : NULL;
+        s->history->origins[i] = (tn_origin){.own.exists = own && !own->spent,
+                                             .base.exists = shared && !shared->spent,
+                                             .spent = own && own->spent};
     }
 }
 
-/* The tensor whose node a result's history is given by; NULL if there is none to give. */
-static tn_tensor *source_of(const study *s, int result) {
-    tn_tensor *t = s->call->results.values[result];
-    int kind = s->history->origins[result].kind;
-    return kind == TN_BASE_HISTORY ? tn_base_of(t) : kind == TN_OWN_HISTORY ? t : NULL;
+static void make_root(const study *s, tn_start start, const tn_tensor *t) {
+    entry *e = start.exists ? entry_of(s, t->node) : NULL;
+    if (e)
+        e->root = e;
 }
 
-/* A node is a root if it is a result's, or if edges come to it from two segments. */
+/* A node is a root if a result's history starts there, or if edges come to it from two segments. */
 static int find_roots(const study *s) {
     for (int i = 0; i < s->call->results.count; i++) {
-        entry *e = source_of(s, i) ? entry_of(s, source_of(s, i)->node) : NULL;
-        if (e)
-            e->root = e;
+        tn_tensor *t = s->call->results.values[i];
+        make_root(s, s->history->origins[i].own, t);
+        make_root(s, s->history->origins[i].base, tn_base_of(t));
     }
     int roots = 0;
     for (size_t i = 0; i < s->count; i++) {
@@ -322,6 +329,11 @@ static tn_status add_segment(study *s, entry *root, int *port_count) {
     return TN_OK;
 }
 
+static void place_start(const study *s, tn_start *start, const tn_tensor *t) {
+    if (start->exists)
+        *start = (tn_start){true, entry_of(s, t->node)->segment, t->output};
+}
+
 static tn_status make_segments(study *s) {
     const tn_recorded_call *call = s->call;
     for (int i = call->aliases.count - 1; i >= 0; i--) {
@@ -336,11 +348,8 @@ static tn_status make_segments(study *s) {
         if (s->entries[i].root == &s->entries[i])
             TN_TRY(add_segment(s, &s->entries[i], &port_count));
     for (int i = 0; i < call->results.count; i++) {
-        const tn_tensor *source = source_of(s, i);
-        if (!source)
-            continue;
-        s->history->origins[i].segment = entry_of(s, source->node)->segment;
-        s->history->origins[i].output = source->output;
+        place_start(s, &s->history->origins[i].own, call->results.values[i]);
+        place_start(s, &s->history->origins[i].base, tn_base_of(call->results.values[i]));
     }
     return TN_OK;
 }
@@ -354,7 +363,7 @@ static tn_status run_study(study *s, tn_list **saved, const char **why_not) {
     find_origins(s);
     bool any = false;
     for (int i = 0; i < results; i++)
-        any |= source_of(s, i) != NULL;
+        any |= has_start(&s->history->origins[i]);
     if (any && (*why_not = find_obstacle(s)))
         return TN_OK;
     TN_TRY(any ? make_segments(s) : TN_OK);

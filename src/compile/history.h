@@ -42,10 +42,15 @@ typedef struct {
     _Atomic(struct tn_pullback *) pullbacks[TN_MOST_PULLBACKS];
 } tn_segment;
 
-/* Where a result's history starts. */
+/* Where a tensor's history starts: at an output of a segment's root. */
 typedef struct {
-    enum { TN_NO_HISTORY, TN_SPENT_HISTORY, TN_OWN_HISTORY, TN_BASE_HISTORY } kind;
-    int segment, output; /* for the last two: of the result itself, or of a base that it shares */
+    bool exists;
+    int segment, output;
+} tn_start;
+
+typedef struct {
+    tn_start own, base; /* the second only if another result has that base too */
+    bool spent;         /* it has a history, which a backward pass has freed */
 } tn_origin;
 
 typedef struct {

@@ -3,6 +3,7 @@
  * those values, and walks them. That walk is compiled, unless it is to be differentiated itself. */
 #include "autograd/walk.h"
 #include "compile/history.h"
+#include "graph/write.h"
 
 #include <string.h>
 #include <tenon/tenon.h>
@@ -234,6 +235,13 @@ static tn_node *record_segment(tn_segment *segment, tn_tensors arguments, tn_nod
     return values[inputs]->node;
 }
 
+static void start_history(tn_tensor *t, tn_start start, tn_node *const *made) {
+    if (!start.exists || t->node)
+        return;
+    t->node = tn_retain(made[start.segment]);
+    t->output = start.output;
+}
+
 tn_status tn_give_history(const tn_history *history, tn_tensors arguments, tn_tensors results,
                           tn_tensor *const *saved) {
     tn_node **made = tn_scope_alloc((size_t)history->segment_count, sizeof(tn_node *));
@@ -243,13 +251,8 @@ tn_status tn_give_history(const tn_history *history, tn_tensors arguments, tn_te
         if (!(made[i] = record_segment(history->segments[i], arguments, made, saved)))
             return tn_last_error()->code;
     for (int i = 0; i < results.count; i++) {
-        const tn_origin *origin = &history->origins[i];
-        tn_tensor *t = results.values[i], *source = t->base ? t->base : t;
-        if (origin->kind < TN_OWN_HISTORY || source->node)
-            continue;
-        source->node = tn_retain(made[origin->segment]);
-        source->output = origin->output;
-        source->epoch++; /* its views follow */
+        start_history(results.values[i], history->origins[i].own, made);
+        start_history(tn_base_of(results.values[i]), history->origins[i].base, made);
     }
     return TN_OK;
 }

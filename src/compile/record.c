@@ -157,7 +157,7 @@ static tn_status describe_bases(recorder *r) {
     for (int i = 0; !status && i < r->results->count; i++) {
         tn_tensor *t = r->results->values[i], *base = tn_base_of(t);
         tn_given *given = &r->plan->results[i];
-        bool follows_base = r->plan->history.origins[i].kind == TN_BASE_HISTORY;
+        bool follows_base = r->plan->history.origins[i].base.exists;
         if (given->kind != TN_GIVES_VIEW || (base->node && !follows_base))
             continue;
         int first = tn_table_find(&families, (uintptr_t)base);
@@ -183,7 +183,7 @@ static tn_status describe_results(recorder *r) {
     plan->output_count = r->results->output_count;
     for (int i = 0; i < r->results->count; plan->result_count = ++i) {
         TN_TRY(describe(r, r->results->values[i], &plan->results[i]));
-        plan->results[i].spent = plan->history.origins[i].kind == TN_SPENT_HISTORY;
+        plan->results[i].spent = plan->history.origins[i].spent;
     }
     for (int i = 0; i < r->saved->count; plan->saved_count = ++i)
         TN_TRY(describe(r, r->saved->values[i], &plan->results[plan->result_count + i]));

@@ -181,6 +181,40 @@ def test_a_write_into_one_result_reaches_those_that_share_its_base(share):
     assert_alike(use, with_weights(lambda x, a, b: share(a @ b + x)))
 
 
+def halves(x, a, b):
+    mean, spread = (x @ a + b)[0], tn.sin(x * b)
+    rows = spread[:1], spread[1:]
+    return *rows, rows[0][0], mean * tn.exp(rows[0]) * rows[1]
+
+
+def test_a_view_among_the_results_has_the_gradient_of_its_uses_inside():
+    def use(f, _, x):
+        *views, sample = f(x)
+        loss = sample.sum() + sum((view**2).sum() for view in views)
+        found = tn.autograd.grad(loss, views, retain_graph=True)
+        views[0].register_hook(lambda grad: 5 * grad)
+        views[1].retain_grad()
+        loss.backward()
+        return [*found, views[1].grad]
+
+    assert_alike(use, with_weights(halves))
+
+
+def test_a_write_into_a_view_made_under_no_grad_reaches_its_base():
+    def body(x, a, b):
+        whole = a * x + b
+        with tn.no_grad():
+            return whole, whole[0]
+
+    def use(f, _, x):
+        whole, row = f(x)
+        assert not row.requires_grad
+        row.mul_(3 * x)
+        (whole**2).sum().backward()
+
+    assert_alike(use, with_weights(body))
+
+
 def test_a_function_that_differentiates_by_a_leaf_of_its_own():
     def residual(x, a, b):
         x = x.detach().requires_grad_()
