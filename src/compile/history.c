@@ -191,8 +191,7 @@ static void find_origins(const study *s) {
         if (t->id < s->call->first_id)
             continue;
         const entry *own = entry_of(s, t->node);
-        bool shares =
-            base->id > s->call->first_id && (holders_of(s, base) > 1 || holders_of(s, t) > 1);
+        bool shares = base->id > s->call->first_id && holders_of(s, base) > 1;
         const entry *shared = shares ? entry_of(s, base->node) : NULL;
         s->history->origins[i] = (tn_origin){.own.exists = own && !own->spent,
                                              .base.exists = shared && !shared->spent,

@@ -241,6 +241,8 @@ static tn_tensor *give(const binding *b, const tn_given *given) {
 /* Result `index`, after those before it. */
 static tn_tensor *give_result(const binding *b, const tn_given *given, int index,
                               const tn_list *results) {
+    if (given->twin)
+        return results->values[given->twin - 1];
     if (!given->family)
         return give(b, given);
     int eldest = given->family - 1;

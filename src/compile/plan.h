@@ -15,6 +15,7 @@ typedef struct {
     tn_tensor *tensor; /* a reference to one from outside the function, or to a meta tensor */
     tn_operand view;
     bool spent; /* it had a history, which the function's own backward used up */
+    int twin;   /* from 1: an earlier result that is this very tensor */
     /* Among results that have one base: the place of the first plus 1, which describes that. */
     int family;
     bool is_base;

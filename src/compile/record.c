@@ -150,6 +150,18 @@ static tn_status describe(recorder *r, tn_tensor *t, tn_given *given) {
     return TN_OK;
 }
 
+static tn_status find_twins(recorder *r) {
+    tn_table firsts = {0};
+    tn_status status = TN_OK;
+    for (int i = 0; !status && i < r->results->count; i++) {
+        uintptr_t key = (uintptr_t)r->results->values[i];
+        if (!(r->plan->results[i].twin = tn_table_find(&firsts, key) + 1))
+            status = tn_table_set(&firsts, key, i);
+    }
+    tn_table_free(&firsts);
+    return status;
+}
+
 /* Views of one base stay so, since a later write to one may give the others a history. */
 static tn_status describe_bases(recorder *r) {
     tn_table families = {0};
@@ -158,7 +170,7 @@ static tn_status describe_bases(recorder *r) {
         tn_tensor *t = r->results->values[i], *base = tn_base_of(t);
         tn_given *given = &r->plan->results[i];
         bool follows_base = r->plan->history.origins[i].base.exists;
-        if (given->kind != TN_GIVES_VIEW || (base->node && !follows_base))
+        if (given->kind != TN_GIVES_VIEW || given->twin || (base->node && !follows_base))
             continue;
         int first = tn_table_find(&families, (uintptr_t)base);
         if (first < 0)
@@ -187,6 +199,7 @@ static tn_status describe_results(recorder *r) {
     }
     for (int i = 0; i < r->saved->count; plan->saved_count = ++i)
         TN_TRY(describe(r, r->saved->values[i], &plan->results[plan->result_count + i]));
+    TN_TRY(find_twins(r));
     return describe_bases(r);
 }
 

@@ -204,15 +204,24 @@ def test_a_write_into_a_view_made_under_no_grad_reaches_its_base():
     def body(x, a, b):
         whole = a * x + b
         with tn.no_grad():
-            return whole, whole[0]
+            return whole[0], whole
 
     def use(f, _, x):
-        whole, row = f(x)
+        row, whole = f(x)
         assert not row.requires_grad
         row.mul_(3 * x)
         (whole**2).sum().backward()
 
     assert_alike(use, with_weights(body))
+
+
+def test_a_view_that_is_returned_twice_is_one_tensor():
+    def use(f, _, x):
+        first, second = f(x)
+        first.mul_(x)
+        return tn.autograd.grad((first + second**2).sum(), [first])
+
+    assert_alike(use, with_weights(lambda x, a, b: [(a @ b + x)[0]] * 2))
 
 
 def test_a_function_that_differentiates_by_a_leaf_of_its_own():
