@@ -46,7 +46,7 @@ def on_square(function: Callable[..., object], size: int, operands: int = 1) -> 
     return partial(function, *[tn.randn((size, size)) for _ in range(operands)])
 
 
-# From microseconds between the threads' meetings, to milliseconds. The last four call OpenBLAS.
+# From microseconds between the threads' meetings, to milliseconds. The last three call OpenBLAS.
 WORKLOADS: dict[str, Callable[[], Work]] = {
     "add": partial(on_square, tn.add, 256, 2),
     "eager_step": partial(training_step, lambda step: step),
