@@ -76,10 +76,6 @@ class Torch(NumPy):
         dtype = getattr(self.xp, dtype) if isinstance(dtype, str) else dtype
         return self.xp.from_numpy(array).to(dtype, copy=True)
 
-    def is_broadcast(self, gradient: Any) -> bool:
-        """Tenon's gradients can be written to, so PyTorch's are made so too."""
-        return any(size > 1 and not step for size, step in zip(gradient.shape, gradient.stride()))
-
     def probe(self, x: Any, places: np.ndarray) -> list[complex]:
         x = self.xp.asarray(x) if isinstance(x, bool) else x.detach()
         if not x.ndim:
@@ -202,8 +198,6 @@ class Job:
         start = time.perf_counter()
         gradients = eval(line, lib.names | names)
         self.first = time.perf_counter() - start
-        if any(g is not None and lib.is_broadcast(g) for g in gradients):
-            line = f"[g if g is None else g.contiguous() for g in {line}]"
         self.timers["backward"] = lib.timer(line, names)
         zeros = ([prod(x.shape)] for x in leaves.values())
         return [z if g is None else digest(lib, [g], False)[0] for g, z in zip(gradients, zeros)]

@@ -17,7 +17,8 @@ TN_API tn_tensor *tn_detach(tn_tensor *t);
 
 /** The gradient that a leaf has collected, lent until it is replaced; NULL if there is none. */
 TN_API tn_tensor *tn_grad(tn_tensor *t);
-/** Replaces a leaf's gradient by a tensor of its shape and dtype, or by NULL. */
+/** Replaces a leaf's gradient by a tensor of its shape and dtype, or by NULL. One that cannot be
+ * written, such as a broadcast, is copied. */
 TN_API tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad);
 
 /** Has a tensor that is not a leaf collect its gradient too: that of the value which it has now. */
@@ -63,7 +64,8 @@ typedef struct {
 
 /** tn_backward from several outputs of any shape. */
 TN_API tn_status tn_autograd_backward(tn_tensors outputs, const tn_backward_options *options);
-/** The gradients of `outputs` by each of `inputs`, as results in `grads`. No leaf changes. */
+/** The gradients of `outputs` by each of `inputs`, as results in `grads`. No leaf changes. A
+ * gradient may be a read-only broadcast, or a view of a seed: copy it before writing. */
 TN_API tn_status tn_autograd_grad(tn_tensors outputs, tn_tensors inputs, tn_tensor **grads,
                                   const tn_backward_options *options);
 

@@ -1,6 +1,7 @@
 /* The public ways into the backward pass. */
 #include "autograd/walk.h"
 #include "ops/rules.h"
+#include "ops/view.h"
 
 tn_status tn_check_companion(const char *op, const char *role, tn_tensor *t, tn_tensor *other) {
     TN_TRY(tn_check_tensors(op, TN_TENSORS(t, other)));
@@ -32,11 +33,26 @@ tn_tensor *tn_seed_for(const char *op, tn_tensor *output, tn_tensor *given) {
     return output->rank ? tn_reshape(one, tn_shape(output)) : one;
 }
 
+/* The same broadcast, of a copy of its distinct elements that no view can write. */
+static tn_tensor *broadcast_own_copy(tn_tensor *x) {
+    tn_map map;
+    tn_map_begin(&map, tn_shape_of(x));
+    for (int axis = 0; axis < x->rank; axis++)
+        tn_map_add(&map, axis, x->strides[axis] ? x->shape[axis] : 1, 1);
+    tn_tensor *copy = tn_copy(tn_apply_map("backward", x, &map));
+    if (!copy->error && copy->storage && !tn_this_thread.trace)
+        copy->storage->read_only = true;
+    return tn_broadcast_to(copy, tn_shape_of(x));
+}
+
 tn_tensor *tn_finish_derivative(tn_tensor *derivative, tn_tensor *like) {
     if (!derivative)
         derivative =
-            tn_to(tn_broadcast_to(tn_scalar_like(like, 0), tn_shape(like)), tn_device_of(like));
-    return tn_overlaps_itself(derivative) ? tn_copy(derivative) : derivative;
+            tn_broadcast_to(tn_to(tn_scalar_like(like, 0), tn_device_of(like)), tn_shape(like));
+    if (!tn_overlaps_itself(derivative))
+        return derivative;
+    /* Elements that share their memory need not share their own derivatives. */
+    return tn_is_plain(derivative) ? broadcast_own_copy(derivative) : tn_copy(derivative);
 }
 
 /* The histories of `tensors`, in an array of the scope. `what` names one in an error. */

@@ -88,8 +88,15 @@ tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad) {
     tn_leaf *leaf = tn_leaf_of(t);
     if (!leaf)
         return TN_ERROR_OUT_OF_MEMORY;
-    tn_leaf_set_grad(leaf, grad);
-    return TN_OK;
+    if (!grad || (!tn_overlaps_itself(grad) && !tn_is_read_only(grad))) {
+        tn_leaf_set_grad(leaf, grad);
+        return TN_OK;
+    }
+    tn_scope_begin();
+    tn_tensor *writable = tn_copy(grad);
+    if (!writable->error)
+        tn_leaf_set_grad(leaf, writable);
+    return tn_scope_end_status();
 }
 
 static tn_tensor *collect(tn_tensor *grad, void *leaf) {

@@ -48,8 +48,8 @@ tn_status tn_check_companion(const char *op, const char *role, tn_tensor *t, tn_
  * real scalar. */
 tn_tensor *tn_seed_for(const char *op, tn_tensor *output, tn_tensor *given);
 
-/* A gradient or tangent of `like` as a user gets it: zeros for NULL, and never a broadcast, so that
- * it can be written. */
+/* A gradient or tangent of `like` as a user gets it: zeros for NULL. A broadcast stays one, but
+ * shares no memory, unless it has derivatives or a batch axis, and is then made dense. */
 tn_tensor *tn_finish_derivative(tn_tensor *derivative, tn_tensor *like);
 
 #endif
