@@ -25,6 +25,24 @@ static tn_status check_piece(const tn_call *call, int i) {
                    TN_SHAPE_TEXT(piece), TN_SHAPE_TEXT(first), attrs->axis);
 }
 
+/* The result has the memory order of its largest piece, in which a new axis keeps its place. */
+static tn_tensor *new_result(const tn_call *call, tn_ints shape) {
+    const join_attrs *attrs = call->attrs;
+    const tn_tensor *guide = call->inputs.values[0];
+    for (int i = 1; i < call->inputs.count; i++)
+        if (call->inputs.values[i]->count > guide->count)
+            guide = call->inputs.values[i];
+    if (shape.count > TN_MAX_RANK || tn_is_contiguous(guide, TN_ROW_MAJOR))
+        return tn_tensor_new(call->name, shape, guide->dtype, NULL);
+    int64_t strides[TN_MAX_RANK], order[TN_MAX_RANK];
+    strides[attrs->axis] = 0;
+    for (int axis = 0; axis < guide->rank; axis++)
+        strides[axis + (attrs->stacks && axis >= attrs->axis)] =
+            guide->shape[axis] > 1 ? guide->strides[axis] : 0;
+    tn_stride_order(shape, strides, order);
+    return tn_tensor_new(call->name, shape, guide->dtype, order);
+}
+
 static tn_status infer_join(const tn_call *call, tn_tensor **outputs) {
     const join_attrs *attrs = call->attrs;
     const tn_tensor *first = call->inputs.values[0];
@@ -39,8 +57,7 @@ static tn_status infer_join(const tn_call *call, tn_tensor **outputs) {
     for (int axis = 0; axis < first->rank; axis++)
         shape[axis + (attrs->stacks && axis >= attrs->axis)] = first->shape[axis];
     shape[attrs->axis] = length;
-    *outputs = tn_tensor_new(call->name, (tn_ints){shape, first->rank + attrs->stacks},
-                             first->dtype, NULL);
+    *outputs = new_result(call, (tn_ints){shape, first->rank + attrs->stacks});
     return TN_OK;
 }
 

@@ -41,7 +41,9 @@ static tn_status infer_pad(const tn_call *call, tn_tensor **outputs) {
     const tn_tensor *x = call->inputs.values[0];
     tn_dims shape;
     TN_TRY(padded_shape(x, widths_of(call), &shape));
-    *outputs = tn_tensor_new(call->name, tn_dims_ints(&shape), x->dtype, NULL);
+    int64_t order[TN_MAX_RANK];
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    *outputs = tn_tensor_new(call->name, tn_dims_ints(&shape), x->dtype, order);
     return TN_OK;
 }
 
@@ -58,9 +60,10 @@ static tn_status pad_with_constant(const tn_call *call, tn_tensor *const *output
     int64_t offset = whole->offset;
     tn_dims box;
     tn_dims_set(&box, tn_shape_of(whole));
-    int last = x->rank - 1;
-    bool filled = last >= 0 && whole->shape[last] > x->shape[last] &&
-                  x->shape[last] * tn_itemsize(x->dtype) <= SHORT_ROW_BYTES;
+    bool filled = false;
+    for (int axis = 0; axis < x->rank; axis++)
+        filled |= whole->strides[axis] == 1 && whole->shape[axis] > x->shape[axis] &&
+                  x->shape[axis] * tn_itemsize(x->dtype) <= SHORT_ROW_BYTES;
     if (filled)
         TN_TRY(tn_run_copy("pad", whole, constant));
     for (int axis = 0; axis < x->rank; axis++) {

@@ -28,42 +28,42 @@ static tn_status add_axis(const char *op, repetition *r, const tn_tensor *x, int
     return TN_OK;
 }
 
-static void begin(repetition *r, const tn_tensor *x) {
-    tn_map_begin(&r->map, tn_shape_of(x));
-    r->shape.rank = 0;
-}
-
-static tn_tensor *finish(const char *op, const repetition *r, tn_tensor *x) {
+/* Repeats each entry of `axis` (-1 for none) `inner` times, and tiles that by `outer`. The axes are
+ * taken in their memory order, which the result keeps. */
+static tn_tensor *repeat(const char *op, tn_tensor *x, tn_ints outer, int axis, int64_t inner) {
+    int rank = x->rank > outer.count ? x->rank : outer.count, added = rank - x->rank;
+    int64_t order[TN_MAX_RANK], places[TN_MAX_RANK];
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    repetition r;
+    tn_map_begin(&r.map, tn_shape_of(x));
+    r.shape.rank = 0;
+    bool permuted = false;
+    for (int place = 0; place < rank; place++) {
+        int own = place < added ? -1 : (int)order[place - added];
+        int result_axis = own < 0 ? place : own + added, back = rank - result_axis;
+        places[result_axis] = place;
+        permuted |= result_axis != place;
+        if (add_axis(op, &r, x, own, back <= outer.count ? outer.values[outer.count - back] : 1,
+                     own == axis ? inner : 1))
+            return tn_failure();
+    }
     tn_scope_begin();
-    tn_tensor *copy = tn_copy_in_order(tn_apply_map(op, x, &r->map), TN_ROW_MAJOR);
-    return tn_scope_end_with(tn_reshape(copy, tn_dims_ints(&r->shape)));
+    tn_tensor *copy = tn_copy_in_order(tn_apply_map(op, x, &r.map), TN_ROW_MAJOR);
+    tn_tensor *merged = tn_reshape(copy, tn_dims_ints(&r.shape));
+    return tn_scope_end_with(permuted && !merged->error ? tn_permute(op, merged, places) : merged);
 }
 
 tn_tensor *tn_repeat(tn_tensor *x, int64_t repeats, int axis) {
     TN_REQUIRE("repeat", x);
     if (tn_check_axis("repeat", &axis, x->rank))
         return tn_failure();
-    repetition r;
-    begin(&r, x);
-    for (int i = 0; i < x->rank; i++)
-        if (add_axis("repeat", &r, x, i, 1, i == axis ? repeats : 1))
-            return tn_failure();
-    return finish("repeat", &r, x);
+    return repeat("repeat", x, TN_NO_AXES, axis, repeats);
 }
 
 tn_tensor *tn_tile(tn_tensor *x, tn_ints repetitions) {
     TN_REQUIRE("tile", x);
-    if (tn_check_ints("tile", repetitions))
-        return tn_failure();
-    repetition r;
-    begin(&r, x);
-    for (int back = x->rank > repetitions.count ? x->rank : repetitions.count; back > 0; back--) {
-        int64_t times =
-            back <= repetitions.count ? repetitions.values[repetitions.count - back] : 1;
-        if (add_axis("tile", &r, x, back <= x->rank ? x->rank - back : -1, times, 1))
-            return tn_failure();
-    }
-    return finish("tile", &r, x);
+    return tn_check_ints("tile", repetitions) ? tn_failure()
+                                              : repeat("tile", x, repetitions, -1, 1);
 }
 
 /* Each i, repeats[i] times, from a dense i64 vector. */
