@@ -1,4 +1,4 @@
-/* New tensors with set values: constants, ranges, triangles and grids. */
+/* New tensors with set values: constants, ranges and grids. */
 #include "backend/cpu/cast.h"
 #include "core/thread.h"
 #include "graph/profile.h"
@@ -266,32 +266,6 @@ tn_tensor *tn_eye(int64_t rows, int64_t columns, int64_t k, tn_dtype dtype) {
     tn_tensor *matrix = full("eye", TN_SHAPE(rows, columns), tn_int(0), dtype);
     tn_fill_(tn_diagonal(matrix, k, 0, 1), 1);
     return tn_scope_end_with(matrix);
-}
-
-/* The mask is the same along each diagonal, so it is a view of a vector with an entry for each. */
-static tn_tensor *triangle(const char *op, tn_tensor *x, int64_t k,
-                           tn_tensor *(*keeps)(tn_tensor *, tn_tensor *)) {
-    TN_REQUIRE(op, x);
-    if (x->rank < 2)
-        return tn_error_tensor(TN_ERROR_WRONG_RANK, op, "shape %s needs two axes or more",
-                               TN_SHAPE_TEXT(x));
-    if (x->count == 0)
-        return tn_copy(x);
-    int64_t rows = x->shape[x->rank - 2], columns = x->shape[x->rank - 1];
-    tn_scope_begin();
-    tn_use_device(tn_device_of(x));
-    tn_tensor *offsets = tn_arange(1 - rows, columns, 1, TN_I64);
-    tn_tensor *diagonals = keeps(offsets, tn_scalar(k, TN_I64));
-    tn_tensor *mask = tn_flip(tn_sliding_window_view(diagonals, 0, columns, 1), TN_AXES(0));
-    return tn_scope_end_with(tn_where(mask, x, tn_scalar_like(x, 0)));
-}
-
-tn_tensor *tn_tril(tn_tensor *x, int64_t k) {
-    return triangle("tril", x, k, tn_less_equal);
-}
-
-tn_tensor *tn_triu(tn_tensor *x, int64_t k) {
-    return triangle("triu", x, k, tn_greater_equal);
 }
 
 tn_status tn_meshgrid(tn_tensors vectors, tn_grid_indexing indexing, tn_tensor **grids) {
