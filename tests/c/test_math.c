@@ -172,7 +172,8 @@ TEST_CASE(powers_are_within_their_bound) {
             assert_true(sweep(&power, dtype));
         }
         for (int i = 0; i < SAMPLES; i++) {
-            wide base = 0.6 + 1.01 * i / SAMPLES, limit = dtype == TN_F32 ? 87 : 708;
+            wide base = i % 4 < 2 ? 0.6 + 1.01 * i / SAMPLES : 0.951 + 0.1 * i / SAMPLES,
+                 limit = dtype == TN_F32 ? 87 : 708;
             set(xs, dtype, i, base);
             set(zs, dtype, i, (i % 2 ? limit : -limit) / logl(base));
         }

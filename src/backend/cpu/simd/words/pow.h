@@ -1,5 +1,9 @@
 /* pow for a floating-point T. A lane's exponent alone chooses its formula. */
 
+INLINE V OP(pow_of_positive)(V x, V z) {
+    return IF(x == 1, SPLAT(1), OP(power_of_size)(x, z));
+}
+
 INLINE V OP(general_pow)(V x, V z) {
     MASK whole = OP(trunc)(z) == z, odd = whole & (OP(trunc)(z * SPLAT(0.5)) * 2 != z);
     MASK one = (x == 1) | ((x == -1) & whole);
