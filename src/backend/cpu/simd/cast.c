@@ -84,39 +84,49 @@ FROM_INTEGER(u64, u64, *x)
     }                                                                                        \
     MAP(F##_to_##To, F, To, saturate_##F##_##To(*x))
 
-/* Where the float holds both bounds exactly, it is faster to bring a chunk inside them first. */
-#define CLAMP(F, U, To, least, most)                                                       \
-    MAP(clamped_##F##_to_##To, F, To, (i32)*x)                                             \
-    static void F##_to_##To(int64_t count, void *restrict to, const void *restrict from) { \
-        _Alignas(VECTOR_BYTES) F chunk[CHUNK];                                             \
-        for (int64_t done = 0; done < count; done += CHUNK) {                              \
-            int64_t size = tn_least(CHUNK, count - done);                                  \
-            clamp_##F(chunk, (const F *)from + done, size, least, most);                   \
-            clamped_##F##_to_##To(size, (To *)to + done, chunk);                           \
-        }                                                                                  \
+/* NaN becomes 0. */
+#define CLAMP_VECTOR(F)                                                         \
+    INLINE v##F clamped_##F(v##F x, F least, F most) {                          \
+        x = select_##F(x == x, x, splat_##F(0));                                \
+        return at_most_##F(at_least_##F(x, splat_##F(least)), splat_##F(most)); \
     }
+CLAMP_VECTOR(f32)
+CLAMP_VECTOR(f64)
 
-enum { CHUNK = 256 };
-
-/* It writes whole vectors, and NaN as 0. */
-#define CLAMP_RUN(F)                                                                            \
-    INLINE void clamp_##F(F *to, const F *from, int64_t count, F least, F most) {               \
-        for (int64_t i = 0; i < count; i += LANES(F)) {                                         \
-            v##F x = load_some_##F(from + i, count - i);                                        \
-            x = select_##F(x == x, x, splat_##F(0));                                            \
-            store_##F(to + i, at_most_##F(at_least_##F(x, splat_##F(least)), splat_##F(most))); \
-        }                                                                                       \
+/* Where the float F, in which From is read, holds both bounds exactly, it is faster to bring a
+ * block inside them first. */
+#define CLAMP_AS(From, F, To, least, most)                                                         \
+    static void From##_to_##To(int64_t count, void *restrict to, const void *restrict from) {      \
+        enum { BLOCK = 64 / sizeof(To) };                                                          \
+        _Alignas(VECTOR_BYTES) F block[BLOCK];                                                     \
+        To *y = to;                                                                                \
+        const From *x = from;                                                                      \
+        for (; count >= BLOCK; count -= BLOCK, x += BLOCK, y += BLOCK) {                           \
+            _Pragma("GCC unroll 8") for (int i = 0; i < BLOCK; i += LANES(F))                      \
+                store_##F(block + i, clamped_##F(load_##From(x + i), least, most));                \
+            for (int i = 0; i < BLOCK; i++)                                                        \
+                y[i] = (To)(i32)block[i];                                                          \
+        }                                                                                          \
+        for (int64_t i = 0; i < count; i += LANES(F))                                              \
+            store_##F(                                                                             \
+                block + i,                                                                         \
+                clamped_##F(load_part_##From(x + i, tn_least(count - i, LANES(F))), least, most)); \
+        SCALAR_LOOP for (int64_t i = 0; i < count; i++) {                                          \
+            y[i] = (To)(i32)block[i];                                                              \
+        }                                                                                          \
     }
-CLAMP_RUN(f32)
-CLAMP_RUN(f64)
+#define CLAMP(F, U, To, least, most) CLAMP_AS(F, F, To, least, most)
+
+#define TO_SHORT_INTEGERS(From, F)               \
+    CLAMP_AS(From, F, i8, INT8_MIN, INT8_MAX)    \
+    CLAMP_AS(From, F, i16, INT16_MIN, INT16_MAX) \
+    CLAMP_AS(From, F, u8, 0, UINT8_MAX)          \
+    CLAMP_AS(From, F, u16, 0, UINT16_MAX)
 
 #define FROM_FLOAT(F, U, C, Other, OtherC, TO_I32)                                             \
-    CLAMP(F, U, i8, INT8_MIN, INT8_MAX)                                                        \
-    CLAMP(F, U, i16, INT16_MIN, INT16_MAX)                                                     \
+    TO_SHORT_INTEGERS(F, F)                                                                    \
     TO_I32(F, U, i32, INT32_MIN, INT32_MAX)                                                    \
     SATURATE(F, U, i64, INT64_MIN, INT64_MAX)                                                  \
-    CLAMP(F, U, u8, 0, UINT8_MAX)                                                              \
-    CLAMP(F, U, u16, 0, UINT16_MAX)                                                            \
     SATURATE(F, U, u32, 0, UINT32_MAX)                                                         \
     SATURATE(F, U, u64, 0, UINT64_MAX)                                                         \
     MAP(F##_to_bool, F, u8, *x != 0)                                                           \
@@ -131,6 +141,9 @@ FROM_FLOAT(f32, u32, c64, f64, c128, SATURATE)
 FROM_FLOAT(f64, u64, c128, f32, c64, CLAMP)
 
 /* 16-bit floats. */
+
+TO_SHORT_INTEGERS(f16, f32)
+TO_SHORT_INTEGERS(bf16, f32)
 
 /* The bits under `low` become one sticky bit above them. A conversion is then exact, and rounding
  * its result to 16 bits gives what rounding the source would. */
@@ -185,6 +198,9 @@ static void count_from(int64_t first, int64_t count, int64_t *to) {
 #define INTEGER_ROW(T)                                                                       \
     {T##_to_bool, T##_to_u8, T##_to_u16, T##_to_u32, T##_to_u64, T##_to_u8, T##_to_u16,      \
      T##_to_u32, T##_to_u64, [TN_F32] = T##_to_f32, [TN_F64] = T##_to_f64}
+#define HALF_ROW(H)                                                                          \
+    {[TN_I8] = H##_to_i8, [TN_I16] = H##_to_i16, [TN_U8] = H##_to_u8, [TN_U16] = H##_to_u16, \
+     [TN_F32] = H##_to_f32}
 #define TO_INTEGERS(F)                                                                       \
     F##_to_bool, F##_to_i8, F##_to_i16, F##_to_i32, F##_to_i64, F##_to_u8, F##_to_u16,       \
     F##_to_u32, F##_to_u64
@@ -194,8 +210,8 @@ const tn_cast_kernels TN_SIMD(tn_cast_kernels) = {
         [TN_BOOL] = INTEGER_ROW(bool),
         [TN_I8] = INTEGER_ROW(i8), INTEGER_ROW(i16), INTEGER_ROW(i32), INTEGER_ROW(i64),
         [TN_U8] = INTEGER_ROW(u8), INTEGER_ROW(u16), INTEGER_ROW(u32), INTEGER_ROW(u64),
-        [TN_F16] = {[TN_F32] = f16_to_f32},
-        [TN_BF16] = {[TN_F32] = bf16_to_f32},
+        [TN_F16] = HALF_ROW(f16),
+        [TN_BF16] = HALF_ROW(bf16),
         [TN_F32] = {TO_INTEGERS(f32), [TN_F16] = f32_to_f16, [TN_BF16] = f32_to_bf16,
                     [TN_F64] = f32_to_f64, [TN_C64] = f32_to_c64},
         [TN_F64] = {TO_INTEGERS(f64), [TN_F16] = odd_to_f16, [TN_BF16] = odd_to_bf16,
