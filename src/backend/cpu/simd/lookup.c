@@ -1,12 +1,15 @@
 /* Moving items by index, checking indices, and finding the true bytes of a mask. */
 #include "backend/cpu/lookup.h"
 
+#include "backend/cpu/move.h"
 #include "backend/cpu/simd/copy.h"
 #include "backend/cpu/simd/extremes.h"
 #include "backend/cpu/simd/lanes.h"
 
 /* Rows are too short for the hardware to prefetch, so this many bytes are asked for ahead. */
 enum { CACHE_LINE = 64, PREFETCH_BYTES = 2048, LONG_STRETCH = 32768, FAR_AHEAD = 24 };
+
+enum { LONG_FILL = 16 }; /* elements, enough to be worth a call */
 
 typedef void move_fn(char *table, char *values, int64_t width);
 
@@ -130,7 +133,32 @@ INLINE bool copy_items(const tn_lookup_block *block, move_fn *element, move_fn *
     }
 }
 
+/* Whether the inner loop fills a row of the values with one element of a broadcast table. */
+static bool fills_rows(const tn_lookup_block *block) {
+    const tn_lookup_loop *inner = &block->inner;
+    return !inner->index && !inner->table && inner->values == block->width &&
+           inner->size >= LONG_FILL && block->width <= (int64_t)sizeof(f64[2]) &&
+           __builtin_popcountll((u64)block->width) == 1;
+}
+
+static bool fill_rows(const tn_lookup_block *block) {
+    tn_lookup_loop outer = block->outer;
+    tn_block_mover *move = tn_find_mover(block->width);
+    tn_span rows = {outer.index ? 1 : outer.size, outer.values, outer.table}; /* of one index */
+    for (int64_t i = 0; i < outer.size; i += rows.size) {
+        tn_lookup_block row = tn_advance_lookup(*block, outer, i);
+        int64_t index = *row.index;
+        if (!resolve(block, &index))
+            return false;
+        move(row.values, row.table + index * row.step, &rows,
+             &(tn_span){block->inner.size, block->width, 0});
+    }
+    return true;
+}
+
 static bool get(const tn_lookup_block *block) {
+    if (fills_rows(block))
+        return fill_rows(block);
     return copy_items(block, get_element, get_row);
 }
 
