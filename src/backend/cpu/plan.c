@@ -21,6 +21,7 @@ enum {
     TILE_BYTES = 32 << 10,      /* the registers and operands of a tile, to fit the first cache */
     UNCACHED_BYTES = 32 << 20,  /* data of this size outgrows the last cache */
     STREAMED_BYTES = 256 << 20, /* outputs of this size are streamed even if little is read */
+    SHORT_PITCH_BYTES = 1024,   /* rows this close share many cache lines with their gaps */
     PREFETCH_BYTES = 4096       /* how far ahead to ask for it */
 };
 
@@ -204,6 +205,21 @@ static double access_cost(const tn_plan *plan, int operand) {
     return by_rows ? cost + 0.4 / (double)plan->axes[0].size : cost;
 }
 
+/* The same for sweeping the memory that the first output's short rows lie in, if there are gaps
+ * between them. Other launches fill those, as in a join or a padding, and all must be shared
+ * between the threads alike, or cache lines travel between the cores. */
+static double interleaved_cost(const tn_plan *plan) {
+    int64_t size = tn_itemsize(plan->steps[0].dtype), run = 1;
+    for (int axis = next_in_memory(plan, 0, 0); axis >= 0 && run;) {
+        int64_t pitch = llabs(plan->axes[axis].strides[0]);
+        if (pitch != run * size)
+            return pitch <= SHORT_PITCH_BYTES ? 0.02 * (double)pitch / (double)run : 0;
+        run *= plan->axes[axis].size;
+        axis = next_in_memory(plan, 0, pitch);
+    }
+    return 0;
+}
+
 static double element_cost(const tn_plan *plan, const tn_program *program) {
     double cost = 0;
     for (int i = 0; i < program->count; i++) {
@@ -212,7 +228,8 @@ static double element_cost(const tn_plan *plan, const tn_program *program) {
     }
     for (int k = 0; k < plan->operands; k++)
         cost += access_cost(plan, k);
-    return cost;
+    double least = interleaved_cost(plan);
+    return cost > least ? cost : least;
 }
 
 typedef struct {
@@ -277,12 +294,19 @@ static void plan_prefetches(tn_plan *plan) {
         int64_t advance = plan->axes[next].strides[k] * plan->extents[next];
         int64_t size = tile_count(plan, 0, plan->tile_rank) * tn_itemsize(plan->steps[k].dtype);
         bool needless = k < plan->outputs && (plan->overwrites >> k & 1 || is_streamed(plan, k));
-        if (!advance || needless || size > TILE_BYTES ||
-            !tn_is_like_register(plan, k, TN_PER_ELEMENT))
+        if (!advance || needless || size > TILE_BYTES)
             continue;
-        plan->prefetches[plan->prefetch_count++] =
-            (tn_prefetch){k, advance * divide_up(PREFETCH_BYTES, size), size,
-                          divide_up(size, steps * TN_ALIGNMENT) * TN_ALIGNMENT};
+        tn_prefetch p = {k, advance * divide_up(PREFETCH_BYTES, size), 1, 0, size, 0};
+        if (!tn_is_like_register(plan, k, TN_PER_ELEMENT)) {
+            if (plan->tile_rank != 2 || next != 0 ||
+                plan->axes[0].strides[k] != tn_itemsize(plan->steps[k].dtype))
+                continue;
+            p.rows = plan->extents[1];
+            p.pitch = plan->axes[1].strides[k];
+            p.size = size / p.rows;
+        }
+        p.per_step = divide_up(p.size, steps * TN_ALIGNMENT) * TN_ALIGNMENT;
+        plan->prefetches[plan->prefetch_count++] = p;
     }
 }
 

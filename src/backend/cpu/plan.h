@@ -68,7 +68,8 @@ typedef struct {
 typedef struct {
     int operand;
     int64_t ahead; /* of this tile's first element */
-    int64_t size, per_step;
+    int64_t rows, pitch;
+    int64_t size, per_step; /* bytes of each row */
 } tn_prefetch;
 
 typedef struct {

@@ -195,8 +195,9 @@ prefetch_share(const cursor *c, const tn_prefetch *p, int64_t share) {
     int64_t first = share * p->per_step;
     int64_t end = first + p->per_step < p->size ? first + p->per_step : p->size;
     uintptr_t start = (uintptr_t)c->at[p->operand] + (uintptr_t)p->ahead;
-    for (int64_t offset = first; offset < end; offset += TN_ALIGNMENT)
-        __builtin_prefetch((const void *)(start + (uintptr_t)offset));
+    for (int64_t row = 0; row < p->rows; row++, start += (uintptr_t)p->pitch)
+        for (int64_t offset = first; offset < end; offset += TN_ALIGNMENT)
+            __builtin_prefetch((const void *)(start + (uintptr_t)offset));
 }
 
 /* Only a tile's first steps touch memory. Asking for a share of a later tile before each step keeps
