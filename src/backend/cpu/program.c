@@ -72,7 +72,7 @@ static inline int parts_for(const tn_instruction *instruction, tn_dtype operand_
     if (count <= TN_SURELY_SMALL)
         return 1;
     double cost = tn_instruction_cost(instruction->code, operand_dtype) +
-                  3 * tn_instruction_cost(TN_LOAD, operand_dtype);
+                  1.75 * tn_instruction_cost(TN_LOAD, operand_dtype); /* with its operands */
     return tn_parts(count / GRAIN, (double)count * cost);
 }
 
