@@ -186,6 +186,18 @@ static void complexify(tn_call *call, int place, tn_tensor **operands) {
     call->inputs.values = operands;
 }
 
+/* A row of two operands, which makes the real one at `place` complex as it goes. */
+static tn_tensor *apply_mixed(const tn_call *call, int place) {
+    tn_dtype dtype = call->inputs.values[!place]->dtype;
+    tn_program code, *program = &code;
+    tn_program_begin(program, dtype);
+    tn_register args[2];
+    for (int i = 0; i < 2; i++)
+        args[i] = tn_emit_load(program, i, call->inputs.values[i]->dtype);
+    tn_emit_store(program, tn_emit(program, code_of(call), args[0], args[1], 0));
+    return tn_apply_program(call->name, program, call->inputs);
+}
+
 tn_tensor *tn_apply_row(tn_opcode code, tn_tensor *const *operands) {
     tn_call call = row_call(&code, operands);
     if (tn_autocasts() && tn_autocast_mixes(call.inputs))
@@ -193,6 +205,8 @@ tn_tensor *tn_apply_row(tn_opcode code, tn_tensor *const *operands) {
     int real = real_beside_complex(&call);
     if (real < 0)
         return tn_apply(&call);
+    if (call.inputs.count == 2 && tn_rows[code].kinds & TN_KIND_COMPLEX)
+        return apply_mixed(&call, real);
     tn_tensor *converted[3];
     tn_scope_begin();
     complexify(&call, real, converted);
