@@ -64,6 +64,11 @@ static int read_array(PyObject *object, parsed_key *key, tn_index_item *item) {
 
 static int read_item(PyObject *object, parsed_key *key) {
     tn_index_item *item = &key->items[key->count++];
+    int64_t index;
+    if (tn_py_read_small_int(object, &index)) {
+        *item = tn_integer_item(index);
+        return 0;
+    }
     if (PySlice_Check(object))
         return read_slice(object, item);
     if (object == Py_None || object == Py_Ellipsis) {
