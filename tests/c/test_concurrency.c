@@ -82,6 +82,7 @@ static tn_tensor *compute(int round) {
 }
 
 TEST_CASE(ops_read_the_same_tensors) {
+    needs_lapack();
     shared.x = noise(TN_F32, TN_SHAPE(256, 256), 1);
     shared.other = tn_formula_new("x: x * tanh(softplus(x))");
     check_threads(compute);
