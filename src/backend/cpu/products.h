@@ -23,6 +23,6 @@ tn_status tn_run_products(const tn_products *products);
 
 /* One of those with a narrow operand. It takes this much more space than the kernels. */
 enum { TN_WIDENING_SPACE = 3 * 6144 * 4 };
-void tn_multiply_narrow(const tn_products *products, const tn_gemm *gemm, char *space);
+void tn_multiply_narrow(const tn_products *products, const tn_gemm *whole, char *space);
 
 #endif
