@@ -103,6 +103,9 @@ tn_status tn_scope_end_with_all(void *const *handles, int count) {
     size_t needed = thread->depth > 1 ? tn_innermost_scope(thread)->first + (size_t)count : 0;
     if (count > 0 && needed > thread->owned_capacity)
         grow(thread, &thread->owned, &thread->owned_capacity, needed, sizeof(void *));
+    /* After an error the handles are not read, since a call that failed may not have set them. */
+    if (!thread->depth || thread->lost_scopes || tn_innermost_scope(thread)->error)
+        count = 0;
     for (int i = count - 1; i >= 0; i--)
         hold(thread, handles[i]);
     tn_tensor *error = close_scope(thread);

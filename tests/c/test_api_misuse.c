@@ -51,6 +51,9 @@ TEST_CASE(rare_draws_that_matter) {
     assert_fails(tn_adaptive_avg_pool1d(x, TN_SHAPE((int64_t)1 << 55)), TN_ERROR_OUT_OF_MEMORY, "");
     assert_shape(tn_diff(tn_empty(TN_SHAPE(0, 1L << 55), TN_F32), 1, (1L << 55) - 2, NULL, NULL), 0,
                  2);
+    assert_fails(tn_run_kernel(TN_KERNEL(.name = "f", .values = TN_TENSORS(x)), TN_TENSORS(x),
+                               TN_TENSORS(x), &(tn_tensor *){(tn_tensor *)64}),
+                 TN_ERROR_BAD_ARGUMENT, "make it an input");
     assert_fails(tn_value_from_number((tn_number){.kind = 32}), TN_ERROR_BAD_ARGUMENT, "kind");
     assert_fails(tn_wrap((float[2]){0}, TN_SHAPE(2), TN_F32,
                          TN_WRAP(.strides = (int64_t[]){-((int64_t)1 << 59)})),
