@@ -15,6 +15,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+
 enum { ITEMS = 101, MAX_PARTS = 6 };
 
 typedef struct {
@@ -131,7 +135,7 @@ static void *fork_and_share_work(void *status) {
 /* The youngest thread forks, since qemu-user 7.2 aborts if a child's new thread gets the number of
  * one of the parent's. */
 TEST_CASE(a_forked_child_gets_new_workers) {
-#ifdef __SANITIZE_THREAD__
+#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
     skip(); /* ThreadSanitizer cannot follow threads that start after a fork */
 #endif
     assert_ok(tn_set_num_threads(2));
