@@ -181,20 +181,30 @@ static bool is_own_shard(const plan *p, const char *file) {
     return tn_after(file, "-of-") && strcmp(file + 4 + strspn(file + 4, digits), SHARD_SUFFIX) == 0;
 }
 
+/* The map of the index at `path`, for the innermost scope. A file that is no index has none. */
+static json_t *map_if_any(const char *path) {
+    tn_scope_begin();
+    tn_source *source = tn_source_open(path);
+    json_t *map = source ? json_incref(read_weight_map(source)) : NULL;
+    if (!map && tn_raised() != TN_ERROR_OUT_OF_MEMORY)
+        tn_clear_error();
+    tn_scope_end_status();
+    return map ? tn_json_give(map) : NULL;
+}
+
 /* The paths of the shards that the index being replaced lists and that exist, as the keys of an
- * object. A file that is no index lists none. */
+ * object. */
 static json_t *old_shards(const plan *p) {
     json_t *paths = tn_json_give(json_object()), *file;
-    json_t *index = access(p->job->path, F_OK) ? NULL : json_load_file(p->job->path, 0, NULL);
+    json_t *map = map_if_any(p->job->path);
     const char *name;
-    json_object_foreach(json_object_get(index, MAP_KEY), name, file) {
+    json_object_foreach(map, name, file) {
         const char *path = is_own_shard(p, json_string_value(file))
                                ? beside(p->job->path, json_string_value(file))
                                : NULL;
         if (path && access(path, F_OK) == 0)
             json_object_set_new_nocheck(paths, path, json_null());
     }
-    json_decref(index);
     return paths;
 }
 
@@ -207,6 +217,7 @@ tn_status tn_save_shards(const tn_save_job *job) {
         return tn_fail_system("save", job->path, ENAMETOOLONG);
     plan p = make_plan(job);
     json_t *old = old_shards(&p), *unused;
+    TN_TRY(tn_pending_error());
     tn_status status = write_all(&p);
     char fresh[PATH_MAX];
     for (int shard = 0; status && shard < p.count; shard++)
