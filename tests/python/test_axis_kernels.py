@@ -78,6 +78,15 @@ def test_any_and_all_find_one_exception_anywhere(dtype, place):
         assert tn.argmax(some).item() == tn.argmin(most).item() == (place or 0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("length", [511, 1040, 2756, 9001])
+def test_a_sum_does_not_depend_on_its_address(dtype, length):
+    a = (np.random.default_rng(length).standard_normal(length) * 1000).astype(dtype)
+    sums = {tn.sum(tn.tensor(np.pad(a, (skew, 0)))[skew:]).item() for skew in range(17)}
+    assert len(sums) == 1
+    assert sums.pop() == pytest.approx(a.sum(dtype=float), abs=0.1)
+
+
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 def test_complex_products(dtype):
     for a, x, axis in each_case(dtype, lambda a: np.exp(1j * a.real).astype(dtype)):
