@@ -1,4 +1,6 @@
 /* Taking and scattering by one index tensor along one axis. */
+#include "backend/cpu/lookup.h"
+#include "graph/write.h"
 #include "ops/lookup.h"
 #include "ops/rules.h"
 #include "ops/view.h"
@@ -10,7 +12,38 @@ static tn_status plan_slices(const char *op, tn_tensor *x, tn_tensor *indices, i
     return tn_lookup_slices(op, lookup, x->rank, (uint64_t)1 << axis, indices->rank, axis);
 }
 
+enum { FEW_BYTES = 8192 };
+
+tn_tensor *tn_take_few_rows(const char *name, tn_tensor *x, tn_tensor *indices) {
+    if (!tn_may_load_directly(x) || !tn_may_load_directly(indices) || indices->dtype != TN_I64 ||
+        x->rank == 0 || x->count == 0 || indices->count == 0 || indices->count > FEW_BYTES ||
+        indices->rank + x->rank - 1 > TN_MAX_RANK || !tn_is_contiguous(x, TN_ROW_MAJOR) ||
+        !tn_is_contiguous(indices, TN_ROW_MAJOR))
+        return NULL;
+    int64_t rows = x->shape[0], width = tn_itemsize(x->dtype);
+    tn_dims shape;
+    tn_dims_set(&shape, tn_shape_of(indices));
+    for (int axis = 1; axis < x->rank; axis++)
+        width *= shape.sizes[shape.rank++] = x->shape[axis];
+    if (width > FEW_BYTES || width * indices->count > FEW_BYTES)
+        return NULL;
+    tn_tensor *y = tn_tensor_alloc(name, tn_dims_ints(&shape), x->dtype, NULL);
+    if (y && !TN_SIMD_PICK(tn_lookup_kernels)
+                  ->get(&(tn_lookup_block){
+                      tn_address(x), tn_address(y), (const int64_t *)tn_address(indices),
+                      .wrap = rows, .step = width, .width = width, .last = (uint64_t)rows - 1,
+                      .outer = {.size = 1}, .inner = {indices->count, 0, 1, width}})) {
+        tn_release(y);
+        return NULL;
+    }
+    return tn_result(y);
+}
+
 static tn_tensor *take(const char *op, tn_tensor *x, tn_tensor *indices, int axis) {
+    tn_tensor *few =
+        axis == 0 || (axis < 0 && axis == -tn_rank(x)) ? tn_take_few_rows(op, x, indices) : NULL;
+    if (few)
+        return few;
     tn_lookup lookup;
     if (plan_slices(op, x, indices, axis, &lookup))
         return tn_failure();

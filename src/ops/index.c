@@ -192,6 +192,10 @@ static bool suits_direct_copy(tn_tensor *x, tn_index_items at) {
 
 tn_tensor *tn_index(tn_tensor *x, tn_index_items at) {
     const char *op = "index";
+    bool by_one_tensor = at.count == 1 && at.values && at.values->kind == TN_ITEM_TENSOR;
+    tn_tensor *few = by_one_tensor ? tn_take_few_rows(op, x, at.values->tensor) : NULL;
+    if (few)
+        return few;
     selection s;
     if (parse(op, x, at, &s))
         return tn_failure();

@@ -16,6 +16,10 @@ tn_status tn_lookup_slices(const char *op, tn_lookup *lookup, int rank, uint64_t
 /* A lookup along one axis, by an index tensor that has the table's rank. */
 void tn_lookup_along(tn_lookup *lookup, int rank, int axis);
 
+/* `x[indices]` with no launch, for a few rows of a row-major tensor in main memory. NULL if that is
+ * not what it is given, which may be anything, or if an index is out of range. */
+tn_tensor *tn_take_few_rows(const char *name, tn_tensor *x, tn_tensor *indices);
+
 tn_tensor *tn_apply_gather(const char *name, const tn_lookup *lookup, tn_tensor *const *operands);
 
 /* A copy of the table with the values combined into it. */

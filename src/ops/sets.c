@@ -1,13 +1,14 @@
 /* Distinct values, membership and counts, built on sorting. */
 #include "backend/cpu/histogram.h"
 #include "graph/write.h"
+#include "ops/fused.h"
 #include "ops/lookup.h"
 #include "ops/reduce.h"
 #include "ops/sort.h"
 
 #include <tenon/tenon.h>
 
-enum { FEW_MEMBERS = 16, FEW_PAIRS = 4096 };
+enum { FUSED_MEMBERS = 8, FEW_MEMBERS = 16, FEW_PAIRS = 4096 };
 
 static bool is_complex(const tn_tensor *x) {
     return tn_isdtype(tn_dtype_of(x), TN_KIND_COMPLEX);
@@ -113,6 +114,21 @@ static tn_tensor *isin_by_comparing(tn_tensor *x, tn_tensor *set, bool invert) {
                   : tn_any(tn_equal(x, members), TN_AXES(0), false);
 }
 
+/* The same in one pass, with each member an operand. */
+static tn_tensor *isin_by_program(tn_tensor *x, tn_tensor *set, bool invert) {
+    tn_tensor *operands[1 + FUSED_MEMBERS] = {tn_detach(x)}, *members = flat(tn_detach(set));
+    tn_tensors inputs = {operands, 1 + (int)set->count};
+    for (int i = 1; i < inputs.count; i++)
+        operands[i] = tn_select(members, 0, i - 1);
+    tn_program room, *program = &room;
+    tn_begin_formula(program, inputs);
+    tn_register found = EQ(0, 1);
+    for (int i = 2; i < inputs.count; i++)
+        found = OR(found, EQ(0, (tn_register)i));
+    tn_emit_store(program, invert ? NOT(found) : found);
+    return tn_apply_program("isin", program, inputs);
+}
+
 /* Integers of 8 or 16 bits index a table of answers, the negative ones from its end. */
 static tn_tensor *isin_by_table(tn_tensor *x, tn_tensor *set, bool invert) {
     tn_use_device(tn_device_of(x));
@@ -127,6 +143,8 @@ tn_tensor *tn_isin(tn_tensor *x, tn_tensor *set, bool invert) {
     if (set->count == 0)
         return tn_full_like(x, invert, TN_BOOL);
     tn_scope_begin();
+    if (set->count <= FUSED_MEMBERS && x->count > FEW_PAIRS && tn_device_of(x) == tn_device_of(set))
+        return tn_scope_end_with(isin_by_program(x, set, invert));
     if (x->rank < TN_MAX_RANK && (set->count <= FEW_MEMBERS || x->count <= FEW_PAIRS / set->count))
         return tn_scope_end_with(isin_by_comparing(x, set, invert));
     if (tn_isdtype(x->dtype, TN_KIND_INTEGER) && tn_itemsize(x->dtype) <= 2 &&

@@ -31,8 +31,12 @@ static void write_softmax(tn_program *program, const tn_call *call) {
     tn_emit_store(program, CAST(y, dtype));
 }
 
+/* The result lies as its first input does, even if that is a broadcast. */
 static tn_status infer_softmax(const tn_call *call, tn_tensor **outputs) {
-    outputs[0] = tn_infer_broadcast(call->name, call->inputs, call->inputs.values[0]->dtype);
+    const tn_tensor *x = call->inputs.values[0];
+    int64_t order[TN_MAX_RANK];
+    tn_stride_order(tn_shape_of(x), x->strides, order);
+    outputs[0] = tn_tensor_new(call->name, tn_shape_of(x), x->dtype, order);
     return outputs[0] ? TN_OK : tn_last_error()->code;
 }
 
@@ -45,7 +49,7 @@ static bool runs_across_memory(const tn_tensor *x, int axis) {
     tn_stride_order(tn_shape_of(x), x->strides, order);
     for (int i = x->rank - 1; order[i] != axis; i--)
         faster *= x->shape[order[i]];
-    return faster >= (tn_device_of(x) == TN_CPU ? 8 : 16);
+    return faster >= (tn_device_of(x) == TN_CPU && x->shape[axis] >= 64 ? 8 : 16);
 }
 
 static bool suits_column_kernel(const tn_tensor *y) {

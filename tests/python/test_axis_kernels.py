@@ -171,8 +171,8 @@ def test_sorting_along_a_broadcast():
 
 @pytest.mark.parametrize("dtype", REALS)
 def test_searches_and_membership(dtype):
-    a = with_nans(draw((41, 29), dtype))
-    for count in 1, 3, 16, 17, 1000:
+    a = with_nans(draw((41, 129), dtype))
+    for count in 1, 3, 8, 16, 17, 1000:
         members = draw((count,), dtype, 1) if count < 16 else np.resize(a.flat[::7], count)
         members = np.sort(with_nans(members) if count > 3 else members)
         for side in "left", "right":
@@ -296,6 +296,17 @@ def test_rows_of_16_bit_floats_are_added_in_f32_and_in_place(device, length):
         with pytest.raises(IndexError):
             table.index_add_(0, tn.asarray(rows + 1), halves)
         same(table, expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+def test_one_value_fills_indexed_slices(dtype):
+    a, places = draw((131, 67), dtype), np.array([3, -1, 3, 0])
+    for at in (places,), (slice(5, None), places):
+        expected = a.copy()
+        expected[at] = 7
+        for x in layouts(a):
+            x[(*at[:-1], tn.asarray(places))] = 7
+            same(x, expected)
 
 
 def test_lookups_in_a_table_beyond_the_caches():

@@ -133,37 +133,41 @@ INLINE bool copy_items(const tn_lookup_block *block, move_fn *element, move_fn *
     }
 }
 
-/* Whether the inner loop fills a row of the values with one element of a broadcast table. */
-static bool fills_rows(const tn_lookup_block *block) {
+/* Whether the inner loop fills a row with one element: of a broadcast table in a gather, and of
+ * broadcast values in a scatter. */
+static bool fills_rows(const tn_lookup_block *block, bool gathers) {
     const tn_lookup_loop *inner = &block->inner;
-    return !inner->index && !inner->table && inner->values == block->width &&
-           inner->size >= LONG_FILL && block->width <= (int64_t)sizeof(f64[2]) &&
-           __builtin_popcountll((u64)block->width) == 1;
+    return !inner->index && (gathers ? inner->table : inner->values) == 0 &&
+           (gathers ? inner->values : inner->table) == block->width && inner->size >= LONG_FILL &&
+           block->width <= (int64_t)sizeof(f64[2]) && __builtin_popcountll((u64)block->width) == 1;
 }
 
-static bool fill_rows(const tn_lookup_block *block) {
+static bool fill_rows(const tn_lookup_block *block, bool gathers) {
     tn_lookup_loop outer = block->outer;
     tn_block_mover *move = tn_find_mover(block->width);
-    tn_span rows = {outer.index ? 1 : outer.size, outer.values, outer.table}; /* of one index */
+    tn_span rows = {outer.index ? 1 : outer.size, gathers ? outer.values : outer.table,
+                    gathers ? outer.table : outer.values}; /* of one index */
     for (int64_t i = 0; i < outer.size; i += rows.size) {
         tn_lookup_block row = tn_advance_lookup(*block, outer, i);
         int64_t index = *row.index;
         if (!resolve(block, &index))
             return false;
-        move(row.values, row.table + index * row.step, &rows,
+        char *table = row.table + index * row.step;
+        move(gathers ? row.values : table, gathers ? table : row.values, &rows,
              &(tn_span){block->inner.size, block->width, 0});
     }
     return true;
 }
 
 static bool get(const tn_lookup_block *block) {
-    if (fills_rows(block))
-        return fill_rows(block);
+    if (fills_rows(block, true))
+        return fill_rows(block, true);
     return copy_items(block, get_element, get_row);
 }
 
 static bool set(const tn_lookup_block *block) {
-    return copy_items(block, set_element, set_row);
+    return fills_rows(block, false) ? fill_rows(block, false)
+                                    : copy_items(block, set_element, set_row);
 }
 
 /* The kernel name_T, from what the element `a` of the table becomes when it meets the value `b`. */
