@@ -50,7 +50,7 @@ void drop_call(void);
 void *room(size_t bytes);
 /* Has transforms act on the tensor there. */
 void add_input(tn_tensor **place);
-/* Has the tensors there count as results, unless they are NULL. */
+/* Fills an array with rubbish, and has what the call puts there count as results. */
 void add_outputs(tn_tensor **places, int count);
 
 void got_tensor_p(tn_tensor *t);

@@ -9,6 +9,9 @@
 
 enum { MAX_BLOCKS = 256, MAX_INPUTS = 40, MAX_READ = 100000, MAX_TRANSFORMS = 3 };
 
+/* What a caller's variable may hold before it receives a result. */
+#define UNSET ((tn_tensor *)64)
+
 typedef enum { PULL_BACK, PUSH_FORWARD, MAP, COMPILE, CHECKPOINT, TRANSFORMS } transform;
 typedef enum { NO_MODE, NO_GRAD, AUTOCAST, ON_META, ANOMALY, ERROR_PENDING, MODES } mode;
 
@@ -53,6 +56,8 @@ void add_input(tn_tensor **place) {
 }
 
 void add_outputs(tn_tensor **places, int count) {
+    for (int i = 0; i < count; i++)
+        places[i] = UNSET;
     call.outputs[call.output_count++] = (tn_tensors){places, count};
 }
 
@@ -104,7 +109,7 @@ void got_tensor_p(tn_tensor *t) {
 
 void got_tensors(tn_tensors tensors) {
     for (int i = 0; i < tensors.count && results.count < MAX_RESULTS; i++)
-        if (tensors.values[i])
+        if (tensors.values[i] && tensors.values[i] != UNSET)
             results.tensors[results.count++] = tensors.values[i];
 }
 
