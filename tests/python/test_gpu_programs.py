@@ -213,6 +213,13 @@ def test_softmax_by_row_length(built, rows, length, dtype):
     check(lambda x: tn.softmax(x, -1), x)
 
 
+def test_rows_that_are_cut_into_stages_on_any_device():
+    shape = (1, 2**22 + 3)
+    x, seed = drawn(*shape), drawn(*shape, seed=1)
+    check(with_gradients(lambda x: tn.softmax(x, -1)), x, seed)
+    check(lambda x: F.layer_norm(x, shape[1:]), x)
+
+
 def test_cross_entropy_of_a_vocabulary(built):
     labels = to_tensor([0, 50256, 7], "int64", "cpu")
     loss = with_gradients(lambda x: F.cross_entropy(x, labels.to(x.device), reduction="none"))
