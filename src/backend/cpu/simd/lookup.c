@@ -58,7 +58,8 @@ INLINE bool each_turn_of_slice(const tn_lookup_block *block, move_fn *move, int6
     return true;
 }
 
-/* The usual inner loop, in which all three operands are dense, is worth having its steps known. */
+/* The usual inner loop, in which the table and the values are dense, is worth having its steps
+ * known. */
 typedef enum { ANY_STEPS, DENSE, SLICE } pattern;
 
 INLINE bool each_item(const tn_lookup_block *shared, pattern steps, move_fn *move, int64_t width,
@@ -72,10 +73,11 @@ INLINE bool each_item(const tn_lookup_block *shared, pattern steps, move_fn *mov
     for (int64_t i = 0; i < outer.size; i++) {
         tn_lookup_block block = tn_advance_lookup(first, outer, i);
         prefetch(block.table, (u64)outer.table, stretch);
-        if (steps == SLICE   ? !each_turn_of_slice(&block, move, width)
-            : steps == DENSE ? !each_turn(&block, (tn_lookup_loop){inner.size, 0, 1, width}, width,
-                                          move, width, 0)
-                             : !each_turn(&block, inner, block.step, move, width, ahead))
+        if (steps == SLICE ? !each_turn_of_slice(&block, move, width)
+            : steps == DENSE
+                ? !each_turn(&block, (tn_lookup_loop){inner.size, 0, inner.index, width}, width,
+                             move, width, 0)
+                : !each_turn(&block, inner, block.step, move, width, ahead))
             return false;
     }
     return true;
@@ -87,7 +89,7 @@ INLINE bool each_element(const tn_lookup_block *block, move_fn *move, int64_t wi
         return each_item(block, SLICE, move, width, 0);
     if (block->is_far)
         return each_item(block, ANY_STEPS, move, width, FAR_AHEAD);
-    if (inner->index == 1 && inner->table == 0 && inner->values == width && block->step == width)
+    if (inner->table == 0 && inner->values == width && block->step == width)
         return each_item(block, DENSE, move, width, 0);
     return each_item(block, ANY_STEPS, move, width, 0);
 }
@@ -208,6 +210,15 @@ INTEGER_MAXIMUM(u32)
 INTEGER_MAXIMUM(u64)
 FLOAT_MAXIMUM(f32)
 FLOAT_MAXIMUM(f64)
+
+/* A complex value is two real ones, which is worth knowing. */
+#define COMPLEX_ADDITION(name, T)                                                               \
+    static bool add_##name(const tn_lookup_block *block) {                                      \
+        return block->width == 2 * sizeof(T) ? each_element(block, add_item_##T, 2 * sizeof(T)) \
+                                             : add_##T(block);                                  \
+    }
+COMPLEX_ADDITION(c64, f32)
+COMPLEX_ADDITION(c128, f64)
 
 INLINE void add_widened(char *table, char *values, int64_t width) {
     typedef f32 narrow __attribute__((vector_size(VECTOR_BYTES / 2), aligned(sizeof(f32))));
@@ -360,7 +371,7 @@ const tn_lookup_kernels TN_SIMD(tn_lookup_kernels) = {
     .add = {[TN_BOOL] = max_u8,
             [TN_I8] = add_u8, [TN_I16] = add_u16, [TN_I32] = add_u32, [TN_I64] = add_u64,
             [TN_U8] = add_u8, [TN_U16] = add_u16, [TN_U32] = add_u32, [TN_U64] = add_u64,
-            [TN_F32] = add_f32, [TN_F64] = add_f64, [TN_C64] = add_f32, [TN_C128] = add_f64},
+            [TN_F32] = add_f32, [TN_F64] = add_f64, [TN_C64] = add_c64, [TN_C128] = add_c128},
     .max = {[TN_BOOL] = max_u8,
             [TN_I8] = max_i8, [TN_I16] = max_i16, [TN_I32] = max_i32, [TN_I64] = max_i64,
             [TN_U8] = max_u8, [TN_U16] = max_u16, [TN_U32] = max_u32, [TN_U64] = max_u64,
