@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from calls import Name, Rule, call, line, same_name, subscript
 
+from op_table.pointwise import ROWS as POINTWISE
 from op_table.pointwise import SHORTHANDS
 
 # Neither library has these.
@@ -259,6 +260,7 @@ TORCH_KEYWORDS = {"axis": "dim", "axes": "dim", "keepdims": "keepdim"}
 TORCH_KEYWORDS |= {"axis1": "dim1", "axis2": "dim2"}
 
 TORCH: dict[str, Rule] = {
+    **{op.name: op.in_torch for op in POINTWISE if op.in_torch},
     "tensor": "clone",
     "linspace": torch_linspace,
     "eye": lambda *shape, k, dtype: None if k else call("torch.eye", *shape, dtype=dtype),
@@ -266,10 +268,6 @@ TORCH: dict[str, Rule] = {
     "subtract": torch_arithmetic("sub", "-"),
     "multiply": torch_arithmetic("mul", "*"),
     "equal": torch_arithmetic("eq", "=="),
-    "chain": "mul",
-    "sign": "sgn",
-    "gelu_tanh": "F.gelu({0}, approximate='tanh')",
-    "bitwise_invert": "bitwise_not",
     "array_equal": "equal",
     "astype": "{0}.to({1}, copy=True)",  # these two make a new tensor in Tenon and NumPy
     "positive": "clone",

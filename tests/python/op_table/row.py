@@ -63,6 +63,7 @@ class Op:
     writes: bool = False  # into the first argument, which is then the result
     view: bool = False  # the result shares the first argument's storage
     all_dtypes: bool = True  # it refuses the dtypes that are not listed
+    in_torch: str | None = None  # for the sweep, a pointwise row's other name or formula in PyTorch
 
     def __repr__(self):
         return self.name
