@@ -254,6 +254,10 @@ static tn_tensor *array_of(const tn_save_job *job, const char *name, const tn_va
 tn_status tn_write_npy(const tn_file *file, void *context) {
     const tn_save_job *job = context;
     bool is_lone = tn_is_flat(job->value) && job->value->count == 1;
+    if (tn_is_flat(job->value) && !is_lone)
+        return TN_FAIL_SAVE(job, TN_ERROR_BAD_ARGUMENT,
+                            "npy holds one tensor, not %d; save as .npz or .safetensors",
+                            tn_value_count(job->value));
     tn_tensor *t = array_of(job, TN_LONE_NAME, is_lone ? tn_value_at(job->value, 0) : job->value);
     if (!t)
         return tn_raised();

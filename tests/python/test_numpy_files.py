@@ -128,6 +128,8 @@ def test_a_damaged_archive_is_an_error(tmp_path):
 def test_what_numpy_cannot_hold_is_refused(tmp_path):
     with pytest.raises(TypeError, match='"w" is bf16'):
         tn.save(tmp_path / "x.npz", {"w": tn.ones(1, dtype=tn.bfloat16)})
+    with pytest.raises(ValueError, match=r"npy holds one tensor, not 2; save as \.npz"):
+        tn.save(tmp_path / "x.npy", {"w": tn.ones(1), "b": tn.ones(1)})
     with pytest.raises(ValueError, match='"w" is a dictionary'):
         tn.save(tmp_path / "x.npz", {"w": {"a": tn.ones(1)}})
     with pytest.raises(ValueError, match="metadata"):
