@@ -24,7 +24,7 @@ PIECE = re.compile(
                 | \w(?:\{{(?:{COMMENT}|[^{{}}]|\{{[^{{}}]*\}})*\}}|[^;{{])*;)""",
     re.S | re.X,
 )
-NAME = re.compile(r"#define (\w+)|\} (\w+);$|(tn_\w+)(?:\(|;$)")
+NAME = re.compile(r"#define (\w+)|\} (\w[\w, ]*);$|(tn_\w+)(?:\(|;$)")
 
 
 @dataclass
@@ -40,7 +40,8 @@ def names(declaration: str) -> list[str]:
     bare = re.sub(COMMENT, "", declaration, flags=re.S)
     found = [next(filter(None, match.groups())) for match in NAME.finditer(bare)]
     values = re.findall(r"[{,]\s*(TN_\w+)", bare) if re.match(r"(typedef )?enum", bare) else []
-    return (found[-1:] if "typedef" in bare and "{" in bare else found[:1]) + values
+    own = found[-1].split(", ") if "typedef" in bare and "{" in bare else found[:1]
+    return own + values
 
 
 def entries(header: str) -> Iterator[Entry]:
