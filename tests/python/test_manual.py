@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tenon as tn
@@ -53,6 +54,30 @@ def test_c_example(example, tmp_path):
     check_output(example, run(["./a.out"], tmp_path))
 
 
+def rows_of(title):
+    """The code in each cell of the first table after that title on the porting page."""
+    table = re.search(rf"(?s){title}.*?---\|\n(.*?)\n\n", (ROOT / "docs/porting.md").read_text())[1]
+    return [[re.findall("`(.*?)`", c) for c in row.split("|")[1:-1]] for row in table.split("\n")]
+
+
+def test_the_replacements_for_names_that_tenon_lacks_mean_the_same():
+    torch = pytest.importorskip("torch")
+    values = {"a": [[1.0, 2.0], [3.0, 4.0]], "b": [[2.0, 2.0], [1.0, 3.0]], "v": [1.0, 2.0]}
+
+    def result(code, library):
+        names = {name: library.asarray(value) for name, value in values.items()}
+        return eval(code, {"np": np, "torch": torch, "tn": tn, "array": np.ones(2)} | names)
+
+    for theirs, ours in rows_of("Names that Tenon lacks"):
+        for their_code, our_code in zip(theirs, ours, strict=True):
+            expected = result(their_code, np if their_code.startswith("np.") else torch)
+            got = result(our_code, tn)
+            if isinstance(expected, torch.dtype):
+                assert str(got) == str(expected).replace("torch", "tenon")
+            elif isinstance(got, tn.Tensor):
+                np.testing.assert_allclose(np.asarray(got), np.asarray(expected), rtol=1e-6)
+
+
 @each_page
 def test_every_block_says_its_language(page):
     """Examples in C++ and CMake belong to tests/install."""
@@ -86,8 +111,7 @@ def c_names():
 @each_page
 def test_names_exist(page):
     code = " ".join(re.findall(r"`([^`]+)`", prose_of(page)))
-    made_up = {"tn_softsign"}  # by the guide to adding an op
-    assert set(re.findall(r"\b(?:tn|TN)_\w*[^\W_]\b(?!\*)", code)) - c_names() - made_up == set()
+    assert set(re.findall(r"\b(?:tn|TN)_\w*[^\W_]\b(?!\*)", code)) - c_names() == set()
     for path in re.findall(r"\btn\.([\w.]*\w)", code):
         functools.reduce(getattr, path.split("."), tn)
     for path in re.findall(r"\b(?:bench|examples|include|scripts|src|tests)/[\w/.-]*\w", code):
@@ -110,7 +134,9 @@ def test_the_reference_has_every_function_with_its_comment(tmp_path):
         re.findall(r'id="(\w+)"></a>\n(?=(?:<a id.*\n)*<pre>(?:[^<]|</?a)*</pre>\n<p>)', page)
     )
     assert "tn_matmul" in exported and exported - described == set()
-    assert set(re.findall(r'href="#([\w.]+)"', page)) <= set(re.findall(r'id="([\w.]+)"', page))
+    places = set(re.findall(r'id="([\w.]+)"', page))
+    assert set(re.findall(r'href="#([\w.]+)"', page)) <= places
+    assert set(re.findall(r"\btn_\w+_options\b", page)) <= places
 
 
 def test_the_headlines_are_the_benchmarks_figures():
