@@ -5,6 +5,8 @@
 
 #include "core/memory.h"
 
+#include <stdlib.h>
+
 enum { MOST_DRAWS = 3000, TRANSFORMED_DRAWS = 30 };
 
 /* These need a GPU, or the LAPACK that a small build lacks. */
@@ -65,6 +67,8 @@ static bool find_example(example *e) {
 /* The library's own allocations, or the C heap's, which other libraries use too. */
 typedef enum { ONE_OF_OURS, ONE_OF_ANY, ALL_FROM_THEN_ON, WAYS } way_to_fail;
 
+static long failures_seen[WAYS];
+
 static long plan_failure(way_to_fail way, long n) {
     return way == ONE_OF_OURS ? tn_fail_allocation(n) : fail_heap(n, way == ALL_FROM_THEN_ON);
 }
@@ -84,6 +88,7 @@ static void fail_everywhere(example e, way_to_fail way) {
         plan_failure(way, n);
         outcome result = make_call();
         left = plan_failure(way, 0);
+        failures_seen[way] += result.status == TN_ERROR_OUT_OF_MEMORY;
         if (repeats && !agree(result, usual) && (left || result.status != TN_ERROR_OUT_OF_MEMORY))
             fail_msg("got %s and %g, not %s and %g",
                      result.status ? tn_last_error()->message : "ok", result.checksum,
@@ -113,6 +118,9 @@ TEST_CASE(any_allocation_of_any_call_may_fail) {
     for (int i = 0; i < api_function_count; i++)
         if (is_chosen(&api_functions[i]))
             test_function(&api_functions[i], test_setting("TENON_TEST_ROUNDS", 1));
+    /* A way that has stopped failing anything would pass all of the above. */
+    for (int way = 0; way < WAYS && !getenv("TENON_TEST_ONLY"); way++)
+        assert_true(failures_seen[way] > 100);
 }
 
 int main(void) {

@@ -87,8 +87,13 @@ int begin_session(void **state) {
     if (__sanitizer_set_death_callback)
         __sanitizer_set_death_callback(print_story);
     write_old_files();
-    scratch_stream = fopen("/dev/null", "w");
-    return scratch_stream ? 0 : -1;
+    if (!(scratch_stream = fopen("/dev/null", "w")))
+        return -1;
+    for (int i = 0; i < api_function_count; i++)
+        if (is_chosen(&api_functions[i]))
+            return 0;
+    print_error("There is nothing to test. TENON_TEST_ONLY takes names without tn_.\n");
+    return -1;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
