@@ -107,7 +107,7 @@ bool tn_loader_next(tn_loader *loader, tn_tensor **batch) {
         return false;
     tn_watch_bytes(loader, &loader->position, sizeof loader->position);
     if (loader->position == tn_loader_length(loader)) {
-        loader->epoch++;
+        loader->epoch += loader->epoch < INT64_MAX;
         loader->position = 0;
         return false;
     }

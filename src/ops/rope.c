@@ -13,6 +13,9 @@ static tn_status check_rope(tn_tensor *x, tn_tensor *positions, const tn_rope_op
         return tn_fail(TN_ERROR_WRONG_RANK, op, "shape %s is not [..., tokens, features]",
                        TN_SHAPE_TEXT(x));
     int64_t features = x->shape[x->rank - 1];
+    if (o->frequencies && o->frequencies->count > INT64_MAX / 2)
+        return tn_fail(TN_ERROR_OVERFLOW, op, "%lld frequencies are too many",
+                       (long long)o->frequencies->count);
     *turned = o->frequencies ? 2 * o->frequencies->count : o->dims == TN_NONE ? features : o->dims;
     if (*turned < 0 || *turned > features || *turned % 2)
         return tn_fail(TN_ERROR_SHAPE_MISMATCH, op, "cannot turn %lld of %lld features in pairs",
