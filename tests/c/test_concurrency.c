@@ -187,6 +187,38 @@ TEST_CASE(a_compiled_gradient_outgrows_its_plans) {
     assert_ok(tn_profile_end(profile));
 }
 
+static tn_tensor *forward(tn_tensor *const *inputs, void *net) {
+    return tn_forward(net, inputs[0]);
+}
+
+/* Of the result of `shared.f` and its gradients, which no leaf collects. */
+static tn_tensor *differentiate_from_outside(int round) {
+    tn_tensor *x = tn_narrow(shared.x, 0, 0, 4 + round % 2), *results[8];
+    tn_tensors parameters = tn_parameters(shared.net);
+    results[0] = total(tn_invoke(shared.f, TN_TENSORS(x)));
+    if (tn_autograd_grad(TN_TENSORS(results[0]), parameters, results + 1, NULL))
+        return tn_failure();
+    return tn_detach(totals((tn_tensors){results, 1 + parameters.count}));
+}
+
+TEST_CASE(a_compiled_module_is_differentiated_from_outside) {
+    shared.x = noise(TN_F32, TN_SHAPE(5, 100, 64), 1);
+    shared.net = tn_nn_sequential(
+        TN_MODULES(tn_nn_linear(64, 96, NULL), tn_nn_gelu(), tn_nn_linear(96, 8, NULL)));
+    shared.f = tn_compile(tn_function_of(forward, shared.net));
+    check_threads(differentiate_from_outside);
+}
+
+/* The pool's workers each take a band of so large a batch, and allocate as they go. */
+TEST_CASE(an_lstm_is_shared_between_callers_and_workers) {
+    shared.x = noise(TN_F32, TN_SHAPE(5, 192, 4), 1);
+    shared.net = tn_nn_rnn(TN_LSTM, 4, 48, NULL);
+    shared.f = tn_function_of(forward, shared.net);
+    check_threads(differentiate_from_outside);
+    FAIL_EACH_ALLOCATION(.may_recover = true, .sparse = true)
+        differentiate_from_outside(0);
+}
+
 static tn_tensor *learn(tn_tensor *const *inputs, void *context) {
     tn_module *net = ((void **)context)[0];
     tn_optimizer *optimizer = ((void **)context)[1];
@@ -265,6 +297,8 @@ int main(void) {
         SCOPED_TEST(backward_passes_through_one_module_add_up),
         SCOPED_TEST(one_compiled_module_serves_several_shapes),
         SCOPED_TEST(a_compiled_gradient_outgrows_its_plans),
+        SCOPED_TEST(a_compiled_module_is_differentiated_from_outside),
+        SCOPED_TEST(an_lstm_is_shared_between_callers_and_workers),
         SCOPED_TEST(clones_of_one_module_train_side_by_side),
         SCOPED_TEST(one_generator_gives_each_draw_once),
         SCOPED_TEST(a_reader_is_shared_and_its_errors_are_not),
