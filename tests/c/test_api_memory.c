@@ -82,7 +82,8 @@ static void fail_everywhere(example e, way_to_fail way) {
     bool repeats = agree(outcome_of(e), usual) && !name_matches("*profile*|id", e.function->name);
     tn_empty_cache();
     size_t before = tn_memory_stats().live_bytes;
-    for (long n = 1, left = 0; !left; n += 1 + n / 300) {
+    long in_turn = test_setting("TENON_TEST_IN_TURN", 1200); /* the time grows as its square */
+    for (long n = 1, left = 0; !left; n += n < in_turn ? 1 : 1 + n / 100) {
         begin_example(e);
         tell("\n  with allocation %ld failing in way %d", n, way);
         plan_failure(way, n);
