@@ -100,7 +100,8 @@ static void derive(derivative *d, const tn_call *call, int input, bool reverse) 
         tn_emit_load(program, SEED, reverse ? tn_row_dtype(code_of(call), dtype) : dtype);
     if (is_complex_sign(call))
         seed = emit_across(program, seed, 0);
-    tn_emit_store(program, CHAIN(seed, reverse ? CONJ(partial) : partial));
+    bool negates = last->code == TN_CONSTANT && last->constant == -1;
+    tn_emit_store(program, negates ? NEG(seed) : CHAIN(seed, reverse ? CONJ(partial) : partial));
     d->reads = tn_program_prune(program);
     /* It is given only what it reads, since the rest is not saved. */
     for (int i = 0, count = 0; i < program->count; i++)

@@ -212,12 +212,14 @@ static tn_pointwise_kernel *find_narrow(const lowering *l, const tn_instruction 
                                         const int *values) {
     tn_register r = (tn_register)(row - l->program->instructions);
     int last = tn_rows[row->code].arity - 1;
-    for (int i = 0; l->reads[r] == 1 && i < l->plan->outputs; i++)
-        if (l->program->outputs[i] == r && l->operands[i]->dtype == row->dtype)
-            return tn_find_narrow(row, step_at(l, values[row->args[0]])->dtype,
-                                  step_at(l, values[row->args[last > 0]])->dtype,
-                                  step_at(l, values[row->args[last]])->dtype);
-    return NULL;
+    bool may_round = row->code == TN_OP_relu_slope; /* 0 or 1, which its reader may take narrow */
+    for (int i = 0; i < l->plan->outputs; i++)
+        may_round |= l->program->outputs[i] == r && l->operands[i]->dtype == row->dtype;
+    if (!may_round || l->reads[r] != 1)
+        return NULL;
+    return tn_find_narrow(row, step_at(l, values[row->args[0]])->dtype,
+                          step_at(l, values[row->args[last > 0]])->dtype,
+                          step_at(l, values[row->args[last]])->dtype);
 }
 
 /* NONE if there is no kernel, here and below. */

@@ -12,7 +12,7 @@
      row == TN_OP_trunc || row == TN_OP_round || row == TN_OP_equal || row == TN_OP_not_equal || \
      row == TN_OP_less || row == TN_OP_less_equal || row == TN_OP_greater ||                     \
      row == TN_OP_greater_equal || row == TN_OP_leaky || row == TN_OP_hard_sigmoid ||            \
-     row == TN_OP_hard_silu)
+     row == TN_OP_hard_silu || row == TN_OP_relu_slope)
 /* clang-format on */
 
 #define CHOOSE(row, kernel) (HAS_KERNEL(row) ? kernel : NULL)
