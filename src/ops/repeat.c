@@ -2,6 +2,8 @@
 #include "ops/rules.h"
 #include "ops/view.h"
 
+enum { SHORT_RUN = 4 };
+
 /* A repetition is a view with broadcast axes, copied and then reshaped to merge them. */
 typedef struct {
     tn_map map;
@@ -82,9 +84,15 @@ static tn_tensor *repeated_indices(tn_tensor *repeats) {
                                    "the sum of the repeats overflows 64 bits");
     tn_tensor *indices = tn_tensor_alloc("repeat", TN_SHAPE(total), TN_I64, NULL);
     int64_t *next = indices ? (int64_t *)tn_address(indices) : NULL;
-    for (int64_t i = 0; next && i < repeats->count; i++)
-        for (int64_t left = counts[i]; left > 0; left--)
-            *next++ = i;
+    for (int64_t i = 0, done = 0; next && i < repeats->count; done += counts[i++]) {
+        /* A loop of fixed length is not mispredicted. What it spills is written again. */
+        int64_t written = 0;
+        if (total - done >= SHORT_RUN)
+            for (; written < SHORT_RUN; written++)
+                next[done + written] = i;
+        for (; written < counts[i]; written++)
+            next[done + written] = i;
+    }
     return tn_result(indices);
 }
 
