@@ -85,6 +85,21 @@ def test_taking_rows_that_are_broadcast(axis, dtype):
         values(tn.take(x, tn.tensor([0, 7]), axis=axis))
 
 
+@pytest.mark.parametrize("mode", ["reflect", "edge", "constant"])
+def test_margins_that_threads_share(mode):
+    array, x = in_order((3137, 23), (0, 1), "int32")
+    widths = ((2, 0), (1, 3))
+    np.testing.assert_array_equal(values(tn.pad(x, widths, mode=mode)), np.pad(array, widths, mode))
+
+
+@pytest.mark.parametrize("dtype", [tn.float16, tn.bfloat16])
+def test_the_gradient_of_a_long_16_bit_relu(dtype):
+    array, seed = np.arange(5003) % 7 - 3.0, np.arange(5003) % 11 - 5.0
+    x = tn.tensor(array, dtype=dtype, requires_grad=True)
+    [gradient] = autograd.grad([tn.relu(1 - x)], [x], [tn.tensor(seed, dtype=dtype)])
+    np.testing.assert_array_equal(values(gradient.float()), np.where(array < 1, -seed, 0))
+
+
 def row_sums_gradient(x, seed):
     return autograd.grad([x.sum(1)], [x], [seed])[0]
 

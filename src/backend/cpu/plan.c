@@ -205,22 +205,28 @@ static double access_cost(const tn_plan *plan, int operand) {
     return by_rows ? cost + 0.4 / (double)plan->axes[0].size : cost;
 }
 
-/* The same for sweeping the memory that the first output's short rows lie in, if there are gaps
+/* The same for sweeping the memory that an output's short rows lie in, if there are gaps
  * between them. Other launches fill those, as in a join or a padding, and all must be shared
  * between the threads alike, or cache lines travel between the cores. */
-static double interleaved_cost(const tn_plan *plan) {
-    int64_t size = tn_itemsize(plan->steps[0].dtype), run = 1;
-    for (int axis = next_in_memory(plan, 0, 0); axis >= 0 && run;) {
-        int64_t pitch = llabs(plan->axes[axis].strides[0]);
-        if (pitch != run * size)
+static double interleaved_cost(const tn_tensor *output) {
+    int64_t order[TN_MAX_RANK], run = 1;
+    tn_stride_order(tn_shape_of(output), output->strides, order);
+    for (int i = output->rank - 1; i >= 0 && run; i--) {
+        int64_t size = output->shape[order[i]], stride = llabs(output->strides[order[i]]);
+        int64_t pitch = stride * tn_itemsize(output->dtype);
+        if (size > 1 && stride != run)
             return pitch <= SHORT_PITCH_BYTES ? 0.02 * (double)pitch / (double)run : 0;
-        run *= plan->axes[axis].size;
-        axis = next_in_memory(plan, 0, pitch);
+        run *= size;
     }
     return 0;
 }
 
-static double element_cost(const tn_plan *plan, const tn_program *program) {
+bool tn_is_widely_interleaved(const tn_tensor *output) {
+    return tn_parts(output->count, (double)output->count * interleaved_cost(output)) > 1;
+}
+
+static double element_cost(const tn_plan *plan, const tn_launch *launch) {
+    const tn_program *program = launch->params;
     double cost = 0;
     for (int i = 0; i < program->count; i++) {
         const tn_instruction *instruction = &program->instructions[i];
@@ -228,7 +234,7 @@ static double element_cost(const tn_plan *plan, const tn_program *program) {
     }
     for (int k = 0; k < plan->operands; k++)
         cost += access_cost(plan, k);
-    double least = interleaved_cost(plan);
+    double least = interleaved_cost(launch->outputs.values[0]);
     return cost > least ? cost : least;
 }
 
@@ -348,7 +354,7 @@ tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch) {
     int64_t elements = count_elements(plan);
     bool copies = ((const tn_program *)launch->params)->count == 1;
     bool final = shape_tile(plan, operands, needs, elements, copies),
-         small = elements <= TN_SURELY_SMALL;
+         small = elements <= TN_SURELY_SMALL && !tn_is_widely_interleaved(operands[0]);
     double written = small ? 0 : total_bytes(plan, operands, 0, plan->outputs);
     double read = small ? 0 : total_bytes(plan, operands, plan->outputs, plan->operands);
     /* With little to read, the last cache keeps much of an output that is somewhat larger. */
@@ -356,8 +362,7 @@ tn_status tn_plan_program(tn_plan *plan, const tn_launch *launch) {
     TN_TRY(tn_lower_program(plan, launch, operands));
 
     bool uncached = written + read >= 2 * UNCACHED_BYTES;
-    plan->parts =
-        small ? 1 : tn_parts(elements, (double)elements * element_cost(plan, launch->params));
+    plan->parts = small ? 1 : tn_parts(elements, (double)elements * element_cost(plan, launch));
     if (!final && !small)
         cut_last_axis(plan, elements, uncached);
     count_tiles(plan, elements);

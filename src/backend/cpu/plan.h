@@ -114,4 +114,7 @@ bool tn_is_like_register(const tn_plan *plan, int operand, tn_variation variatio
 /* Roughly the nanoseconds that an instruction takes for an element that is in cache. */
 double tn_instruction_cost(tn_opcode code, tn_dtype operand_dtype);
 
+/* Whether an output is a narrow band, such as a margin, of a tensor that threads share. */
+bool tn_is_widely_interleaved(const tn_tensor *output);
+
 #endif

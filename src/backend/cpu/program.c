@@ -174,7 +174,12 @@ static __attribute__((noinline)) tn_status run_in_tiles(const tn_launch *launch)
 tn_status tn_cpu_program(const tn_launch *launch) {
     if (((const tn_program *)launch->params)->update && tn_cpu_update(launch))
         return TN_OK;
-    return run_directly(launch) || tn_run_small_program(launch) ? TN_OK : run_in_tiles(launch);
+    if (run_directly(launch))
+        return TN_OK;
+    const tn_tensor *output = launch->outputs.values[0];
+    bool shared =
+        output->count > GRAIN && !tn_is_one_run(output) && tn_is_widely_interleaved(output);
+    return !shared && tn_run_small_program(launch) ? TN_OK : run_in_tiles(launch);
 }
 
 tn_status tn_cpu_prepare(const tn_launch *launch, void **prepared) {
