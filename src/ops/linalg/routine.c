@@ -164,7 +164,8 @@ tn_status tn_run_stand_in(const tn_call *call, tn_tensor *const *outputs) {
 }
 
 static void stepwise_vjp(const tn_rule *rule, tn_tensor **grads) {
-    grads[0] = tn_zeros(tn_shape(rule->inputs[0]), rule->inputs[0]->dtype);
+    (void)rule;
+    grads[0] = NULL; /* zero */
 }
 
 static void stepwise_jvp(const tn_rule *rule, tn_tensor **tangents) {
