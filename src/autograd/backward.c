@@ -76,7 +76,7 @@ static tn_status begin_pass(const char *op, tn_pass *pass, tn_tensors outputs,
     static const tn_backward_options defaults;
     options = options ? options : &defaults;
     if (!(pass->roots = edges_of(op, "output", outputs, level)))
-        return tn_last_error()->code;
+        return tn_raised();
     if (outputs.count == 0)
         return tn_fail(TN_ERROR_TOO_FEW_TENSORS, op, "there are no outputs");
     if (options->seeds.count && (options->seeds.count != outputs.count || !options->seeds.values))
@@ -101,7 +101,7 @@ static tn_status backward(tn_tensors outputs, const tn_backward_options *options
     tn_level *level = NULL;
     TN_TRY(begin_pass("backward", &pass, outputs, options, &level));
     if (!tn_current_all("backward", (tn_tensors){pass.seeds, pass.root_count}, &level))
-        return tn_last_error()->code;
+        return tn_raised();
     if (level)
         return tn_fail(TN_ERROR_NO_DERIVATIVE, "backward",
                        "it cannot run inside a transform; nest the transform grad instead");
@@ -130,7 +130,7 @@ static tn_status gradients(tn_tensors outputs, tn_tensors inputs, tn_tensor **gr
     pass.targets = edges_of(op, "input", inputs, &level);
     bool *reached = pass.targets ? tn_scope_alloc((size_t)inputs.count, sizeof(bool)) : NULL;
     if (!reached)
-        return tn_last_error()->code;
+        return tn_raised();
     TN_TRY(tn_walk(&pass, grads, reached));
     for (int i = 0; i < inputs.count; i++) {
         if (!reached[i] && !(options && options->allow_unused))

@@ -112,7 +112,7 @@ static tn_status check_column(const check *c, tn_function *f, tn_tensor *reverse
                ? compare(c, "forward",
                          as_vector((tn_tensors){both.values + both.count / 2, both.count / 2}),
                          expected, place)
-               : tn_last_error()->code;
+               : tn_raised();
 }
 
 static tn_status choose_variables(check *c) {
@@ -143,7 +143,7 @@ static tn_status gradcheck(check *c) {
     tn_function *f = tn_function_new(call_on_variables, c, NULL), *pullback;
     tn_list *results = tn_vjp("gradcheck", f, c->variables, TN_ALL_AXES, false, &pullback);
     if (!results)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_tensors outputs = tn_list_outputs(results);
     int64_t rows = total_count(outputs), columns = total_count(c->variables);
     tn_tensor *reverse = tn_empty_on(TN_CPU, TN_SHAPE(rows, columns), TN_F64, TN_ROW_MAJOR);

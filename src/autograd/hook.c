@@ -74,7 +74,7 @@ static tn_status attach(tn_hook *hook, tn_tensor *t) {
     if (!hook->call)
         return tn_check_pointer("register_hook", "hook", NULL);
     if (!(t = tn_current("register_hook", t)))
-        return tn_last_error()->code;
+        return tn_raised();
     if (!t->node)
         return tn_fail(TN_ERROR_NO_DERIVATIVE, "register_hook",
                        "the tensor does not require a gradient");

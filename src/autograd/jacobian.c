@@ -44,7 +44,7 @@ static tn_status pose(problem *p, const tn_transformed *self, tn_tensors inputs)
                    .chosen = tn_choose_inputs(self->op, self->lists[0], inputs, &count)};
     tn_list *variables = p->chosen ? tn_list_new(count, 0) : NULL;
     if (!variables || !(p->real = tn_function_new(call_real, p, NULL)))
-        return tn_last_error()->code;
+        return tn_raised();
     for (int i = 0; i < count; i++)
         TN_TRY(tn_list_set(variables, i, as_real(inputs.values[p->chosen[i]])));
     p->variables = tn_list_all(variables);

@@ -43,7 +43,7 @@ tn_status tn_set_requires_grad(tn_tensor *t, bool requires_grad) {
     if (requires_grad == tn_requires_grad(t))
         return TN_OK;
     if (!(t = settable(op, t)))
-        return tn_last_error()->code;
+        return tn_raised();
     if (!tn_is_leaf(t))
         return tn_fail(TN_ERROR_CANNOT_SET_VARIABLE, op,
                        "the tensor is a result of %s, not a leaf; use detach", tn_grad_fn(t));
@@ -81,7 +81,7 @@ tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad) {
         return TN_OK;
     if (!(t = settable(op, t)) ||
         (grad && (!(grad = settable(op, grad)) || tn_check_companion(op, "gradient", t, grad))))
-        return tn_last_error()->code;
+        return tn_raised();
     if (grad && tn_base_of(grad) == t)
         return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
                        "a tensor cannot be its own gradient; use a copy");
@@ -107,7 +107,7 @@ static tn_tensor *collect(tn_tensor *grad, void *leaf) {
 
 tn_status tn_retain_grad(tn_tensor *t) {
     if (!(t = settable("retain_grad", t)))
-        return tn_last_error()->code;
+        return tn_raised();
     if (!t->node)
         return tn_fail(TN_ERROR_NO_DERIVATIVE, "retain_grad",
                        "the tensor does not require a gradient");
@@ -139,7 +139,7 @@ tn_status tn_set_tangent(tn_tensor *t, tn_tensor *tangent) {
     const char *op = "set_tangent";
     if (!(t = settable(op, t)) || (tangent && (!(tangent = settable(op, tangent)) ||
                                                tn_check_companion(op, "tangent", t, tangent))))
-        return tn_last_error()->code;
+        return tn_raised();
     tn_scope_begin();
     /* A copy, so that later writes to the caller's tensor change no derivative. */
     tangent = tangent ? tn_copy(tn_detach_tangent(tangent)) : NULL;

@@ -188,7 +188,7 @@ static tn_status pull_back(walk *w, const visit *v, tn_tensor *const *seeds) {
     tn_tensor **grads =
         values ? tn_scope_alloc((size_t)count, sizeof(tn_tensor *) + sizeof(bool)) : NULL;
     if (!grads)
-        return tn_last_error()->code;
+        return tn_raised();
     bool *wanted = (bool *)(grads + count);
     for (int i = 0; i < count; i++)
         wanted[i] = input_slot(w, v, i) != NULL;

@@ -228,7 +228,7 @@ static compiled *compiled_of(const char *op, tn_function *f) {
 tn_status tn_compile_stats(tn_function *f, tn_compile_info *info) {
     compiled *c = compiled_of("compile_stats", f);
     if (!c || tn_check_pointer("compile_stats", "info", info))
-        return tn_last_error()->code;
+        return tn_raised();
     acquire();
     *info = c->info;
     if (c->info.plans) {

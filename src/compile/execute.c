@@ -135,12 +135,9 @@ static tn_status copy_backup(const tn_schedule_run *run, const backup *saved, bo
     tn_tensor *ends[2] = {f.tensors, saved->values};
     tn_program program;
     tn_program_copy(&program, saved->place->dtype, saved->place->dtype);
-    return tn_run_on(saved->command->device, &(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                                          "copy",
-                                                          &program,
-                                                          tn_program_size(&program),
-                                                          {ends + back, 1},
-                                                          {ends + !back, 1}});
+    return tn_run_on(saved->command->device,
+                     TN_PROGRAM_LAUNCH("copy", &program, (tn_tensors){ends + back, 1},
+                                       (tn_tensors){ends + !back, 1}));
 }
 
 static tn_status back_up(tn_schedule_run *run, const tn_command *command) {

@@ -455,7 +455,7 @@ static tn_status prepare_gpu(tn_schedule *schedule) {
     if (schedule->gpu == TN_CPU || count < FEWEST_FOR_JOINT || trace->unrepeatable)
         return TN_OK;
     if (!(schedule->joint_gpu = tn_gpu_open(schedule->gpu)))
-        return tn_last_error()->code;
+        return tn_raised();
     for (int i = 0; i < trace->command_count; i++)
         TN_TRY(trace->commands[i].device == schedule->gpu
                    ? tn_flatten_sum(trace, &trace->commands[i])

@@ -367,7 +367,7 @@ static tn_status run_study(study *s, tn_list **saved, const char **why_not) {
         return TN_OK;
     TN_TRY(any ? make_segments(s) : TN_OK);
     *saved = tn_list_of((tn_tensors){s->saved, (int)s->saved_count});
-    return *saved ? TN_OK : tn_last_error()->code;
+    return *saved ? TN_OK : tn_raised();
 }
 
 tn_status tn_study_history(tn_history *history, const tn_recorded_call *call, tn_list **saved,

@@ -210,7 +210,7 @@ static tn_status bind(binding *b) {
         const tn_buffer *buffer = &b->trace->buffers[i];
         if (buffer->kind == TN_BUFFER_OUTPUT) {
             if (!(b->outputs[i] = new_output(buffer)))
-                return tn_last_error()->code;
+                return tn_raised();
             b->addresses[i] = b->outputs[i]->data;
         } else if (buffer->kind != TN_BUFFER_TEMPORARY) {
             const tn_storage *storage =

@@ -73,7 +73,7 @@ static tn_status walk_segment(const tn_segment *segment, tn_tensor *const *ports
         nodes[i] = i < port_count ? new_gate(ports ? ports[i] : NULL)
                                   : rebuild(segment, &segment->steps[i - port_count], nodes, saved);
         if (!nodes[i])
-            return tn_last_error()->code;
+            return tn_raised();
         if (i < port_count && wanted[i])
             edges[pass.target_count++].node = nodes[i];
     }
@@ -249,7 +249,7 @@ tn_status tn_give_history(const tn_history *history, tn_tensors arguments, tn_te
         return TN_ERROR_OUT_OF_MEMORY;
     for (int i = 0; i < history->segment_count; i++)
         if (!(made[i] = record_segment(history->segments[i], arguments, made, saved)))
-            return tn_last_error()->code;
+            return tn_raised();
     for (int i = 0; i < results.count; i++) {
         start_history(results.values[i], history->origins[i].own, made);
         start_history(tn_base_of(results.values[i]), history->origins[i].base, made);

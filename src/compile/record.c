@@ -115,7 +115,7 @@ static tn_status find_obstacles(recorder *r) {
     const char *why = r->plan->why_eager;
     for (int i = 0; !why && i < r->results->count; i++) {
         tn_tensor *t = tn_current("compile", r->results->values[i]);
-        TN_TRY(t ? tn_list_set(r->results, i, t) : tn_last_error()->code);
+        TN_TRY(t ? tn_list_set(r->results, i, t) : tn_raised());
         why = obstacle(r, t);
     }
     for (int i = 0; !why && i < trace->leaf_count; i++) {

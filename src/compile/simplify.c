@@ -218,7 +218,7 @@ static tn_status fold(simplifier *s, tn_command *command) {
         int index = tn_outputs_of(command)[k].buffer;
         tn_buffer *buffer = &s->trace->buffers[index];
         if (!(buffer->storage = tn_storage_in(buffer->space, buffer->bytes)))
-            return tn_last_error()->code;
+            return tn_raised();
         buffer->kind = TN_BUFFER_CONSTANT;
         s->addresses[index] = buffer->storage->data;
     }

@@ -22,6 +22,11 @@ tn_status tn_check_tensors(const char *op, tn_tensors tensors);
             return tn_tried;         \
     } while (0)
 
+/* The status of the latest error, after a function has returned NULL. */
+static inline tn_status tn_raised(void) {
+    return tn_last_error()->code;
+}
+
 /* Raises TN_ERROR_NULL_ARGUMENT, naming the argument, if `pointer` is NULL. */
 tn_status tn_check_pointer(const char *op, const char *name, const void *pointer);
 

@@ -14,8 +14,7 @@ bool tn_is_contiguous(const tn_tensor *t, tn_order order) {
     return true;
 }
 
-/* The elements from the lowest address to the highest, relative to the first. */
-static void reach(const tn_tensor *t, int64_t *lowest, int64_t *highest) {
+void tn_reach(const tn_tensor *t, int64_t *lowest, int64_t *highest) {
     *lowest = *highest = 0;
     for (int i = 0; i < t->rank; i++)
         *(t->strides[i] < 0 ? lowest : highest) += (t->shape[i] - 1) * t->strides[i];
@@ -29,7 +28,7 @@ bool tn_is_dense(const tn_tensor *t) {
     if (tn_is_contiguous(t, TN_ROW_MAJOR))
         return true;
     int64_t lowest, highest;
-    reach(t, &lowest, &highest);
+    tn_reach(t, &lowest, &highest);
     return lowest == 0 && highest == t->count - 1 && !tn_overlaps_itself(t);
 }
 
@@ -44,7 +43,7 @@ static uintptr_t first_byte(const tn_tensor *t) {
 
 static void byte_range(const tn_tensor *t, uintptr_t *begin, uintptr_t *end) {
     int64_t lowest, highest;
-    reach(t, &lowest, &highest);
+    tn_reach(t, &lowest, &highest);
     *begin = first_byte(t) + (uintptr_t)(lowest * tn_itemsize(t->dtype));
     *end = first_byte(t) + (uintptr_t)((highest + 1) * tn_itemsize(t->dtype));
 }

@@ -106,6 +106,9 @@ tn_tensor *tn_number_for(const char *op, tn_number value, tn_dtype dtype);
 /* Whether the elements fill a block of memory, with the axes in any order and no reversal. */
 bool tn_is_dense(const tn_tensor *t);
 
+/* The places of the elements at the lowest and the highest address, relative to the first. */
+void tn_reach(const tn_tensor *t, int64_t *lowest, int64_t *highest);
+
 /* Whether two indices may name one element, as in a broadcast. */
 bool tn_overlaps_itself(const tn_tensor *t);
 

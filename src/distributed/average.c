@@ -59,7 +59,7 @@ static tn_status start_doubting(tn_leaf *leaf) {
     tn_tensor *in_use = tn_tensor_new(OP, TN_NO_AXES, TN_BOOL, NULL);
     if (!in_use || tn_allocate_on(in_use, TN_CPU)) {
         tn_release(in_use);
-        return tn_last_error()->code;
+        return tn_raised();
     }
     *(bool *)tn_address(in_use) = true;
     tn_make_lasting(in_use);
@@ -242,7 +242,7 @@ static tn_status send_bucket(averaging *a, tn_walker *walker) {
     tn_tensor *bucket = tn_give(tn_temporary(OP, TN_SHAPE(size), wire_dtype(first)));
     tn_use_space(outer);
     if (!bucket)
-        return tn_last_error()->code;
+        return tn_raised();
     int64_t offset = 0;
     for (entry *e = first; e < end; offset += slot_size(e++))
         TN_TRY(e->wanted ? fill_slot(e, walker, bucket, offset) : TN_OK);

@@ -119,7 +119,7 @@ static tn_status apply_tracked(const tn_call *original, tn_tensor **outputs) {
     tn_level *level = NULL;
     tn_call call = tn_call_on(original, tn_current_all(original->name, original->inputs, &level));
     if (!call.inputs.values)
-        return tn_last_error()->code;
+        return tn_raised();
     TN_TRY(tn_is_vmap(level) ? apply_batched(&call, level, outputs)
                              : apply_differentiated(&call, level, outputs));
     if (call.op->is_view)

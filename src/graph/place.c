@@ -163,7 +163,7 @@ tn_status tn_run_on(tn_device device, const tn_launch *launch) {
     if (launch->primitive == TN_PRIMITIVE_TRANSFER)
         return transfer(launch->outputs.values[0], launch->inputs.values[0]);
     tn_gpu *gpu = tn_gpu_open(device);
-    return gpu ? tn_gpu_run(gpu, launch) : tn_last_error()->code;
+    return gpu ? tn_gpu_run(gpu, launch) : tn_raised();
 }
 
 tn_status tn_run_at_home(const tn_launch *launch) {

@@ -104,7 +104,7 @@ static inline tn_status infer(const tn_call *call, tn_tensor **outputs) {
     TN_TRY(call->op->infer(call, outputs));
     for (int i = 0; i < call->output_count; i++)
         if (!outputs[i])
-            return tn_last_error()->code;
+            return tn_raised();
     return TN_OK;
 }
 
@@ -161,7 +161,7 @@ tn_status tn_compute(const tn_call *call, tn_tensor **outputs) {
 
 tn_status tn_check_readable(const char *op, tn_tensor *t) {
     if (!(t = tn_current(op, t)))
-        return tn_last_error()->code;
+        return tn_raised();
     if (!t->storage)
         return tn_fail(TN_ERROR_META_TENSOR, op, "a meta tensor, of shape %s, has no data",
                        TN_SHAPE_TEXT(t));

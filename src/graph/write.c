@@ -157,7 +157,7 @@ static tn_status check_differentiable_write(const char *op, tn_tensor *base, con
 /* Writes at the deepest level of the two, and through that at each level below. Needs a scope. */
 static tn_status write_levels(const char *op, tn_tensor *target, tn_tensor *source) {
     if (!(target = tn_current(op, target)) || !(source = tn_current(op, source)))
-        return tn_last_error()->code;
+        return tn_raised();
     tn_level *level =
         tn_depth(source->level) > tn_depth(target->level) ? source->level : target->level;
     if (tn_is_vmap(level)) {
@@ -289,7 +289,7 @@ static tn_status apply_into(const tn_call *original, tn_tensor *const *given) {
         tn_current_all(original->name, (tn_tensors){given, original->output_count}, &level);
     tn_tensor **inputs = targets ? tn_current_all(original->name, original->inputs, &level) : NULL;
     if (!inputs)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_call call = tn_call_on(original, inputs);
     TN_TRY(check_call(&call, targets));
     bool tracked = false;

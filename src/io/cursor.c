@@ -62,5 +62,5 @@ tn_status tn_take_unsigned(tn_cursor *cursor, int bytes, const char *what, uint6
     *value = 0;
     for (int i = 0; data && i < bytes; i++)
         *value = *value << 8 | data[cursor->big_endian ? i : bytes - 1 - i];
-    return data ? TN_OK : tn_last_error()->code;
+    return data ? TN_OK : tn_raised();
 }

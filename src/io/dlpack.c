@@ -117,7 +117,7 @@ static tn_status hand_over(parcel *p, intptr_t stream) {
         return tn_synchronize(space);
     tn_gpu *gpu = tn_gpu_open(space);
     if (!gpu)
-        return tn_last_error()->code;
+        return tn_raised();
     if (stream == TN_DL_DEFAULT_STREAM || stream == TN_DL_NO_ORDER)
         return TN_OK;
     p->shared_with = gpu;

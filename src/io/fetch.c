@@ -157,10 +157,10 @@ static tn_status place(span *s, bool map) {
 static void include(span *s, const tn_tensor *layout) {
     if (!layout->count)
         return;
-    int64_t end = layout->offset + 1;
-    for (int i = 0; i < layout->rank; i++)
-        end += (layout->shape[i] - 1) * layout->strides[i];
-    s->first = tn_least(s->first, layout->offset);
+    int64_t lowest, highest;
+    tn_reach(layout, &lowest, &highest);
+    int64_t end = layout->offset + highest + 1;
+    s->first = tn_least(s->first, layout->offset + lowest);
     s->end = end > s->end ? end : s->end;
 }
 

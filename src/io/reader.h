@@ -43,11 +43,6 @@ struct tn_reader {
     tn_arena arena;
 };
 
-/* The status of the latest error, after a function has returned NULL. */
-static inline tn_status tn_raised(void) {
-    return tn_last_error()->code;
-}
-
 /* A row-major meta tensor for the scope; NULL after raising. */
 static inline tn_tensor *tn_layout_new(const tn_dims *shape, tn_dtype dtype) {
     return tn_give(tn_tensor_new("load", tn_dims_ints(shape), dtype, NULL));

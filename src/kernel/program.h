@@ -44,6 +44,10 @@ static inline size_t tn_program_size(const tn_program *program) {
     return offsetof(tn_program, instructions) + (size_t)program->count * sizeof(tn_instruction);
 }
 
+/* A pointer to the tn_launch of a program. Its inputs and its outputs follow. */
+#define TN_PROGRAM_LAUNCH(op, program, ...) \
+    (&(tn_launch){TN_PRIMITIVE_PROGRAM, op, program, tn_program_size(program), __VA_ARGS__})
+
 static inline void tn_program_begin(tn_program *program, tn_dtype dtype) {
     /* All of the head, since programs are compared by their bytes. */
     memset(program, 0, offsetof(tn_program, instructions));

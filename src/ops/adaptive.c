@@ -51,7 +51,7 @@ static tn_status infer_peaks(const tn_call *call, tn_tensor **outputs) {
     outputs[0] = tn_tensor_new(call->name,
                                TN_SHAPE(x->shape[0], x->shape[1], counts[0], counts[1], counts[2]),
                                TN_I64, x->shape[1] > 1 && x->strides[1] == 1 ? order : NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 static tn_status run_peaks(const tn_call *call, tn_tensor *const *outputs) {

@@ -153,7 +153,7 @@ static tn_status infer_gradients(const tn_call *call, tn_tensor **outputs) {
         int64_t order[TN_MAX_RANK];
         tn_stride_order(tn_shape_of(input), input->strides, order);
         if (!(outputs[i] = tn_tensor_new(name, tn_shape_of(input), input->dtype, order)))
-            return tn_last_error()->code;
+            return tn_raised();
     }
     return TN_OK;
 }
@@ -180,11 +180,11 @@ static tn_status infer_attention(const tn_call *call, tn_tensor **outputs) {
     tn_dims_set(&shape, tn_shape_of(query));
     shape.sizes[rows + 1] = call->inputs.values[TN_VALUE]->shape[rows + 1];
     if (!(outputs[0] = tn_tensor_new(name, tn_dims_ints(&shape), query->dtype, order)))
-        return tn_last_error()->code;
+        return tn_raised();
     shape.sizes[rows] = 2;
     shape.sizes[rows + 1] = query->shape[rows];
     outputs[1] = tn_tensor_new(name, tn_dims_ints(&shape), tn_compute_dtype(query->dtype), NULL);
-    return outputs[1] ? TN_OK : tn_last_error()->code;
+    return outputs[1] ? TN_OK : tn_raised();
 }
 
 static unsigned saves_attention(const tn_call *call, const bool *wanted) {

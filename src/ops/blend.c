@@ -19,7 +19,7 @@ static tn_status infer(const tn_call *call, tn_tensor **outputs) {
     for (int i = 0; i < 2; i++)
         shape[1 + i] = attrs->back ? attrs->axes[i].from : attrs->axes[i].to;
     outputs[0] = tn_tensor_new(call->name, (tn_ints){shape, 4}, x->dtype, NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 /* Counts the taps of each of the result's entries, and returns the most. */

@@ -96,7 +96,7 @@ static tn_status fill(const tn_call *call, tn_tensor *x, tn_tensor *y) {
     tn_tensor *from = whole && gathers ? share_of(whole, x) : whole;
     tn_tensor *to = whole && scatters ? share_of(whole, y) : whole;
     if (!from || !to)
-        return tn_last_error()->code;
+        return tn_raised();
     TN_TRY(tn_run_copy(call->name, from, x));
     TN_TRY(launch(attrs, x, whole));
     if (attrs->op == TN_DIST_MEAN)

@@ -25,7 +25,7 @@ static tn_status infer_conv(const tn_call *call, tn_tensor **outputs) {
     const tn_tensor *first = call->inputs.values[0];
     outputs[0] =
         tn_tensor_new(call->name, (tn_ints){attrs->shape, first->rank}, first->dtype, attrs->order);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 static void conv_vjp(const tn_rule *rule, tn_tensor **grads) {

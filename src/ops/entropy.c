@@ -50,7 +50,7 @@ static tn_register emit_label_slope(tn_program *program, const tn_call *call, tn
 
 static tn_status infer_slopes(const tn_call *call, tn_tensor **outputs) {
     outputs[0] = tn_infer_broadcast(call->name, call->inputs, call->inputs.values[LOGITS]->dtype);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 static void write_slopes(tn_program *program, const tn_call *call) {
@@ -93,7 +93,7 @@ static tn_status run_slopes(const tn_call *call, tn_tensor *const *outputs) {
     shape.sizes[shape.rank - 1] = 1;
     tn_tensor *at_labels = tn_temporary(call->name, tn_dims_ints(&shape), slopes->dtype);
     if (!at_labels)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_program program;
     write_slopes(&program, call);
     tn_lookup lookup;
@@ -135,7 +135,7 @@ static tn_status infer_loss(const tn_call *call, tn_tensor **outputs) {
         outputs[i] =
             tn_tensor_new(call->name, tn_shape_of(picked), tn_compute_dtype(picked->dtype), NULL);
         if (!outputs[i])
-            return tn_last_error()->code;
+            return tn_raised();
     }
     return TN_OK;
 }

@@ -20,7 +20,7 @@ static tn_status infer(const tn_call *call, tn_tensor **outputs) {
     outputs[0] =
         tn_tensor_new(call->name, tn_dims_ints(&shape),
                       params->kind == TN_FFT_FROM_HALF ? tn_real_dtype(dtype) : dtype, order);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 /* From a half spectrum, a value with a mirror image counts twice. */

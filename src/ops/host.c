@@ -106,8 +106,8 @@ static tn_tensor *destination(const tn_tensor *t, void *data) {
 static tn_status download(tn_tensor *t, void *data, size_t bytes) {
     tn_gpu *gpu = tn_gpu_open(t->storage->device);
     tn_tensor *dense = gpu ? tn_gpu_dense(gpu, t, t->dtype, NULL) : NULL;
-    tn_status status = dense ? tn_gpu_transfer(TN_CPU, data, gpu->device, tn_address(dense), bytes)
-                             : tn_last_error()->code;
+    tn_status status =
+        dense ? tn_gpu_transfer(TN_CPU, data, gpu->device, tn_address(dense), bytes) : tn_raised();
     tn_release(dense);
     return status;
 }
@@ -123,7 +123,7 @@ tn_status tn_to_data(tn_tensor *t, void *data, size_t bytes) {
     bool ready = tn_is_contiguous(t, TN_ROW_MAJOR) && !t->conj;
     tn_tensor *dense = ready ? tn_retain(t) : destination(t, data);
     if (!dense)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_status status = ready ? TN_OK : tn_cpu_copy(dense, t);
     if (!status && tn_address(dense) != data)
         memmove(data, tn_address(dense), bytes);

@@ -148,7 +148,7 @@ static tn_status run_scatter(const tn_call *call, tn_tensor *const *outputs) {
         return scatter_into(call, *outputs, values);
     tn_tensor *table = tn_temporary(call->name, tn_shape_of(*outputs), wide);
     tn_tensor *terms = table ? tn_temporary(call->name, tn_shape_of(values), wide) : NULL;
-    tn_status status = terms ? tn_run_copy(call->name, terms, values) : tn_last_error()->code;
+    tn_status status = terms ? tn_run_copy(call->name, terms, values) : tn_raised();
     if (!status)
         status = scatter_into(call, table, terms);
     if (!status)

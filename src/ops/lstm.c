@@ -29,7 +29,7 @@ static tn_status infer(const tn_call *call, tn_tensor **outputs) {
         tn_ints shape =
             i == ACTIVATED ? TN_SHAPE(steps, GATES, batch, units) : TN_SHAPE(steps, batch, units);
         if (!(outputs[i] = tn_tensor_new(call->name, shape, gates->dtype, NULL)))
-            return tn_last_error()->code;
+            return tn_raised();
     }
     return TN_OK;
 }
@@ -85,12 +85,8 @@ static tn_status multiply(const tn_tensor *y, tn_band band, tn_tensor *x, tn_ten
 }
 
 static tn_status run_program(const tn_program *program, tn_tensors inputs, tn_tensor **results) {
-    return tn_run_at_home(&(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                       "lstm",
-                                       program,
-                                       tn_program_size(program),
-                                       inputs,
-                                       {results, program->output_count}});
+    return tn_run_at_home(
+        TN_PROGRAM_LAUNCH("lstm", program, inputs, (tn_tensors){results, program->output_count}));
 }
 
 /* Forward */

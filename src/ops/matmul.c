@@ -67,7 +67,7 @@ static tn_status infer_matmul(const tn_call *call, tn_tensor **outputs) {
         order[i] = i < shape.rank - 2 ? i : 2 * shape.rank - 3 - i;
     outputs[0] = tn_tensor_new(call->name, tn_dims_ints(&shape), a.tensor->dtype,
                                attrs->column_major ? order : NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 /* The axes of `x` in an order, with no op if that is the order they have. */

@@ -101,7 +101,7 @@ static tn_status run_gradients(const tn_call *call, tn_tensor *const *outputs) {
     shape.sizes[shape.rank - 1] = 2;
     tn_tensor *kept =
         tn_tensor_new(call->name, tn_dims_ints(&shape), tn_compute_dtype(x->dtype), NULL);
-    tn_status status = kept ? tn_allocate_result(kept) : tn_last_error()->code;
+    tn_status status = kept ? tn_allocate_result(kept) : tn_raised();
     if (!status)
         status = tn_run(&(tn_launch){TN_PRIMITIVE_NORM, call->name, call->attrs, call->attrs_size,
                                      call->inputs, TN_TENSORS(outputs[0], kept)});

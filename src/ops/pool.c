@@ -33,7 +33,7 @@ static tn_status infer_pool(const tn_call *call, tn_tensor **outputs) {
     tn_dtype dtypes[] = {input->dtype, windows[0].taps * windows[1].taps <= 128 ? TN_U8 : TN_I32};
     for (int i = 0; i < call->output_count && i < 2; i++)
         if (!(outputs[i] = tn_tensor_new(call->name, (tn_ints){shape, 4}, dtypes[i], order)))
-            return tn_last_error()->code;
+            return tn_raised();
     return TN_OK;
 }
 

@@ -97,19 +97,15 @@ tn_status tn_infer_program(const char *name, const tn_program *program, tn_tenso
             tn_release(whole);
         }
         if (!outputs[i])
-            return tn_last_error()->code;
+            return tn_raised();
     }
     return TN_OK;
 }
 
 tn_status tn_run_program(const char *name, const tn_program *program, tn_tensors inputs,
                          tn_tensor *const *outputs) {
-    return tn_run(&(tn_launch){TN_PRIMITIVE_PROGRAM,
-                               name,
-                               program,
-                               tn_program_size(program),
-                               inputs,
-                               {outputs, program->output_count}});
+    return tn_run(
+        TN_PROGRAM_LAUNCH(name, program, inputs, (tn_tensors){outputs, program->output_count}));
 }
 
 tn_status tn_run_copy(const char *name, tn_tensor *target, tn_tensor *source) {

@@ -15,7 +15,7 @@ static tn_status make_output(const tn_call *call, int64_t last, tn_dtype dtype,
     tn_dims_set(&shape, tn_shape_of(call->inputs.values[0]));
     shape.sizes[shape.rank - 1] = last;
     *output = tn_tensor_new(call->name, tn_dims_ints(&shape), dtype, NULL);
-    return *output ? TN_OK : tn_last_error()->code;
+    return *output ? TN_OK : tn_raised();
 }
 
 static tn_status infer_values(const tn_call *call, tn_tensor **outputs) {

@@ -74,7 +74,7 @@ static tn_status infer_reduce(const tn_call *call, tn_tensor **outputs) {
     }
     outputs[0] = tn_tensor_new(call->name, tn_dims_ints(&shape), params->dtype,
                                shape.rank > 1 ? order : NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 /* A view that repeats each of `results` over the input elements that went into it. */

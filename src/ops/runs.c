@@ -14,7 +14,7 @@ typedef struct {
 tn_status tn_copy_to_place(const char *op, const tn_tensor *whole, tn_ints shape,
                            const int64_t *strides, int64_t offset, tn_tensor *source) {
     tn_tensor *place = tn_tensor_view(whole, shape, strides, offset);
-    tn_status status = place ? tn_run_copy(op, place, source) : tn_last_error()->code;
+    tn_status status = place ? tn_run_copy(op, place, source) : tn_raised();
     tn_release(place);
     return status;
 }
@@ -24,7 +24,7 @@ static tn_status copy_box(const box *b, int64_t to, int64_t from) {
     tn_tensor *piece = tn_tensor_view(b->source, shape, b->strides, from);
     tn_status status =
         piece ? tn_copy_to_place(b->op, b->target, shape, b->target->strides, to, piece)
-              : tn_last_error()->code;
+              : tn_raised();
     tn_release(piece);
     return status;
 }

@@ -13,7 +13,7 @@ static tn_status infer_scan(const tn_call *call, tn_tensor **outputs) {
     int64_t order[TN_MAX_RANK];
     tn_stride_order(tn_shape_of(x), x->strides, order);
     outputs[0] = tn_tensor_new(call->name, tn_shape_of(x), tn_sum_dtype(x->dtype), order);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 /* `x` after one entry of `value` along an axis. */

@@ -37,7 +37,7 @@ static tn_status infer_softmax(const tn_call *call, tn_tensor **outputs) {
     int64_t order[TN_MAX_RANK];
     tn_stride_order(tn_shape_of(x), x->strides, order);
     outputs[0] = tn_tensor_new(call->name, tn_shape_of(x), x->dtype, order);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 /* Whether the rows lie side by side in memory, and are enough for turning them round to cost more

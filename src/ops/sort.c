@@ -18,7 +18,7 @@ static tn_status infer_sort(const tn_call *call, tn_tensor **outputs) {
     shape.sizes[params->axis] = params->count;
     outputs[0] =
         tn_tensor_new(call->name, tn_dims_ints(&shape), params->indices ? TN_I64 : x->dtype, NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 /* The values that sorted indices stand for. None is taken twice, so their gradients need no sums.
@@ -119,7 +119,7 @@ tn_status tn_topk(tn_tensor *x, int64_t k, int axis, bool largest, tn_tensor **v
 
 static tn_status infer_search(const tn_call *call, tn_tensor **outputs) {
     outputs[0] = tn_tensor_new(call->name, tn_shape_of(call->inputs.values[1]), TN_I64, NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 static void batch_search(const tn_call *call, const bool *batched, int64_t size,

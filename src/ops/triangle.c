@@ -75,7 +75,7 @@ static tn_status fill_band(const tn_call *call, tn_tensor *whole, band b, band_k
         return TN_OK;
     tn_tensor *result = band_of(whole, b), *x = band_of(call->inputs.values[0], b),
               *mask = band_of(call->inputs.values[1], b);
-    tn_status status = !result || !x || !mask ? tn_last_error()->code
+    tn_status status = !result || !x || !mask ? tn_raised()
                        : kind == DROPPED      ? tn_run_zero(call->name, result)
                        : kind == KEPT         ? tn_run_copy(call->name, result, x)
                                               : select_kept(call->name, result, x, mask);

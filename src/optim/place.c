@@ -41,7 +41,7 @@ static tn_status make_vector(tn_tensor **slot, const tn_group *group, const tn_b
                              tn_dtype dtype, tn_tensor *values) {
     tn_tensor *t = tn_tensor_new(OP, TN_SHAPE(group->count), dtype, NULL);
     if (!(t = make_lasting(t, bank->device, values)))
-        return tn_last_error()->code;
+        return tn_raised();
     tn_release(*slot);
     *slot = t;
     return TN_OK;
@@ -124,7 +124,7 @@ static tn_status copy_state(const tn_method *method, const tn_group *group, int 
         tn_tensor *old = group->states[index].kept[k];
         if (old && !tn_is_meta(old) &&
             !(moved->kept[k] = make_kept(group, index, moved->bank, k, old)))
-            return tn_last_error()->code;
+            return tn_raised();
     }
     return TN_OK;
 }
@@ -138,8 +138,7 @@ tn_status tn_follow_parameter(const tn_method *method, tn_group *group, int inde
         return TN_OK;
     tn_parameter_state moved = {
         .placed = true, .keeper = state->keeper, .bank = bank_for(method, group, parameter)};
-    tn_status status =
-        moved.bank < 0 ? tn_last_error()->code : copy_state(method, group, index, &moved);
+    tn_status status = moved.bank < 0 ? tn_raised() : copy_state(method, group, index, &moved);
     tn_free_parameter_state(status ? &moved : state);
     if (!status)
         *state = moved;

@@ -274,7 +274,7 @@ static tn_status load_state(const char *op, tn_scheduler *scheduler, const tn_di
     const double *bases = tn_data(tn_dict_find(own, rate_names[0]));
     const double *rates = tn_data(tn_dict_find(own, rate_names[1]));
     if (!steps || !bases || !rates)
-        return tn_last_error()->code;
+        return tn_raised();
     TN_TRY(check_steps(op, "last_epoch", *steps == INT64_MAX ? -1 : *steps, 0));
     for (int g = 0; g < optimizer->group_count; g++)
         TN_TRY(check_factor(op, "a base rate", bases[g]));

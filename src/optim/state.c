@@ -130,7 +130,7 @@ static tn_status check_options(const tn_optimizer *optimizer, const tn_dict *sta
 /* Loads the options into `targets`, and replaces the history by a copy of the one that comes. */
 static tn_status load_history(tn_optimizer *optimizer, tn_dict *targets, const tn_dict *state) {
     tn_dict *history = tn_dict_under(state, HISTORY);
-    TN_TRY(history ? optimizer->method->check_history(optimizer, history) : tn_last_error()->code);
+    TN_TRY(history ? optimizer->method->check_history(optimizer, history) : tn_raised());
     for (int i = 0; i < tn_dict_count(history); i++)
         TN_TRY(tn_dict_set(history, tn_dict_name(history, i),
                            tn_copy(tn_detach(tn_dict_values(history).values[i]))));

@@ -25,7 +25,7 @@ static tn_status make_state(const tn_method *method, tn_group *group, int index)
     for (int k = tn_is_elsewhere(&group->states[index]) ? TN_KEPT_STEP : 0; k < TN_KEPT_COUNT; k++)
         if (!kept[k] && tn_step_keeps(method, group->values, group->parameters[index], k) &&
             !(kept[k] = tn_kept_new(group, index, k)))
-            return tn_last_error()->code;
+            return tn_raised();
     return TN_OK;
 }
 

@@ -91,7 +91,7 @@ tn_status tn_add_to_half_rows(const tn_launch *launch) {
     TN_TRY(tn_check_only_index(launch));
     tn_tensor *index = tn_cpu_dense(in[1], TN_I64, NULL);
     tn_tensor *values = index ? tn_cpu_dense(in[2], in[2]->dtype, NULL) : NULL;
-    tn_status status = values ? add_dense(in[0], index, values) : tn_last_error()->code;
+    tn_status status = values ? add_dense(in[0], index, values) : tn_raised();
     tn_release(index);
     tn_release(values);
     return status;

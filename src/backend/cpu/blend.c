@@ -109,7 +109,7 @@ tn_status tn_cpu_blend(const tn_launch *launch) {
                  (b.dense[ROWS] = tn_cpu_dense(in[ROWS], TN_F64, NULL)) &&
                  (b.dense[COLUMNS] = tn_cpu_dense(in[COLUMNS], TN_F64, NULL)) &&
                  (b.dense[Y] = tn_cpu_dense_target(y, y->dtype, NULL));
-    tn_status status = ready ? run(&b) : tn_last_error()->code;
+    tn_status status = ready ? run(&b) : tn_raised();
     if (!status && b.dense[Y] != y)
         status = tn_cpu_copy(y, b.dense[Y]);
     for (int i = 0; i < OPERANDS; i++)

@@ -101,7 +101,7 @@ static bool read_in_place(tn_correlation *job, const tn_tensor *view) {
 static tn_status correlate_pairs(tn_correlation job, tn_tensor *view) {
     tn_tensor *dense = tn_cpu_dense(view, TN_BF16, (int64_t[]){GROUPS, OUT, 0, 1, 2, IN});
     if (!dense)
-        return tn_last_error()->code;
+        return tn_raised();
     job.pairs = true, job.in /= 2, job.weights = tn_address(dense);
     job.weight_strides[0] = 1, job.weight_strides[1] = tn_depth_of(&job);
     for (int i = 0; i < TN_IMAGE_AXES; i++)
@@ -115,7 +115,7 @@ static tn_status correlate_dense(tn_correlation job, tn_tensor *view) {
     tn_tensor *dense =
         (job.to_weights ? tn_cpu_dense_target : tn_cpu_dense)(view, job.windows.dtype, NULL);
     if (!dense)
-        return tn_last_error()->code;
+        return tn_raised();
     job.weights = tn_address(dense);
     tn_status status = tn_suits_winograd(&job, false) ? tn_correlate_by_winograd(&job)
                                                       : tn_correlate_directly(&job);
@@ -127,7 +127,7 @@ static tn_status correlate_dense(tn_correlation job, tn_tensor *view) {
 
 static tn_status correlate(const operands *o, tn_correlation job, const tap_choice *taps) {
     tn_tensor *view = weight_view(o, &job, taps);
-    tn_status status = !view                       ? tn_last_error()->code
+    tn_status status = !view                       ? tn_raised()
                        : o->pairs                  ? correlate_pairs(job, view)
                        : read_in_place(&job, view) ? tn_correlate_directly(&job)
                                                    : correlate_dense(job, view);
@@ -242,7 +242,7 @@ tn_status tn_cpu_conv(const tn_launch *launch) {
     bool ready = (o.x = prepare(&o, roles[TN_CONV_X], TN_CONV_X)) &&
                  (o.y = prepare(&o, roles[TN_CONV_Y], TN_CONV_Y)) &&
                  (!bias || (o.bias = tn_cpu_dense(bias, o.dtype, NULL)));
-    tn_status status = !ready                ? tn_last_error()->code
+    tn_status status = !ready                ? tn_raised()
                        : result == TN_CONV_X ? correlate_y(&o)
                                              : correlate_x(&o);
     tn_tensor *made = result == TN_CONV_X ? o.x : result == TN_CONV_Y ? o.y : output;

@@ -9,8 +9,7 @@ const tn_backend tn_cpu_backend = {{TN_PRIMITIVES(ENTRY)}, tn_cpu_prepare, tn_cp
 static tn_status run_program(const tn_program *program, tn_tensors inputs, tn_tensor *target) {
     if (target->count == 0)
         return TN_OK;
-    return tn_cpu_program(&(tn_launch){
-        TN_PRIMITIVE_PROGRAM, "copy", program, tn_program_size(program), inputs, {&target, 1}});
+    return tn_cpu_program(TN_PROGRAM_LAUNCH("copy", program, inputs, (tn_tensors){&target, 1}));
 }
 
 tn_status tn_cpu_copy(tn_tensor *target, tn_tensor *source) {

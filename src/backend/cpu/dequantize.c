@@ -39,7 +39,7 @@ static tn_status convert(const tn_launch *launch, bool widens) {
     tn_tensor *input = launch->inputs.values[0], *output = launch->outputs.values[0];
     tn_tensor *from = tn_cpu_dense(input, input->dtype, NULL);
     tn_tensor *to = from ? tn_cpu_dense_target(output, output->dtype, NULL) : NULL;
-    tn_status status = to ? TN_OK : tn_last_error()->code;
+    tn_status status = to ? TN_OK : tn_raised();
     if (to) {
         job j = {*(const tn_quant *)launch->params, widens ? from : to, widens ? to : from, widens};
         int64_t count = j.blocks->count / tn_quant_block_bytes(j.format);

@@ -50,7 +50,7 @@ static tn_status fail_at(const char *op, tn_linalg_outcome outcome, tn_ints batc
 static tn_status check(const tn_launch *launch, const tn_linalg_params *params) {
     tn_tensor *flags = tn_cpu_dense(launch->inputs.values[0], TN_BOOL, NULL);
     if (!flags)
-        return tn_last_error()->code;
+        return tn_raised();
     const char *first = tn_address(flags);
     const char *found = params->deferred ? NULL : memchr(first, 1, (size_t)flags->count);
     tn_status status = found
@@ -87,8 +87,7 @@ static tn_status squarings(const tn_launch *launch) {
     bool ready = x && (square = tn_tensor_alloc(launch->op, tn_shape_of(x), x->dtype, NULL)) &&
                  (counts = tn_cpu_dense(launch->inputs.values[1], TN_F64, NULL)) &&
                  !tn_cpu_copy(x, launch->inputs.values[0]);
-    tn_status status =
-        ready ? square_in_rounds(launch->op, x, square, counts) : tn_last_error()->code;
+    tn_status status = ready ? square_in_rounds(launch->op, x, square, counts) : tn_raised();
     if (!status && x != result)
         status = tn_cpu_copy(result, x);
     tn_release(x);
@@ -154,7 +153,7 @@ static tn_status prepare_input(schedule *s, int i) {
     s->inputs[i] = in_place ? tn_cpu_dense(t, t->dtype, order)
                             : tn_tensor_alloc(s->launch->op, tn_dims_ints(&shape), t->dtype, NULL);
     if (!s->inputs[i])
-        return tn_last_error()->code;
+        return tn_raised();
     s->job.in[i] = matrices_of(s->inputs[i], 2, shared);
     s->job.in[i].column_major = column_major;
     return in_place ? TN_OK : tn_cpu_copy(s->inputs[i], t);
@@ -163,7 +162,7 @@ static tn_status prepare_input(schedule *s, int i) {
 static tn_status prepare_output(schedule *s, int i) {
     tn_tensor *t = s->launch->outputs.values[i];
     if (!(s->outputs[i] = tn_cpu_dense_target(t, t->dtype, NULL)))
-        return tn_last_error()->code;
+        return tn_raised();
     s->job.out[i] = matrices_of(s->outputs[i], t->rank - s->batch.count, false);
     return TN_OK;
 }

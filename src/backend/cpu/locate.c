@@ -73,7 +73,7 @@ static tn_status check_range(const tn_launch *launch, int i, tn_locator place) {
 
 tn_status tn_check_only_index(const tn_launch *launch) {
     tn_locator place = locate_axis(launch, 0);
-    tn_status status = place.index ? check_range(launch, 0, place) : tn_last_error()->code;
+    tn_status status = place.index ? check_range(launch, 0, place) : tn_raised();
     tn_release(place.index);
     return status;
 }
@@ -98,12 +98,8 @@ static tn_tensor *add_offsets(const char *op, tn_locator a, tn_locator b) {
     tn_register first = emit_offset(program, 0, a.wrap, a.stride);
     tn_emit_store(program, ADD(first, emit_offset(program, 1, b.wrap, b.stride)));
     if (sum && sum->count &&
-        tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                    op,
-                                    program,
-                                    tn_program_size(program),
-                                    TN_TENSORS(a.index, b.index),
-                                    {&sum, 1}})) {
+        tn_cpu_program(
+            TN_PROGRAM_LAUNCH(op, program, TN_TENSORS(a.index, b.index), (tn_tensors){&sum, 1}))) {
         tn_release(sum);
         return NULL;
     }

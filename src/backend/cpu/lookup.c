@@ -209,7 +209,7 @@ static tn_status run_lookup(const tn_launch *launch, const tn_dims *shape, tn_te
     bool scatters = launch->primitive == TN_PRIMITIVE_SCATTER, moves = has_elements(shape);
     tn_locator place = tn_locate(launch, !moves || (scatters && !lookup->fresh));
     if (!place.index)
-        return tn_last_error()->code;
+        return tn_raised();
     loop_nest nest;
     nest.kernel = kernel;
     nest.may_collide = scatters && !lookup->distinct;
@@ -227,7 +227,7 @@ static tn_status run_lookup(const tn_launch *launch, const tn_dims *shape, tn_te
 static tn_status conjugate_in_place(tn_tensor *t) {
     tn_tensor *conjugates = tn_tensor_alias(t);
     if (!conjugates)
-        return tn_last_error()->code;
+        return tn_raised();
     conjugates->conj = !t->conj;
     tn_status status = tn_cpu_copy(t, conjugates);
     tn_release(conjugates);
@@ -277,7 +277,7 @@ static tn_status scatter(const tn_launch *launch, const tn_dims *shape, tn_looku
                             ? storable(given, table, row_length(lookup, shape, table))
                             : tn_retain(given);
     if (!values)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_status status = run_lookup(launch, shape, values, kernel);
     tn_release(values);
     return status;
@@ -300,7 +300,7 @@ static tn_status add_in_wide_table(const tn_launch *launch, const tn_dims *shape
     tn_stride_order(tn_shape_of(table), table->strides, order);
     tn_tensor *sums = tn_cpu_dense(table, table->dtype == TN_F32 ? TN_F64 : TN_C128, order);
     if (!sums)
-        return tn_last_error()->code;
+        return tn_raised();
     for (int i = 0; i < launch->inputs.count; i++)
         operands[i] = i ? launch->inputs.values[i] : sums;
     tn_launch wide = *launch;

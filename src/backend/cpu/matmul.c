@@ -244,7 +244,7 @@ static tn_status multiply_through_copies(const tn_launch *launch, tn_tensor *bia
                  (b = prepare_factor(launch, B, dtype, pairs)) &&
                  (!bias || (wide_bias = tn_cpu_dense(bias, dtype, NULL)));
     tn_status status =
-        ready ? multiply(launch->params, a, b, wide_bias, result, pairs) : tn_last_error()->code;
+        ready ? multiply(launch->params, a, b, wide_bias, result, pairs) : tn_raised();
     if (!status && !in_blocks)
         status = tn_cpu_copy(c, result);
     tn_release(a);

@@ -66,7 +66,7 @@ static void move_part(void *context, int64_t begin, int64_t end, int part) {
 /* Sets the mask, which the caller releases, and its counts. */
 static tn_status count_true(search *s, tn_tensor *x) {
     if (!(s->mask = tn_cpu_dense(x, TN_BOOL, NULL)))
-        return tn_last_error()->code;
+        return tn_raised();
     s->parts = tn_parts(MAX_PARTS, 0.1 * (double)x->count);
     s->starts[0] = s->starts[1] = 0;
     if (x->count)

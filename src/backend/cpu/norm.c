@@ -188,7 +188,7 @@ tn_status tn_cpu_norm(const tn_launch *launch) {
     for (int i = 0; !status && i < SMALL_OPERANDS; i++)
         if (given[i] && !(small[i] = (given[i] == kept ? tn_cpu_dense_target
                                                        : tn_cpu_dense)(given[i], dtype, NULL)))
-            status = tn_last_error()->code;
+            status = tn_raised();
     if (!status)
         status = run_with(launch, small);
     if (!status && kept && small[MOMENTS] != kept)

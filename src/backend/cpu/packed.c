@@ -62,7 +62,7 @@ tn_status tn_pack_weight(const tn_correlation *job, tn_packing packing, tn_tenso
         order[i] = i + 2 < weight->rank ? i + 2 : weight->rank - 1 - i;
     tn_tensor *dense = tn_cpu_dense(weight, TN_F32, order);
     if (!dense)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_correlation weighted = *job;
     weighted.weights = tn_address(dense);
     if (packing == TN_PACKED_PANELS)

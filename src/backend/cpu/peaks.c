@@ -85,7 +85,7 @@ tn_status tn_cpu_peaks(const tn_launch *launch) {
         order[i] = i < kept ? i : i < RANK - moved ? i + moved : i - (RANK - DEPTH);
     bool ready = (s.x = tn_cpu_dense(x, tn_compute_dtype(x->dtype), order)) &&
                  (s.places = tn_cpu_dense_target(places, TN_I64, order));
-    tn_status status = ready ? run(&s) : tn_last_error()->code;
+    tn_status status = ready ? run(&s) : tn_raised();
     if (!status && s.places != places)
         status = tn_cpu_copy(places, s.places);
     tn_release(s.x);

@@ -259,7 +259,7 @@ static tn_status pool_whole(pooling *p, tn_tensor *const *given) {
         *p = with_rows_as_pixels(*p);
     if (ready)
         tn_parallel(tn_parts(count_rows(p), nanoseconds), count_rows(p), row_maker(p), p);
-    tn_status status = ready ? TN_OK : tn_last_error()->code;
+    tn_status status = ready ? TN_OK : tn_raised();
     for (int i = 0; i < p->count; i++) {
         if (!status && is_written(p, i) && dense[i] != given[i])
             status = tn_cpu_copy(given[i], dense[i]);

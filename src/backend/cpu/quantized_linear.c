@@ -123,7 +123,7 @@ tn_status tn_cpu_quantized_linear(const tn_launch *launch) {
         ready =
             (dense[i] = tn_cpu_dense(launch->inputs.values[i], i == BLOCKS ? TN_U8 : TN_F32, NULL));
     tn_status status =
-        ready ? multiply_dense(*(const tn_quant *)launch->params, dense) : tn_last_error()->code;
+        ready ? multiply_dense(*(const tn_quant *)launch->params, dense) : tn_raised();
     if (status == TN_OK && dense[Y] != output)
         status = tn_cpu_copy(output, dense[Y]);
     for (int i = 0; i < OPERANDS; i++)

@@ -28,7 +28,7 @@ tn_status tn_cpu_random(const tn_launch *launch) {
     tn_tensor *output = launch->outputs.values[0];
     tn_tensor *states = tn_cpu_dense(launch->inputs.values[0], TN_U64, NULL);
     if (!states)
-        return tn_last_error()->code;
+        return tn_raised();
     int64_t draws = states->count / 2, length = output->count / draws;
     job j = {(const uint64_t *)tn_address(states), launch->params, output, length,
              (length - 1) / TN_RANDOM_TILE + 1};

@@ -289,12 +289,8 @@ static tn_status fill_identity(const tn_launch *launch) {
     tn_program_begin(&program, params->dtype);
     tn_emit_store(&program,
                   tn_emit_constant(&program, one ? 1 : 0 / params->divisor, params->dtype));
-    return tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                       launch->op,
-                                       &program,
-                                       tn_program_size(&program),
-                                       {NULL, 0},
-                                       launch->outputs});
+    return tn_cpu_program(
+        TN_PROGRAM_LAUNCH(launch->op, &program, (tn_tensors){NULL, 0}, launch->outputs));
 }
 
 /* A small dense tensor reduced to one value of its dtype needs no plan. Returns false for any other

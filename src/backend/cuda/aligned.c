@@ -93,7 +93,7 @@ static tn_status copy_factor(product *p, int factor) {
     tn_release(old);
     tn_release(values);
     tn_release(zeros);
-    return copied ? TN_OK : tn_last_error()->code;
+    return copied ? TN_OK : tn_raised();
 }
 
 /* Zeros for the missing terms cost a copy of both factors. Adding the last few terms afterwards
@@ -112,7 +112,7 @@ static tn_status align(product *p) {
         return TN_OK;
     p->operands[C] = aligned_like(p->gpu, c, p->sizes, waits ? TN_F32 : c->dtype);
     tn_release(c);
-    return p->operands[C] ? TN_OK : tn_last_error()->code;
+    return p->operands[C] ? TN_OK : tn_raised();
 }
 
 /* One block of the product. One that starts past the first term adds to what is there. */
@@ -129,8 +129,7 @@ static tn_status multiply_block(product *p, const int64_t *starts, const int64_t
     tn_launch launch = {TN_PRIMITIVE_MATMUL,          p->op,         &plain, sizeof plain,
                         {parts, parts[BIAS] ? 3 : 2}, {parts + C, 1}};
     p->done = false;
-    tn_status status =
-        made ? tn_blas_matmul(p->gpu, p->blas, &launch, &p->done) : tn_last_error()->code;
+    tn_status status = made ? tn_blas_matmul(p->gpu, p->blas, &launch, &p->done) : tn_raised();
     for (int i = 0; i < OPERANDS; i++)
         tn_release(parts[i]);
     return status;
@@ -175,7 +174,7 @@ static tn_status multiply(product *p, const tn_launch *launch) {
     for (int i = 0; i < launch->inputs.count; i++)
         if (!(p->operands[i] = i == BIAS ? broadcast_like(inputs[i], output)
                                          : as_factor(inputs[i], params->transposed[i])))
-            return tn_last_error()->code;
+            return tn_raised();
     p->sizes[M] = tn_size(output, -2);
     p->sizes[N] = tn_size(output, -1);
     p->sizes[K] = tn_size(p->operands[A], -1);

@@ -96,8 +96,7 @@ static tn_tensor *unpadded(const tn_tensor *whole, tn_ints shape) {
 
 static tn_status run_program(const job *j, const tn_program *program, tn_tensors inputs,
                              tn_tensors outputs) {
-    return tn_gpu_run(j->gpu, &(tn_launch){TN_PRIMITIVE_PROGRAM, j->launch->op, program,
-                                           tn_program_size(program), inputs, outputs});
+    return tn_gpu_run(j->gpu, TN_PROGRAM_LAUNCH(j->launch->op, program, inputs, outputs));
 }
 
 /* The mask as values to add, with one copy of what is broadcast. */
@@ -145,7 +144,7 @@ static tn_status choose_operands(job *j) {
         if (!j->given[i])
             continue;
         if (!(j->used[i] = stand_in(j, i)))
-            return tn_last_error()->code;
+            return tn_raised();
         fold(j->used[i], &j->key.layouts[i]);
     }
     tn_cudnn_layout *mask = &j->key.layouts[TN_ATTENTION_MASK];
@@ -177,7 +176,7 @@ static tn_status convert_summary(const job *j) {
         tn_emit_store(program, CAST(NE(first, K(-INFINITY)), TN_F32));
     }
     tn_tensors two = {pair, 2}, one = {&logs, 1};
-    tn_status status = !pair[0] || !pair[1] ? tn_last_error()->code
+    tn_status status = !pair[0] || !pair[1] ? tn_raised()
                        : j->key.backward    ? run_program(j, program, two, one)
                                             : run_program(j, program, one, two);
     tn_release(pair[0]);
@@ -196,7 +195,7 @@ static tn_status transfer(const job *j, int operand, bool inward) {
         TN_TRY(tn_gpu_zero(j->gpu, used));
     tn_tensor *part = unpadded(used, tn_shape_of(given));
     if (!part)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_status status = tn_gpu_copy(j->gpu, inward ? part : given, inward ? given : part);
     tn_release(part);
     return status;
@@ -210,7 +209,7 @@ static tn_status run_plan(job *j, const tn_cudnn_plan *plan) {
         tn_tensor **centers = &j->used[TN_SLOT_CENTERS], **sum = &j->used[TN_SLOT_QUERY_SUM];
         if (!(*centers = tn_gpu_tensor(j->gpu, tn_shape_of(j->used[TN_SUMMARY]), TN_F32, NULL)) ||
             !(*sum = tn_gpu_tensor(j->gpu, tn_shape_of(j->used[TN_QUERY]), TN_F32, NULL)))
-            return tn_last_error()->code;
+            return tn_raised();
     }
     const tn_attention_params *params = j->launch->params;
     float scale = (float)params->scale, minus_infinity = -INFINITY, one = 1;
@@ -238,7 +237,7 @@ tn_status tn_cudnn_attention(tn_gpu *gpu, const tn_launch *launch, bool *done) {
     const tn_cudnn_plan *plan =
         choose_operands(&j) ? NULL : tn_gpu_plan(gpu, &tn_attention_planner, &j.key, sizeof j.key);
     *done = plan && tn_cudnn_can_run(plan);
-    tn_status status = !plan ? tn_last_error()->code : *done ? run_plan(&j, plan) : TN_OK;
+    tn_status status = !plan ? tn_raised() : *done ? run_plan(&j, plan) : TN_OK;
     for (int i = 0; i < TN_ATTENTION_SLOTS; i++)
         tn_release(j.used[i]);
     return status;

@@ -194,12 +194,8 @@ static tn_status add_bias(tn_gpu *gpu, tn_tensor *output, tn_tensor *sums, tn_te
     tn_register sum = tn_emit_load(&program, 0, output->dtype);
     tn_emit_store(&program,
                   tn_emit(&program, TN_OP_add, sum, tn_emit_load(&program, 1, output->dtype), 0));
-    return tn_gpu_run(gpu, &(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                        "conv",
-                                        &program,
-                                        tn_program_size(&program),
-                                        TN_TENSORS(sums, bias),
-                                        {&output, 1}});
+    return tn_gpu_run(
+        gpu, TN_PROGRAM_LAUNCH("conv", &program, TN_TENSORS(sums, bias), (tn_tensors){&output, 1}));
 }
 
 /* `held` is for the two inputs and the output, as cuDNN is given them. */
@@ -215,10 +211,10 @@ static tn_status convolve(tn_gpu *gpu, const tn_launch *launch, const plan *made
     if (!(held[0] = tn_gpu_aligned(gpu, launch->inputs.values[0], order, ALIGNMENT)) ||
         !(held[1] = tn_gpu_aligned(gpu, launch->inputs.values[1], order, ALIGNMENT)) ||
         !(held[2] = tn_gpu_aligned_target(gpu, output, order, ALIGNMENT)))
-        return tn_last_error()->code;
+        return tn_raised();
     char *work_space = tn_gpu_alloc(gpu, made->work_space);
     if (!work_space)
-        return tn_last_error()->code;
+        return tn_raised();
     bool is_wide = output->dtype == TN_F64;
     unsigned code = 0;
     if (!tn_gpu_is_rehearsing(gpu))
@@ -246,7 +242,7 @@ static tn_status try_library(tn_gpu *gpu, const tn_launch *launch, const plan_ke
     cudnnHandle_t handle = tn_cudnn_handle(gpu);
     const plan *made = handle ? find_plan(gpu, handle, key) : NULL;
     if (!made || !made->usable)
-        return made ? TN_OK : tn_last_error()->code;
+        return made ? TN_OK : tn_raised();
     tn_tensor *held[3] = {0};
     tn_status status = convolve(gpu, launch, made, held, done);
     for (int i = 0; i < 3; i++)

@@ -181,11 +181,11 @@ static tn_status multiply(tn_gpu *gpu, const tn_blas_product *p, bool *done) {
     tn_cuda *cuda = tn_cuda_of(gpu);
     const plan *made = find_plan(cuda->cublas, p);
     if (!made || !made->usable)
-        return made ? TN_OK : tn_last_error()->code;
+        return made ? TN_OK : tn_raised();
     size_t bytes = made->choice.work_space;
     char *work_space = bytes ? tn_gpu_alloc(gpu, bytes) : NULL;
     if (bytes && !work_space)
-        return tn_last_error()->code;
+        return tn_raised();
     if (p->row)
         SET(MatmulDesc, made->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p->row);
     bool is_wide = tn_real_dtype(p->dtype) == TN_F64, adds = p->addend != NULL;

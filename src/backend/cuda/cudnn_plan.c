@@ -241,7 +241,7 @@ tn_status tn_cudnn_run_plan(tn_gpu *gpu, const char *op, const tn_cudnn_plan *pl
     cudnnHandle_t handle = tn_cudnn_handle(gpu);
     char *work = handle ? tn_gpu_alloc(gpu, (size_t)plan->work_bytes + 1) : NULL;
     if (!work)
-        return tn_last_error()->code;
+        return tn_raised();
     unsigned code = execute(plan, handle, addresses, work);
     tn_gpu_free(gpu, work);
     return tn_cudnn_check(op, code);

@@ -111,7 +111,7 @@ tn_status tn_nccl_start(const char *op, const tn_collective *what, tn_device dev
     if (reduces && number_type(dtype, what->op) < 0)
         return TN_OK;
     tn_gpu *gpu = tn_gpu_open(device);
-    TN_TRY(gpu ? tn_gpu_enter(gpu) : tn_last_error()->code);
+    TN_TRY(gpu ? tn_gpu_enter(gpu) : tn_raised());
     tn_status status = nccl.tried ? TN_OK : connect_ranks(op, gpu);
     *taken = nccl.gpu == gpu;
     if (*taken && !(status = tn_cuda_hand_over(gpu, nccl.stream))) {

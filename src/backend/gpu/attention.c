@@ -100,7 +100,7 @@ tn_status tn_gpu_attention(tn_gpu *gpu, const tn_launch *launch) {
         return run_pass(&a, MAKES_MIXED);
     a.centers = tn_gpu_alloc(gpu, (size_t)(a.job.heads * a.job.queries * tn_itemsize(a.number)));
     if (!a.centers)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_status status = run_pass(&a, MAKES_QUERY_GRAD);
     if (!status)
         status = run_pass(&a, MAKES_KEY_GRADS);

@@ -151,14 +151,14 @@ static tn_status multiply(tn_gpu *gpu, const tn_blas *blas, const tn_launch *lau
     tn_tensor *output = launch->outputs.values[0];
     if (!(held[A] = usable_input(gpu, launch->inputs.values[A], output, &p->a)) ||
         !(held[B] = usable_input(gpu, launch->inputs.values[B], output, &p->b)))
-        return tn_last_error()->code;
+        return tn_raised();
     p->a.transposed ^= params->transposed[A];
     p->b.transposed ^= params->transposed[B];
     held[C] = describe(output, output, &p->c)
                   ? tn_retain(output)
                   : tn_gpu_tensor(gpu, tn_shape_of(output), output->dtype, NULL);
     if (!held[C])
-        return tn_last_error()->code;
+        return tn_raised();
     describe(held[C], output, &p->c);
     if (launch->inputs.count > 2)
         TN_TRY(place_bias(gpu, blas, launch->inputs.values[2], held[C], p));

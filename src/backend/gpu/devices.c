@@ -179,7 +179,7 @@ tn_status tn_gpu_of(const char *op, tn_device space, tn_gpu **gpu) {
         return tn_fail(TN_ERROR_BAD_ARGUMENT, op, "%d is not a device", (int)space);
     if (!tn_is_gpu(tn_device_for(space)))
         return TN_OK;
-    return (*gpu = tn_gpu_open(space)) ? TN_OK : tn_last_error()->code;
+    return (*gpu = tn_gpu_open(space)) ? TN_OK : tn_raised();
 }
 
 tn_status tn_check_device(tn_device device) {

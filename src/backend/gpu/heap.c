@@ -172,10 +172,10 @@ static void attach(tn_storage *storage, block *b) {
 tn_status tn_gpu_allocate(tn_storage *storage, tn_device space) {
     tn_gpu *gpu = tn_gpu_open(space);
     if (!gpu || tn_gpu_enter(gpu))
-        return tn_last_error()->code;
+        return tn_raised();
     block *b = take_block(heap_of(gpu, space), storage->bytes);
     attach(storage, b);
-    return tn_gpu_leave(gpu, b ? TN_OK : tn_last_error()->code);
+    return tn_gpu_leave(gpu, b ? TN_OK : tn_raised());
 }
 
 bool tn_gpu_reclaim(tn_storage *storage, tn_device space, const char *address) {

@@ -22,11 +22,10 @@ typedef struct {
 static span widen(span bytes, const tn_tensor *t) {
     if (t->count == 0)
         return bytes;
-    int64_t lowest = t->offset, highest = t->offset, size = tn_itemsize(t->dtype);
-    for (int i = 0; i < t->rank; i++)
-        *(t->strides[i] < 0 ? &lowest : &highest) += (t->shape[i] - 1) * t->strides[i];
-    int64_t end = (highest + 1) * size;
-    return (span){tn_least(bytes.begin, lowest * size), end > bytes.end ? end : bytes.end};
+    int64_t lowest, highest, size = tn_itemsize(t->dtype);
+    tn_reach(t, &lowest, &highest);
+    int64_t begin = (t->offset + lowest) * size, end = (t->offset + highest + 1) * size;
+    return (span){tn_least(bytes.begin, begin), end > bytes.end ? end : bytes.end};
 }
 
 /* What the operands reach of a storage. */

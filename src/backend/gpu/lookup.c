@@ -72,7 +72,7 @@ static tn_status join_indices(lookup_plan *plan) {
     for (int i = 0; i < plan->lookup->index_count; i++)
         TN_TRY(tn_broadcast_into(plan->launch->op, &shape, tn_shape_of(indices[i])));
     if (!(plan->index = tn_gpu_tensor(plan->gpu, tn_dims_ints(&shape), TN_I64, NULL)))
-        return tn_last_error()->code;
+        return tn_raised();
     int64_t item = tn_itemsize(plan->table->dtype), places = 1;
     for (int i = 0; i < plan->lookup->index_count; i++) {
         choose_axis(plan, i);
@@ -188,7 +188,7 @@ tn_status tn_gpu_gather(tn_gpu *gpu, const tn_launch *launch) {
     lookup_plan plan = {gpu, launch, launch->params, .values = selection};
     tn_dims_set(&plan.shape, tn_shape_of(selection));
     if (!(plan.table = stored_as(gpu, launch->inputs.values[0], selection->conj)))
-        return tn_last_error()->code;
+        return tn_raised();
     tn_status status = find_index(&plan);
     if (!status)
         status = gather(&plan);
@@ -256,7 +256,7 @@ static tn_status sort_places(const lookup_plan *plan, const scatter_loops *loops
                              tn_tensor *order) {
     tn_tensor *keys = tn_gpu_tensor(plan->gpu, tn_shape_of(sorted), sorted->dtype, NULL);
     if (!keys)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_gpu_nest all = loops->turns;
     for (int i = 0; i < loops->lines.rank; i++)
         tn_gpu_nest_add(&all, &loops->lines.axes[i]);
@@ -282,7 +282,7 @@ static tn_status combine_runs(const lookup_plan *plan, const scatter_loops *loop
     job.team_bits = __builtin_ctzll((uint64_t)team);
     char *parts =
         tn_gpu_alloc(plan->gpu, (size_t)(job.lines * job.chunks * job.row_length) * sizeof(u64));
-    tn_status status = parts ? TN_OK : tn_last_error()->code;
+    tn_status status = parts ? TN_OK : tn_raised();
     for (int partial = 1; !status && partial >= 0; partial--) {
         int64_t slots = job.lines * (partial ? job.chunks : job.length);
         status = tn_gpu_run_generic(
@@ -309,7 +309,7 @@ static tn_status scatter_by_sorting(const lookup_plan *plan, const scatter_loops
     tn_dtype dtype = plan->axis.size <= UINT32_MAX ? TN_U32 : TN_U64;
     tn_tensor *sorted = tn_gpu_tensor(plan->gpu, shape, dtype, NULL);
     tn_tensor *order = sorted ? tn_gpu_tensor(plan->gpu, shape, TN_I64, NULL) : NULL;
-    tn_status status = order ? sort_places(plan, loops, sorted, order) : tn_last_error()->code;
+    tn_status status = order ? sort_places(plan, loops, sorted, order) : tn_raised();
     if (!status)
         status = combine_runs(plan, loops, sorted, order);
     tn_release(sorted);
@@ -337,7 +337,7 @@ tn_status tn_gpu_scatter(tn_gpu *gpu, const tn_launch *launch) {
             return TN_OK;
     tn_tensor *values = launch->inputs.values[1 + plan.lookup->index_count];
     if (!(plan.values = stored_as(gpu, values, plan.table->conj)))
-        return tn_last_error()->code;
+        return tn_raised();
     tn_status status = scatter(&plan);
     tn_release(plan.index);
     tn_release(plan.values);

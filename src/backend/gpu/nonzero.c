@@ -44,7 +44,7 @@ tn_status tn_gpu_nonzero(tn_gpu *gpu, const tn_launch *launch) {
     tn_ints shape = TN_SHAPE(tn_gpu_groups_for(launch->inputs.values[0]->count, MASK_WORD_BITS));
     tn_tensor *words = mask ? tn_gpu_tensor(gpu, shape, TN_U32, NULL) : NULL;
     tn_tensor *counts = words ? tn_gpu_tensor(gpu, shape, TN_I64, NULL) : NULL;
-    tn_status status = counts ? find_true(gpu, launch, mask, words, counts) : tn_last_error()->code;
+    tn_status status = counts ? find_true(gpu, launch, mask, words, counts) : tn_raised();
     tn_release(mask);
     tn_release(words);
     tn_release(counts);

@@ -50,14 +50,11 @@ tn_status tn_gpu_norm(tn_gpu *gpu, const tn_launch *launch) {
     tn_status status = TN_OK;
     for (int i = 1; !status && i < program.output_count; i++)
         if (!(outputs[i] = tn_gpu_moment(launch->outputs.values[1], i - 1)))
-            status = tn_last_error()->code;
+            status = tn_raised();
     if (!status)
-        status = tn_gpu_program(gpu, &(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                                  launch->op,
-                                                  &program,
-                                                  tn_program_size(&program),
-                                                  launch->inputs,
-                                                  {outputs, program.output_count}});
+        status =
+            tn_gpu_program(gpu, TN_PROGRAM_LAUNCH(launch->op, &program, launch->inputs,
+                                                  (tn_tensors){outputs, program.output_count}));
     tn_release(outputs[1]);
     tn_release(outputs[2]);
     return status;

@@ -134,7 +134,7 @@ static tn_status run(tn_gpu *gpu, const variant *v, const job *j, tn_tensor *con
 }
 
 static tn_status lay_out(tn_gpu *gpu, tn_tensor *t, const int64_t *order, tn_tensor **held) {
-    return (*held = tn_gpu_aligned(gpu, t, order, ALIGNMENT)) ? TN_OK : tn_last_error()->code;
+    return (*held = tn_gpu_aligned(gpu, t, order, ALIGNMENT)) ? TN_OK : tn_raised();
 }
 
 static const int64_t channels_last[] = {0, 2, 3, 1};
@@ -149,7 +149,7 @@ static tn_status make_image(tn_gpu *gpu, const tn_launch *launch, const variant 
     if (v->has_bias)
         TN_TRY(lay_out(gpu, inputs[2], NULL, &held[BIAS]));
     if (!(held[C] = tn_gpu_aligned_target(gpu, output, channels_last, ALIGNMENT)))
-        return tn_last_error()->code;
+        return tn_raised();
     TN_TRY(run(gpu, v, j, held, 1));
     return held[C] == output ? TN_OK : tn_gpu_copy(gpu, output, held[C]);
 }
@@ -166,7 +166,7 @@ static tn_status make_weight(tn_gpu *gpu, const tn_launch *launch, const variant
     TN_TRY(lay_out(gpu, launch->inputs.values[1], channels_last, &held[B]));
     if (!(held[C] =
               tn_gpu_tensor(gpu, (tn_ints){shape, 5}, TN_F32, (const int64_t[]){0, 3, 4, 2, 1})))
-        return tn_last_error()->code;
+        return tn_raised();
     TN_TRY(run(gpu, v, j, held, shape[0]));
     tn_reduce_params sum = {.axes = 1, .divisor = 1, .kind = TN_REDUCE_SUM, .dtype = TN_F32};
     return tn_gpu_run(

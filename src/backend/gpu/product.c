@@ -197,7 +197,7 @@ tn_status tn_gpu_contract(tn_gpu *gpu, const tn_gpu_contraction *c) {
         return run(gpu, &p);
     char *shares = tn_gpu_alloc(gpu, (size_t)(p.shares * p.all.count * tn_itemsize(p.number)));
     if (!shares)
-        return tn_last_error()->code;
+        return tn_raised();
     tn_status status = make_shares(gpu, &p, shares);
     if (!status)
         status = sum_shares(gpu, &p, shares);

@@ -19,7 +19,7 @@ static tn_status check_not_capturing(const tn_gpu *gpu) {
 static tn_status capture_upload(tn_gpu *gpu, char *to, const char *from, size_t bytes) {
     char *kept = tn_gpu_alloc(gpu, bytes);
     if (!kept)
-        return tn_last_error()->code;
+        return tn_raised();
     const tn_gpu_driver *driver = gpu->state->driver;
     tn_status status = driver->copy(gpu, TN_TO_GPU, kept, from, bytes);
     status = status ? status : driver->copy(gpu, TN_WITHIN_GPU, to, kept, bytes);

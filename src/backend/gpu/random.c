@@ -67,7 +67,7 @@ tn_status tn_gpu_random(tn_gpu *gpu, const tn_launch *launch) {
     tn_tensor *states =
         on_host ? tn_cpu_dense(input, TN_U64, NULL) : tn_gpu_dense(gpu, input, TN_U64, NULL);
     if (!states)
-        return tn_last_error()->code;
+        return tn_raised();
     int64_t draws = states->count / 2, length = output->count / draws;
     int64_t together = on_host ? 1 : draws;
     tn_status status = TN_OK;

@@ -38,7 +38,7 @@ static tn_status run(tn_gpu *gpu, const tn_launch *launch, tn_tensor **held) {
         tn_tensor *t = i < inputs ? launch->inputs.values[i] : launch->outputs.values[i - inputs];
         held[i] = (i < inputs ? tn_gpu_aligned : tn_gpu_aligned_target)(gpu, t, NULL, alignment);
         if (!held[i])
-            return tn_last_error()->code;
+            return tn_raised();
         if (i >= inputs && params->zeroed)
             TN_TRY(tn_gpu_zero(gpu, held[i]));
         buffers[i] = tn_address(held[i]);

@@ -253,7 +253,7 @@ static tn_status run_passes(tn_gpu *gpu, pass *p) {
         int64_t chunks = choose_chunks(gpu, p), lanes = p->key.across ? p->key.lanes : 1;
         size_t bytes = (size_t)(chunks * p->v.results * lanes * total_bytes(&p->key));
         char *out = chunks > 1 ? tn_gpu_alloc(gpu, bytes) : p->addresses[OUT];
-        tn_status status = out ? launch_pass(gpu, p, chunks, out) : tn_last_error()->code;
+        tn_status status = out ? launch_pass(gpu, p, chunks, out) : tn_raised();
         tn_gpu_free(gpu, read);
         if (chunks == 1 || !out)
             return status;
@@ -349,7 +349,7 @@ static tn_status reduce_launch(tn_gpu *gpu, const tn_launch *launch, reduction_k
     }
     tn_tensor *out = tn_tensor_view(y, (tn_ints){shape, x->rank}, strides, y->offset);
     if (!out)
-        return tn_last_error()->code;
+        return tn_raised();
     pass p;
     begin_pass(&p, kind, 2);
     tn_status status = reduce(gpu, launch->op, &p, (tn_tensor *[MOST_OPERANDS]){out, x},
@@ -381,7 +381,7 @@ tn_status tn_gpu_norm_gradients(tn_gpu *gpu, const tn_launch *launch) {
     p.v.gain_step = in[2]->strides[in[2]->rank - 1] * tn_itemsize(in[2]->dtype);
     tn_status status = means ? reduce(gpu, launch->op, &p,
                                       (tn_tensor *[]){weights, in[0], in[1], means}, both->dtype, 1)
-                             : tn_last_error()->code;
+                             : tn_raised();
     tn_release(means);
     tn_release(weights);
     return status;

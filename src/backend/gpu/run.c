@@ -35,10 +35,7 @@ static tn_status run_program(tn_gpu *gpu, const tn_program *program, tn_tensors 
                              tn_tensor *target) {
     if (target->count == 0)
         return TN_OK;
-    return tn_gpu_run(
-        gpu,
-        &(tn_launch){
-            TN_PRIMITIVE_PROGRAM, "copy", program, tn_program_size(program), inputs, {&target, 1}});
+    return tn_gpu_run(gpu, TN_PROGRAM_LAUNCH("copy", program, inputs, (tn_tensors){&target, 1}));
 }
 
 tn_status tn_gpu_copy(tn_gpu *gpu, tn_tensor *target, tn_tensor *source) {
@@ -136,14 +133,14 @@ static tn_status run_on_substitutes(tn_gpu *gpu, const tn_launch *launch, tn_ten
     for (int i = 0; i < launch->inputs.count; i++) {
         tn_tensor *input = launch->inputs.values[i];
         if (!(operands[i] = needs_upload(launch, input) ? upload(gpu, input) : tn_retain(input)))
-            return tn_last_error()->code;
+            return tn_raised();
     }
     for (int i = 0; i < launch->outputs.count; i++) {
         tn_tensor *output = launch->outputs.values[i];
         outputs[i] =
             needs_stand_in(gpu, launch, output) ? stand_in(gpu, output) : tn_retain(output);
         if (!outputs[i])
-            return tn_last_error()->code;
+            return tn_raised();
     }
     tn_launch changed = *launch;
     changed.inputs.values = operands;

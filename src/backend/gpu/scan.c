@@ -84,7 +84,7 @@ static tn_status scan(scanning *s, int axis) {
         return run_pass(s, NULL, false);
     tn_tensor *totals =
         tn_gpu_tensor(s->gpu, TN_SHAPE(s->job.lines, s->job.chunks), s->number, NULL);
-    tn_status status = totals ? run_pass(s, totals, true) : tn_last_error()->code;
+    tn_status status = totals ? run_pass(s, totals, true) : tn_raised();
     if (!status)
         status = scan(&(scanning){s->gpu, s->op, TN_SCAN_SUM, .operands = {totals, totals}}, 1);
     if (!status)
@@ -100,7 +100,7 @@ tn_status tn_gpu_scan(tn_gpu *gpu, const tn_launch *launch) {
     for (int i = 0; !status && i < launch->inputs.count; i++) {
         tn_tensor *t = launch->inputs.values[i];
         s.operands[SCAN_X + i] = t->conj ? tn_gpu_dense(gpu, t, t->dtype, NULL) : tn_retain(t);
-        status = s.operands[SCAN_X + i] ? TN_OK : tn_last_error()->code;
+        status = s.operands[SCAN_X + i] ? TN_OK : tn_raised();
     }
     if (!status)
         status = scan(&s, params->axis);

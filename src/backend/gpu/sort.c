@@ -77,7 +77,7 @@ tn_status tn_gpu_sort_both(tn_gpu *gpu, const tn_launch *launch, tn_tensor *valu
         bool merges = plan_pass(&s, params->first + params->count), last = s.job.runs == 1;
         size_t bytes = (size_t)(s.job.lines * s.job.new_length * s.entry_size);
         char *to = last ? NULL : tn_gpu_alloc(gpu, bytes);
-        status = last || to ? run_pass(&s, merges, to) : tn_last_error()->code;
+        status = last || to ? run_pass(&s, merges, to) : tn_raised();
         tn_gpu_free(gpu, s.from);
         s.from = to;
     } while (!status && s.from);
@@ -114,7 +114,7 @@ tn_status tn_gpu_search(tn_gpu *gpu, const tn_launch *launch) {
     tn_tensor *const *inputs = launch->inputs.values;
     tn_tensor *rows = tn_gpu_dense(gpu, inputs[0], inputs[0]->dtype, NULL);
     tn_tensor *values = rows ? tn_gpu_dense(gpu, inputs[1], inputs[1]->dtype, NULL) : NULL;
-    tn_status status = values ? search_dense(gpu, launch, rows, values) : tn_last_error()->code;
+    tn_status status = values ? search_dense(gpu, launch, rows, values) : tn_raised();
     tn_release(rows);
     tn_release(values);
     return status;

@@ -31,12 +31,9 @@ static tn_status run_part(const stages *s, const uint8_t *registers, tn_tensors 
         if (part.instructions[i].code == TN_LOAD)
             *input = (uint8_t)__builtin_popcount(loaded & ((1U << *input) - 1));
     }
-    return tn_gpu_program(s->gpu, &(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                               s->op,
-                                               &part,
-                                               tn_program_size(&part),
-                                               {inputs, __builtin_popcount(loaded)},
-                                               outputs});
+    return tn_gpu_program(
+        s->gpu,
+        TN_PROGRAM_LAUNCH(s->op, &part, (tn_tensors){inputs, __builtin_popcount(loaded)}, outputs));
 }
 
 /* A register at every element: an input, if it is one. NULL after raising. */
@@ -69,7 +66,7 @@ static tn_status replace_reduction(stages *s, tn_instruction *reduction) {
         terms
             ? tn_gpu_reduce(s->gpu, &(tn_launch){TN_PRIMITIVE_REDUCE, s->op, &params, sizeof params,
                                                  TN_TENSORS(terms), TN_TENSORS(result)})
-            : tn_last_error()->code;
+            : tn_raised();
     tn_release(terms);
     *reduction = (tn_instruction){TN_LOAD, dtype, {(uint8_t)s->input_count}, 0};
     s->inputs[s->input_count++] = result;

@@ -60,12 +60,8 @@ static tn_status combine(const transfer *t, span total, char *term) {
                                  .dtype = t->dtype,
                                  .rank = 1};
     }
-    return tn_cpu_program(&(tn_launch){TN_PRIMITIVE_PROGRAM,
-                                       t->op,
-                                       &program,
-                                       tn_program_size(&program),
-                                       {operands, 2},
-                                       {operands, 1}});
+    return tn_cpu_program(
+        TN_PROGRAM_LAUNCH(t->op, &program, (tn_tensors){operands, 2}, (tn_tensors){operands, 1}));
 }
 
 static tn_status reduce_piece(const transfer *t, int64_t first) {

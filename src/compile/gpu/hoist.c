@@ -98,7 +98,7 @@ static tn_status keep(tn_buffer *buffer, size_t bytes) {
     buffer->bytes = bytes;
     buffer->storage = tn_storage_in(buffer->space, bytes);
     buffer->kind = buffer->storage ? TN_BUFFER_KEPT : buffer->kind;
-    return buffer->storage ? TN_OK : tn_last_error()->code;
+    return buffer->storage ? TN_OK : tn_raised();
 }
 
 static tn_status append_transfer(tn_schedule *schedule) {

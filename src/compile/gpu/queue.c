@@ -74,7 +74,7 @@ tn_status tn_clear_storage(tn_storage *storage) {
                        .count = count,
                        .dtype = TN_U8,
                        .rank = 1};
-    return gpu ? tn_gpu_zero(gpu, &bytes) : tn_last_error()->code;
+    return gpu ? tn_gpu_zero(gpu, &bytes) : tn_raised();
 }
 
 /* Preparing */
@@ -133,7 +133,7 @@ static tn_status find_bindings(tn_trace *trace, queueing *q) {
 static tn_status prepare_graph(tn_schedule *schedule, queueing *q) {
     const tn_gpu *gpu = tn_gpu_open(schedule->gpu);
     if (!gpu)
-        return tn_last_error()->code;
+        return tn_raised();
     if (!tn_gpu_has_graphs(gpu) || schedule->trace.unrepeatable)
         return TN_OK;
     find_longest_run(schedule, q);
@@ -205,7 +205,7 @@ static tn_status bind(const tn_schedule *schedule, binding *b, char *actual) {
     } else if (!b->stand_in && b->unrest > UNREST && may_stand_in(&schedule->trace, b)) {
         if (!(b->stand_in =
                   tn_storage_in(schedule->gpu, (size_t)(b->end - b->begin + STAND_IN_ALIGNMENT))))
-            return tn_last_error()->code;
+            return tn_raised();
         b->bound =
             moved(b->stand_in->data,
                   (int64_t)((uintptr_t)moved(actual, b->begin) % STAND_IN_ALIGNMENT) - b->begin);
@@ -317,8 +317,7 @@ tn_status tn_queue_steps(tn_schedule_run *run) {
         tn_place_temporaries(&schedule->trace, run->buffers, space, blocks[taken]->data);
         run->gpu_work = space == schedule->gpu ? blocks[taken]->data : run->gpu_work;
     }
-    tn_status status =
-        taken < schedule->work_count ? tn_last_error()->code : allocate_results(run, q);
+    tn_status status = taken < schedule->work_count ? tn_raised() : allocate_results(run, q);
     status = status ? status : run_with_lock(run, q);
     while (taken)
         tn_storage_release(blocks[--taken]);

@@ -164,7 +164,7 @@ tn_status tn_slice_products(tn_trace *trace) {
         bool is_candidate = command->primitive == TN_PRIMITIVE_MATMUL && command->device != TN_CPU;
         const tn_gpu *gpu = is_candidate ? tn_gpu_open(command->device) : NULL;
         if (is_candidate && !gpu)
-            return tn_last_error()->code;
+            return tn_raised();
 
         int64_t slices = gpu ? count_slices(trace, gpu, command) : 1;
         TN_TRY(slices > 1 ? append_sliced(trace, command, slices)

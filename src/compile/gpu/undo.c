@@ -81,7 +81,7 @@ tn_status tn_undo_on_gpus(tn_trace *trace) {
     for (; latest; latest = latest->earlier) {
         int *stamp = &stamps[latest->device];
         if (!*stamp && (*stamp = add_stamp(trace, latest->device)) < 0)
-            return tn_last_error()->code;
+            return tn_raised();
         TN_TRY(append_restore(trace, latest, *stamp));
     }
     return TN_OK;

@@ -13,7 +13,7 @@ static tn_tensor *cross(tn_tensor *a, tn_tensor *b) {
 
 static tn_status infer(const tn_call *call, tn_tensor **outputs) {
     outputs[0] = tn_infer_broadcast(call->name, call->inputs, call->inputs.values[0]->dtype);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 static void write_program(tn_program *program, tn_dtype dtype) {
@@ -41,7 +41,7 @@ static tn_status run(const tn_call *call, tn_tensor *const *outputs) {
     tn_program program;
     write_program(&program, outputs[0]->dtype);
     tn_status status = made < 3 * PARTS
-                           ? tn_last_error()->code
+                           ? tn_raised()
                            : tn_run_program(call->name, &program, (tn_tensors){parts, 2 * PARTS},
                                             parts + 2 * PARTS);
     while (made--)

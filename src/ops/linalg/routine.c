@@ -100,7 +100,7 @@ tn_status tn_infer_linalg(const tn_call *call, tn_tensor **outputs) {
         if (f.dtype == TN_BOOL) /* not listed, so like the last matrix that it is given */
             f = (form){m, b ? b->shape[b->rank - 1] : n, same};
         if (!(outputs[i] = new_output(call, batch, f.rows, f.columns, f.dtype)))
-            return tn_last_error()->code;
+            return tn_raised();
     }
     return TN_OK;
 }
@@ -147,7 +147,7 @@ void tn_plain_factors(const char *name, tn_linalg_params params, tn_tensor *x, t
 static tn_status infer_like(const tn_call *call, const tn_tensor *shaped, tn_dtype dtype,
                             tn_tensor **outputs) {
     outputs[0] = tn_tensor_new(call->name, tn_shape_of(shaped), dtype, NULL);
-    return outputs[0] ? TN_OK : tn_last_error()->code;
+    return outputs[0] ? TN_OK : tn_raised();
 }
 
 tn_status tn_infer_stand_in(const tn_call *call, tn_tensor **outputs) {
