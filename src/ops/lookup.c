@@ -199,22 +199,27 @@ static tn_status vjp_add_gather(const tn_rule *rule, tn_tensor *total) {
                                  rearranged(lookup, rule->inputs, total, seed, operands));
 }
 
-/* Which of a scatter's writes were not overwritten, found by writing their numbers instead. Whole
- * slices stand or fall together, so their axes are left with size 1. */
+/* Which of a scatter's writes were not overwritten, found by writing their numbers instead. Only
+ * writes that could meet need different numbers, so a byte often holds them. Whole slices stand or
+ * fall together, so their axes are left with size 1. */
 static tn_tensor *last_writes(const tn_rule *rule, tn_ints selection) {
     const tn_lookup *lookup = rule->call->attrs;
-    tn_dims table, writes;
+    tn_dims table, rivals;
     tn_dims_set(&table, tn_shape(rule->inputs[0]));
-    tn_dims_set(&writes, selection);
+    tn_dims_set(&rivals, selection);
     int64_t count = 1;
-    for (int axis = 0; axis < writes.rank; axis++) {
+    for (int axis = 0; axis < rivals.rank; axis++) {
+        int own = table.rank - lookup->along[axis].table;
         if (!lookup->along[axis].index)
-            writes.sizes[axis] = table.sizes[table.rank - lookup->along[axis].table] = 1;
-        count *= writes.sizes[axis];
+            rivals.sizes[axis] = table.sizes[own] = 1;
+        else if (own < table.rank && table.sizes[own] > 1)
+            rivals.sizes[axis] = 1;
+        count *= rivals.sizes[axis];
     }
 
-    tn_tensor *numbers = tn_reshape(tn_arange(0, count, 1, TN_I64), tn_dims_ints(&writes));
-    tn_tensor *blank = tn_broadcast_zeros(tn_dims_ints(&table), TN_I64);
+    tn_dtype dtype = count <= UINT8_MAX ? TN_U8 : count <= INT32_MAX ? TN_I32 : TN_I64;
+    tn_tensor *numbers = tn_reshape(tn_arange(0, count, 1, dtype), tn_dims_ints(&rivals));
+    tn_tensor *blank = tn_broadcast_zeros(tn_dims_ints(&table), dtype);
     return tn_equal(gather_from(rule, scatter_to(rule, TN_COMBINE_SET, blank, numbers)), numbers);
 }
 

@@ -224,6 +224,19 @@ def test_lookups_keep_the_order_of_their_writes(dtype):
         same(tn.index_add(x, axis, tn.asarray(slices), x), added.astype(dtype))
 
 
+@pytest.mark.parametrize("writes", [2, 255, 256, 257, 513])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_only_the_last_write_to_a_place_gets_a_gradient(writes, axis):
+    """Writes 256 apart meet, and would look alike if their numbers wrapped."""
+    shape, table = [3, 1, 4], [3, 1, 4]
+    shape[axis], table[axis] = writes, 256
+    turns = np.indices(shape)
+    index, seed = (turns[axis] + turns[axis - 1]) % 256, np.abs(draw(table, "float32")) + 1
+    values = tn.ones(shape, requires_grad=True)
+    tn.scatter(tn.zeros(table), axis, tn.asarray(index), values).backward(tn.asarray(seed))
+    same(values.grad, np.take_along_axis(seed, index, axis) * (turns[axis] + 256 >= writes))
+
+
 @pytest.mark.parametrize(
     "dtype, tolerance", [("float16", 4e-3), ("float32", 1e-5), ("float64", 1e-13)]
 )
