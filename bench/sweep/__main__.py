@@ -126,7 +126,7 @@ def run(options: argparse.Namespace, saved: list[Record]) -> list[Record]:
 def without_peers(records: list[Record]) -> set[str]:
     from peers import NO_PEER
 
-    return {r["op"] for r in records} - {r["op"] for r in records if r["peer"]} - NO_PEER
+    return {r["op"] for r in records} - {r["op"] for r in records if r["agrees"]} - NO_PEER
 
 
 def main() -> int:
@@ -143,7 +143,7 @@ def main() -> int:
     if not records:
         sys.exit("sweep: no case is chosen")
     failures = tables.failures(records)
-    parts = [tables.uncounted(records, options.uncounted)]
+    parts = [tables.unmatched(records, options.uncounted)]
     parts += [tables.by(records, field) for field in options.by]
     parts += [tables.worst_cases(records, options.worst), tables.totals(records), failures]
     print(*filter(None, parts), sep="\n\n")

@@ -15,6 +15,7 @@ from worker import Digest
 
 PEERS = {"forward": ("numpy", "torch"), "backward": ("torch",)}
 RETIMING = 5  # times as long as the first timing
+CLEAR_WIN = 1.5  # lesser wins are timed again as losses are, or noise would only ever help Tenon
 
 
 def agree(ours: list[Digest], theirs: list[Digest], tolerance: float | None) -> bool:
@@ -102,17 +103,15 @@ class Sweep:
             for name, reply in timed.items()
             if digests and all(agree(digest, reply["digest"], tolerance) for digest in digests)
         ]
-        peer = min(agreeing, key=lambda name: timed[name]["seconds"], default=None)
-        slower = {
-            name: reply
-            for name, reply in ours.items()
-            if peer and reply.get("seconds", 0) > timed[peer]["seconds"]
-        }
-        if peer and slower:
-            for name, reply in (slower if saved else slower | {peer: timed[peer]}).items():
+        rivals = agreeing or list(timed)  # a different answer does not excuse a slow one
+        peer = min(rivals, key=lambda name: timed[name]["seconds"], default=None)
+        slowest = max(reply.get("seconds", 0) for reply in ours.values())
+        if peer and timed[peer]["seconds"] < CLEAR_WIN * slowest:
+            again = {name: reply for name, reply in ours.items() if "seconds" in reply}
+            for name, reply in (again if saved else again | {peer: timed[peer]}).items():
                 reply.update(self.ask(name, direction, RETIMING * seconds))
-            peer = min(agreeing, key=lambda name: timed[name]["seconds"])
-        record["peers"], record["peer"] = theirs, peer
+            peer = min(rivals, key=lambda name: timed[name]["seconds"])
+        record["peers"], record["peer"], record["agrees"] = theirs, peer, bool(agreeing)
         record["seconds"] = {name: r["seconds"] for name, r in ours.items() if "seconds" in r}
         record["failed"] = {name: r["failed"] for name, r in ours.items() if "failed" in r}
         return True

@@ -85,15 +85,13 @@ def why_no_peer(record: Record) -> str:
     return "; ".join(f"{name}: {reason(reply)}" for name, reply in record["peers"].items())
 
 
-def uncounted(records: list[Record], in_full: bool) -> str:
+def unmatched(records: list[Record], in_full: bool) -> str:
     """The cases in which no peer ran, and those in which none that ran agreed."""
     lines = []
-    for ran, label in (False, "have no peer"), (True, "agree with no peer"):
-        found = [
-            record
-            for record in records
-            if not record["peer"] and any("seconds" in r for r in record["peers"].values()) == ran
-        ]
+    for found, label in (
+        ([r for r in records if not r["peer"]], "have no peer"),
+        ([r for r in records if r["peer"] and not r.get("agrees", True)], "agree with no peer"),
+    ):
         counts = Counter(record["op"] for record in found)
         if found and in_full:
             lines.append(f"{len(found)} cases {label}:")

@@ -25,8 +25,7 @@ import numpy as np
 
 # A sample repeats a short call for this long, so that reading the clock does not count.
 SAMPLE_SECONDS = 1e-4
-# A call that takes this long gets one sample, and after one this long the warm-up is that sample.
-SLOW_SECONDS, VERY_SLOW_SECONDS = 0.015, 0.15
+SLOW_SECONDS = 0.015  # a call that takes this long gets one sample, after its warm-up
 PROBES = 19
 PR_SET_PDEATHSIG = 1
 SEED_PATTERN = 1 + np.cos(np.arange(1021, dtype=np.float32) ** 2) / 2
@@ -175,9 +174,7 @@ class Job:
 
     def forward(self) -> list[Digest]:
         self.names = self.operands()
-        start = time.perf_counter()
         results = self.evaluate(self.names)
-        self.first = time.perf_counter() - start
         self.timers["forward"] = self.lib.timer(self.order["line"], self.names)
         return digest(self.lib, results, self.order["unordered"])
 
@@ -195,9 +192,7 @@ class Job:
         seeds = [lib.own(np.resize(pattern, tuple(y.shape)), y.dtype) for y in results]
         names = {"ys": results, "xs": list(leaves.values()), "seeds": seeds}
         line = f"{lib.grad}(ys, xs, seeds, retain_graph=True, allow_unused=True)"
-        start = time.perf_counter()
         gradients = eval(line, lib.names | names)
-        self.first = time.perf_counter() - start
         self.timers["backward"] = lib.timer(line, names)
         zeros = ([prod(x.shape)] for x in leaves.values())
         return [z if g is None else digest(lib, [g], False)[0] for g, z in zip(gradients, zeros)]
@@ -219,11 +214,7 @@ class Job:
         found = getattr(self, direction)()
         if found is None or seconds is None:
             return {"digest": found}
-        slow = self.first > VERY_SLOW_SECONDS
-        return {
-            "digest": found,
-            "seconds": self.first if slow else self.median_time(direction, seconds),
-        }
+        return {"digest": found, "seconds": self.median_time(direction, seconds)}
 
 
 def main(library: str, _build: str, descriptor: str) -> None:
