@@ -40,6 +40,8 @@ bool tn_is_leaf(tn_tensor *t) {
 tn_status tn_set_requires_grad(tn_tensor *t, bool requires_grad) {
     const char *op = "requires_grad";
     TN_TRY(tn_check_tensors(op, TN_TENSORS(t)));
+    if (t->level && !tn_current(op, t))
+        return tn_last_error()->code;
     if (requires_grad == tn_requires_grad(t))
         return TN_OK;
     if (!(t = settable(op, t)))

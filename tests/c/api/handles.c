@@ -272,7 +272,9 @@ static struct handle_type *type_named(const char *name) {
 
 void *any_handle(const char *name, const char *type) {
     bool is_null = is_wild() && one_in(3);
-    void *handle = !is_null && theme.wildness && !one_in(3) ? recall(type) : NULL;
+    /* A Hessian of an earlier Hessian has too many entries. */
+    bool is_new = is_null || !theme.wildness || one_in(3) || in_hand("func_jac*|func_hessian");
+    void *handle = is_new ? NULL : recall(type);
     tell(" %s=%s", name, is_null ? "NULL" : handle ? "earlier" : "new");
     if (!handle && !is_null) {
         handle = type_named(type)->make();
