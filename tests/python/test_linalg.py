@@ -471,6 +471,13 @@ def test_truncation_by_tolerance():
         tn.compile(lambda x: linalg.truncated_svd(x, rtol=0.1).S)(x)
 
 
+@pytest.mark.parametrize("order", [2, 3, 0.5, -1])
+def test_complex_norms_of_infinities_and_at_the_ends_of_the_range(order):
+    rows = np.array([[np.inf, 1j], [complex(1, -np.inf), 2], [3e30, 4e30j], [3e-30, 4e-30j]])
+    found = linalg.vector_norm(tn.asarray(rows, dtype=tn.complex64), axis=1, ord=order)
+    np.testing.assert_allclose(found, np.linalg.norm(np.abs(rows), order, axis=1), 1e-6)
+
+
 def test_norms_stay_in_range_and_have_a_gradient_at_zero():
     for size in 1e-30, 1, 1e30:
         x = tn.asarray([3.0 * size, 4.0 * size])

@@ -24,12 +24,17 @@ static tn_tensor *unit_for(tn_tensor *x, double ord, tn_ints axes) {
     return tn_scope_end_with(tn_where(needed, unit, number(x, 1)));
 }
 
-static tn_tensor *squared_moduli(tn_tensor *x) {
-    return is_complex(x) ? tn_add(tn_square(tn_real(x)), tn_square(tn_imag(x))) : tn_square(x);
+static tn_tensor *in_units(tn_tensor *x, tn_tensor *unit) {
+    return unit ? tn_divide(x, unit) : x;
 }
 
-static tn_tensor *powers_of(tn_tensor *x, double ord) {
-    return ord == 2 ? squared_moduli(x) : tn_pow(tn_abs(x), number(x, ord));
+/* The powers of the moduli over `unit`, which may be NULL. Only real values are divided: a complex
+ * quotient of an infinity has a NaN part. */
+static tn_tensor *powers_of(tn_tensor *x, double ord, tn_tensor *unit) {
+    if (ord == 2 && is_complex(x))
+        return tn_add(powers_of(tn_real(x), ord, unit), powers_of(tn_imag(x), ord, unit));
+    return ord == 2 ? tn_square(in_units(x, unit))
+                    : tn_pow(in_units(tn_abs(x), unit), number(x, ord));
 }
 
 static tn_tensor *root_of(tn_tensor *sums, double ord) {
@@ -65,12 +70,12 @@ static tn_tensor *plain_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdi
         return NULL;
     tn_tensor *sums = ord == 2 ? dots_with_itself(x, axes, keepdims) : NULL;
     if (!sums)
-        sums = tn_sum(powers_of(x, ord), axes, keepdims);
+        sums = tn_sum(powers_of(x, ord, NULL), axes, keepdims);
     return are_safe(sums, ord) ? root_of(sums, ord) : NULL;
 }
 
 static tn_tensor *power_norm(tn_tensor *x, double ord, tn_ints axes, bool keepdims) {
-    tn_tensor *unit = unit_for(x, ord, axes), *powers = powers_of(tn_divide(x, unit), ord);
+    tn_tensor *unit = unit_for(x, ord, axes), *powers = powers_of(x, ord, unit);
     /* The root's slope is infinite at 0, where the norm's gradient is taken as 0. */
     tn_tensor *sum = tn_sum(powers, axes, true);
     if (ord > 0)
