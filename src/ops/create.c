@@ -1,5 +1,6 @@
 /* New tensors with set values: constants, ranges and grids. */
 #include "backend/cpu/cast.h"
+#include "backend/cpu/pages.h"
 #include "core/thread.h"
 #include "graph/profile.h"
 #include "kernel/emit.h"
@@ -11,9 +12,12 @@
 
 enum { FEW_VALUES = 128 }; /* a loop makes so many in less time than a launch takes to check */
 
+static bool may_skip_launch(void) {
+    return tn_current_device() == TN_CPU && !tn_this_thread.trace && !tn_running_profile;
+}
+
 static bool suits_loop(int64_t count) {
-    return count <= FEW_VALUES && tn_current_device() == TN_CPU && !tn_this_thread.trace &&
-           !tn_running_profile;
+    return count <= FEW_VALUES && may_skip_launch();
 }
 
 /* The inputs are a 0-d value and a tensor to be like. It is an op so that a vmap batches it. */
@@ -47,12 +51,26 @@ static tn_tensor *few_zeros(const char *op, tn_ints shape, tn_dtype dtype) {
     return tn_result(t);
 }
 
+/* NULL if the block that it gets is already backed by memory: that goes back, to be filled. */
+static tn_tensor *untouched_zeros(const char *op, tn_ints shape, tn_dtype dtype) {
+    tn_tensor *t = tn_tensor_alloc(op, shape, dtype, NULL);
+    if (!t || tn_zero_untouched(tn_address(t), t->storage->bytes))
+        return tn_result(t);
+    tn_release(t);
+    return NULL;
+}
+
 static tn_tensor *full(const char *op, tn_ints shape, tn_number value, tn_dtype dtype) {
     int64_t count;
     if (tn_check_shape(op, shape, dtype, &count))
         return tn_failure();
-    if (value.kind == TN_NUMBER_INT && value.i == 0 && suits_loop(count))
+    bool zero = value.kind == TN_NUMBER_INT && value.i == 0;
+    if (zero && suits_loop(count))
         return few_zeros(op, shape, dtype);
+    bool huge = (size_t)(count * tn_itemsize(dtype)) >= TN_HUGE_BLOCK;
+    tn_tensor *zeros = zero && huge && may_skip_launch() ? untouched_zeros(op, shape, dtype) : NULL;
+    if (zeros)
+        return zeros;
     tn_scope_begin();
     tn_tensor *element = tn_number_for(op, value, dtype);
     size_t bytes = (size_t)shape.count * sizeof(int64_t);

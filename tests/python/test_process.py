@@ -26,6 +26,28 @@ print(tn.get_num_threads())
     assert result.stdout == "1\n", result.stderr
 
 
+def test_huge_zeros_take_memory_only_where_written_and_are_zero_when_reused():
+    result = run("""
+import resource
+import numpy as np
+import tenon as tn
+
+def resident():
+    with open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[1]) * resource.getpagesize()
+
+before, size = resident(), 80_000_003
+for step in size // 2, 1001:
+    tn.empty_cache()
+    tn.zeros(size, dtype=tn.uint8)[::step] = 1
+    x = tn.zeros(size, dtype=tn.uint8)
+    assert step == 1001 or resident() - before < size / 4
+    assert not np.asarray(x).any()
+    del x
+""")
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_floating_point_mode_locale_and_signal_handlers_are_left_alone():
     result = run("""
 import ctypes, locale, signal, sys
