@@ -441,6 +441,31 @@ def test_least_squares_fits_an_ill_conditioned_system():
     close(a @ np.asarray(linalg.lstsq(a, a.sum(1))[0]), a.sum(1), 1e-14)
 
 
+@both_kinds
+@pytest.mark.parametrize("shape", [(45, 13), (13, 45), (21, 21)])
+@pytest.mark.parametrize("ranks", [(99, 99), (99, 5), (0, 7)])
+@pytest.mark.parametrize("size", [1, 1e-200, 1e200])
+def test_least_squares_of_larger_matrices_at_any_rank(kind, shape, ranks, size):
+    m, n = shape
+    a = size * np.stack([noise((m, k), kind) @ noise((k, n), kind, 1) for k in ranks])
+    b = noise((m, 3), kind, 2)
+    x, residuals, rank, values = map(np.asarray, linalg.lstsq(a, b))
+    for i in range(2):
+        expected, _, expected_rank, expected_values = np.linalg.lstsq(a[i], b)
+        close(x[i] * size, expected * size)
+        misses = np.sum(np.abs(a[i] @ expected - b) ** 2, 0)
+        np.testing.assert_allclose(residuals[i], misses, rtol=1e-12, atol=1e-24)
+        close(values[i] / size, expected_values / size)
+        assert rank[i] == expected_rank
+
+
+def test_least_squares_finds_a_low_rank_that_the_diagonal_hides():
+    a, b = np.eye(30) - np.triu(np.ones((30, 30)), 1), noise(30)
+    x, _, rank, _ = linalg.lstsq(a, b, rtol=1e-6)
+    close(x, np.linalg.lstsq(a, b, 1e-6)[0])
+    assert rank == 29
+
+
 def test_square_roots_that_are_complex_or_missing():
     close(linalg.matrix_sqrt(np.diag([-4 + 0j, 9])), np.diag([2j, 3]))
     close(linalg.matrix_sqrt(np.array([[0.0, -2], [2, 0]])), [[1, -1], [1, 1]])

@@ -6,6 +6,8 @@
 /* The inputs of the op. The attrs' `unit` says that f is 1. */
 enum { MATRIX, VALUE, U, S, VH, F };
 
+enum { QR_FROM = 12 }; /* rows and columns */
+
 typedef struct {
     tn_tensor *null; /* where both of two values count as zero */
     tn_tensor *gaps; /* (f j - f i) / (s j - s i) */
@@ -129,6 +131,47 @@ static tn_tensor *shortest_solution(tn_tensor *a, tn_svd d, tn_tensor *kept, tn_
     return tn_add(x, tn_subtract(product, tn_detach(product)));
 }
 
+/* `a` is `whole`, or has its singular values. Those go to `*values`. */
+static tn_tensor *solve_by_svd(tn_tensor *whole, tn_tensor *a, tn_tensor *b, tn_tensor *rtol,
+                               tn_tensor **values) {
+    tn_svd d = tn_svd_of("lstsq", a);
+    *values = d.s;
+    return shortest_solution(a, d, kept_values(whole, d.s, rtol), b);
+}
+
+static bool keeps_all(tn_tensor *whole, tn_tensor *values, tn_tensor *rtol) {
+    return tn_item(tn_all(kept_values(whole, values, rtol), TN_ALL_AXES, false)) == 1;
+}
+
+/* At full rank it needs no singular vectors. A triangle's diagonal lies between its extreme
+ * singular values, and so shows most low ranks before those are computed. */
+static tn_tensor *solve_triangle(tn_tensor *whole, tn_tensor *a, bool upper, tn_tensor *b,
+                                 tn_tensor *rtol, tn_tensor **values) {
+    if (keeps_all(whole, tn_abs(diagonal_of(a)), rtol)) {
+        *values = tn_singular_values("lstsq", a);
+        if (keeps_all(whole, *values, rtol))
+            return tn_linalg_solve_triangular(a, b, upper, NULL);
+    }
+    return solve_by_svd(whole, a, b, rtol, values);
+}
+
+static tn_tensor *solve_by_qr(tn_tensor *a, tn_tensor *b, tn_tensor *rtol, tn_tensor **values) {
+    bool wide = tn_size(a, -1) > tn_size(a, -2);
+    tn_tensor *qr[2];
+    tn_plain_factors("lstsq", (tn_linalg_params){.routine = TN_LINALG_QR}, wide ? adjoint(a) : a,
+                     qr, 2);
+    if (wide)
+        return tn_matmul(qr[0], solve_triangle(a, adjoint(qr[1]), false, b, rtol, values));
+    return solve_triangle(a, qr[1], true, tn_matmul(adjoint(qr[0]), b), rtol, values);
+}
+
+/* The rank must be read, derivatives need the vectors, and small matrices gain nothing. */
+static bool suits_qr(tn_tensor *a, tn_tensor *b, tn_tensor *rtol) {
+    return tn_size(a, -2) >= QR_FROM && tn_size(a, -1) >= QR_FROM && a->count > 0 &&
+           tn_is_readable(a) && (!rtol || tn_is_readable(rtol)) && !tn_is_differentiated(a) &&
+           !tn_is_differentiated(b);
+}
+
 tn_status tn_linalg_lstsq(tn_tensor *a, tn_tensor *b, tn_tensor *rtol, tn_tensor **solution,
                           tn_tensor **residuals, tn_tensor **rank, tn_tensor **singular_values) {
     tn_tensor **const pointers[] = {solution, residuals, rank, singular_values};
@@ -136,15 +179,15 @@ tn_status tn_linalg_lstsq(tn_tensor *a, tn_tensor *b, tn_tensor *rtol, tn_tensor
     tn_linalg_begin(a);
     if (tn_check_system("lstsq", a, b, false, &dtype) || check_tolerance("lstsq", a, rtol))
         return tn_linalg_end(TN_NO_RESULTS(4), pointers);
-    tn_svd d = tn_svd_of("lstsq", a);
-    tn_tensor *kept = kept_values(a, d.s, rtol), *sides = b->rank == 1 ? as_column(b) : b;
-    tn_tensor *x = shortest_solution(a, d, kept, sides);
+    tn_tensor *sides = b->rank == 1 ? as_column(b) : b, *values = NULL;
+    tn_tensor *x = suits_qr(a, b, rtol) ? solve_by_qr(a, sides, rtol, &values)
+                                        : solve_by_svd(a, a, sides, rtol, &values);
+    tn_tensor *ranks = tn_count_nonzero(kept_values(a, values, rtol), TN_AXES(-1), false);
     tn_tensor *misses = tn_subtract(tn_matmul(a, x), sides);
     tn_tensor *squares = tn_sum(tn_real(tn_multiply(misses, tn_conj(misses))), TN_AXES(-2), false);
     if (b->rank == 1)
         x = tn_squeeze(x, TN_AXES(-1)), squares = tn_squeeze(squares, TN_AXES(-1));
-    return tn_linalg_end(TN_TENSORS(x, squares, tn_count_nonzero(kept, TN_AXES(-1), false), d.s),
-                         pointers);
+    return tn_linalg_end(TN_TENSORS(x, squares, ranks, values), pointers);
 }
 
 tn_status tn_linalg_polar(tn_tensor *x, tn_tensor **u, tn_tensor **p) {
