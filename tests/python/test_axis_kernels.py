@@ -258,6 +258,26 @@ def test_softmax_across_memory(dtype, tolerance, shape):
             close(tn.autograd.grad(y, x, upstream)[0], gradient, 4 * tolerance)
 
 
+@pytest.mark.parametrize("dtype, tolerance", [("float16", 2e-2), ("float32", 4e-5)])
+def test_softmax_with_a_large_seed_in_a_third_order(dtype, tolerance):
+    a, seed = draw((401, 37, 43), dtype).transpose(1, 2, 0), draw((37, 43, 401), dtype, 1)
+    powers, g = np.exp(a.astype(float)), seed.astype(float)
+    shares = powers / powers.sum(0)
+    x, upstream = tn.asarray(a.transpose(2, 0, 1)), tn.asarray(seed)
+    for function, gradient in [
+        (tn.softmax, shares * (g - (g * shares).sum(0))),
+        (tn.log_softmax, g - shares * g.sum(0)),
+    ]:
+
+        def pull(x, upstream, function=function):
+            x = tn.permute_dims(x, (1, 2, 0)).detach().requires_grad_()
+            return tn.autograd.grad(function(x, axis=0), x, upstream)[0]
+
+        compiled = tn.compile(pull)
+        for call in pull, compiled, compiled:
+            close(call(x, upstream), gradient, tolerance)
+
+
 def test_softmax_across_memory_under_transforms():
     a, v = draw((2, 70, 61), "float64"), draw((70, 61), "float64", 1)
 

@@ -1,10 +1,13 @@
 /* Softmax along lines that lie side by side: brings strips of them to the kernels. */
 #include "backend/cpu/softmax.h"
 
+#include "backend/cpu/cpu.h"
 #include "backend/cpu/lines.h"
 #include "backend/cpu/threads.h"
 #include "core/memory.h"
 #include "kernel/norm.h"
+
+#include <stdlib.h>
 
 enum {
     STRIP_BYTES = 16384, /* of one operand, if its lines are short */
@@ -12,6 +15,7 @@ enum {
     STREAMED_STRIP_BYTES =
         1 << 18, /* of a larger tensor, whose memory is read best in long pieces */
     LEAST_WIDTH = 64,
+    FAR_STEP = 16,      /* with shorter steps, a strip uses enough of each cache line */
     SHARED_BYTES = 1024 /* threads that write shorter pieces of a row fight over its cache lines */
 };
 enum { RESULT, X, SEED };
@@ -80,14 +84,34 @@ static int64_t choose_width(int64_t length, int64_t size, int64_t count) {
     return tn_least(width, TN_SOFTMAX_WIDTH);
 }
 
+/* Whether the seed's fastest axis is neither of a strip's. Several strips then read each of its
+ * cache lines, and so far apart that a large seed comes from memory each time. */
+static bool seed_cuts_across(const softmax *job) {
+    const tn_lines *lines = &job->lines;
+    if (job->operand_count <= SEED ||
+        job->operands[SEED]->count * tn_itemsize(job->dtype) <= CACHED_BYTES)
+        return false;
+    int64_t least = tn_least(llabs(lines->along.steps[SEED]), llabs(lines->across[0].steps[SEED]));
+    for (int i = 1; least >= FAR_STEP && i < lines->rank; i++)
+        if (lines->across[i].steps[SEED] && llabs(lines->across[i].steps[SEED]) < least)
+            return true;
+    return false;
+}
+
 tn_status tn_cpu_softmax(const tn_launch *launch) {
     tn_tensor *result = launch->outputs.values[0];
     softmax job;
     job.operand_count = 1 + launch->inputs.count;
     for (int k = 0; k < job.operand_count; k++)
         job.operands[k] = k ? launch->inputs.values[k - 1] : result;
-    tn_lines_of(&job.lines, (tn_tensors){job.operands, job.operand_count}, result->rank - 1);
+    tn_tensors operands = {job.operands, job.operand_count};
+    tn_lines_of(&job.lines, operands, result->rank - 1);
     job.dtype = tn_compute_dtype(result->dtype);
+    if (seed_cuts_across(&job)) {
+        TN_TRY(tn_cpu_copy(result, job.operands[SEED]));
+        job.operands[SEED] = result;
+        tn_lines_of(&job.lines, operands, result->rank - 1);
+    }
     job.logarithm = ((const tn_norm_params *)launch->params)->logarithm;
     const tn_softmax_kernels *kernels =
         job.dtype == TN_F32 ? TN_SIMD_PICK(tn_softmax_f32) : TN_SIMD_PICK(tn_softmax_f64);
