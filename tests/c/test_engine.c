@@ -428,6 +428,23 @@ TEST_CASE(a_transposing_copy_keeps_every_bit) {
         }
 }
 
+/* Tiles that follow each other read the same elements, and each must still write its own. */
+TEST_CASE(a_transposing_copy_writes_every_repeat_of_a_broadcast) {
+    for (int64_t length = 128; length <= 2048; length *= 2)
+        for (int64_t rows = 3; rows <= 48; rows *= 4) {
+            tn_tensor *base = tn_arange(0, 3 * rows * length, 1, TN_F32);
+            tn_tensor *y = tn_full(TN_SHAPE(3, 2, rows, length), -1, TN_F32);
+            const int64_t strides[] = {rows * length, 0, 1, rows};
+            assert_ok(tn_cpu_copy(y, tn_result(tn_tensor_view(base, tn_shape(y), strides, 0))));
+            int64_t wrong = 0;
+            for (int64_t i = 0; i < y->count; i++) {
+                int64_t at = i / y->strides[0] * strides[0] + i / length % rows + i % length * rows;
+                wrong += ((float *)tn_address(y))[i] != (float)at;
+            }
+            assert_int_equal(wrong, 0);
+        }
+}
+
 TEST_CASE(every_second_element_of_any_size_is_picked) {
     const tn_dtype dtypes[] = {TN_U8, TN_U16, TN_U32, TN_U64, TN_C128};
     for (int d = 0; d < COUNT(dtypes); d++) {

@@ -294,6 +294,8 @@ static bool can_write_directly(const lowering *l, int value, int output) {
     if (is_operand(l, value) || step->to != value || step->variation != TN_PER_ELEMENT ||
         step_at(l, output)->variation != TN_PER_ELEMENT)
         return false;
+    if (step->action == TN_STEP_RELOAD) /* which is skipped while its register holds the tile */
+        return false;
     bool by_rows = tn_can_go_by_rows(step) && l->forms[value].last_read == value &&
                    lies_in_rows(l->plan, output);
     if (!by_rows && !tn_is_like_register(l->plan, output, TN_PER_ELEMENT))
