@@ -502,6 +502,7 @@ int main(void) {
         SCOPED_TEST(sixteen_bit_floats_round_only_in_casts_and_stores),
         SCOPED_TEST(merged_arithmetic_rounds_after_each_operation),
         SCOPED_TEST(a_transposing_copy_keeps_every_bit),
+        SCOPED_TEST(a_transposing_copy_writes_every_repeat_of_a_broadcast),
         SCOPED_TEST(every_second_element_of_any_size_is_picked),
         SCOPED_TEST(an_output_larger_than_the_caches_is_whole),
         SCOPED_TEST(failures_are_errors),
