@@ -41,7 +41,7 @@ tn_status tn_set_requires_grad(tn_tensor *t, bool requires_grad) {
     const char *op = "requires_grad";
     TN_TRY(tn_check_tensors(op, TN_TENSORS(t)));
     if (t->level && !tn_current(op, t))
-        return tn_last_error()->code;
+        return tn_raised();
     if (requires_grad == tn_requires_grad(t))
         return TN_OK;
     if (!(t = settable(op, t)))
@@ -75,6 +75,14 @@ tn_tensor *tn_grad(tn_tensor *t) {
     return t && t->anchor ? tn_leaf_grad(t->anchor->leaf) : NULL;
 }
 
+/* A gradient can be written, and holds no gradient of its own, which could lead back to its leaf.
+ */
+static tn_tensor *fit_to_keep(tn_tensor *grad) {
+    if (tn_overlaps_itself(grad) || tn_is_read_only(grad))
+        return tn_copy(grad);
+    return tn_grad(grad) || tn_grad(tn_base_of(grad)) ? tn_result(tn_snapshot(grad, true)) : grad;
+}
+
 tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad) {
     const char *op = "set_grad";
     TN_TRY(tn_check_tensors(op, TN_TENSORS(t)));
@@ -84,20 +92,16 @@ tn_status tn_set_grad(tn_tensor *t, tn_tensor *grad) {
     if (!(t = settable(op, t)) ||
         (grad && (!(grad = settable(op, grad)) || tn_check_companion(op, "gradient", t, grad))))
         return tn_raised();
-    if (grad && tn_base_of(grad) == t)
+    if (grad && (grad == t || tn_base_of(grad) == t))
         return tn_fail(TN_ERROR_BAD_ARGUMENT, op,
                        "a tensor cannot be its own gradient; use a copy");
     tn_leaf *leaf = tn_leaf_of(t);
     if (!leaf)
         return TN_ERROR_OUT_OF_MEMORY;
-    if (!grad || (!tn_overlaps_itself(grad) && !tn_is_read_only(grad))) {
-        tn_leaf_set_grad(leaf, grad);
-        return TN_OK;
-    }
     tn_scope_begin();
-    tn_tensor *writable = tn_copy(grad);
-    if (!writable->error)
-        tn_leaf_set_grad(leaf, writable);
+    grad = grad ? fit_to_keep(grad) : NULL;
+    if (!grad || !grad->error)
+        tn_leaf_set_grad(leaf, grad);
     return tn_scope_end_status();
 }
 

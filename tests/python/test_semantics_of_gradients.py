@@ -207,3 +207,15 @@ def test_the_library_works_after_running_out_of_memory():
         with pytest.raises(MemoryError):
             make(vast)
         assert gradient(tn.square, [3]) == [6]
+
+
+def test_gradients_that_name_each_other_are_freed():
+    before = tn.memory_stats()["live_bytes"]
+    a, b = tn.zeros(100_000), tn.ones(100_000)
+    view = a[:]
+    with pytest.raises(ValueError, match="its own gradient"):
+        view.grad = view
+    a.grad, b.grad = b, view
+    assert (a.grad[0].item(), b.grad[0].item()) == (1, 0)
+    del a, b, view
+    assert tn.memory_stats()["live_bytes"] <= before
