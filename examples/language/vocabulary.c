@@ -100,7 +100,7 @@ static void read_pieces(tokenizer *self, json_t *vocabulary, json_t *added) {
         if (p.size) /* any other stands for its own text, and no word is made of it */
             self->by_bytes[self->piece_count++] = p;
         else
-            memcpy(next, text, p.size = strlen(text));
+            p.size = (size_t)((char *)mempcpy(next, text, strlen(text)) - next);
         self->by_id[p.id] = p;
         next += p.size;
     }

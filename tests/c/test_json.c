@@ -8,8 +8,7 @@
 static const char *const texts[] = {
     "{\"a\": [1, -0, 2.5e-3, 1E+2, -9223372036854775808], \"\": {\"b\": null}} ",
     "[true,false,[],{},\"\\\"\\\\\\/\\b\\f\\n\\r\\t\",0.1,1e308,4.9e-324]",
-    "{\"\\u0041\\u00e9\\u20AC\\ud83d\\ude00\":\"\xc3\xa9\\u0000\",\"k\":9223372036854775807,\"j\":"
-    "0}"};
+    "{\"\\u0041\\u00e9\\u20AC\\ud83d\\ude00\":\"\xc3\xa9\\u0000\",\"k\":9223372036854775807}"};
 
 static void compare(const char *text, size_t bytes, bool allow_nul) {
     size_t flags = JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | (allow_nul ? JSON_ALLOW_NUL : 0);

@@ -34,8 +34,10 @@ INLINE vf32 widen_bf16(halves h) {
 }
 
 INLINE halves round_to_bf16(vf32 x) {
+    vf32 same = x;
     vu32 bits = (vu32)x;
-    return pack_halves(select_u32(x != x, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    return pack_halves(select_u32(x != same, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >>
+                       16);
 }
 
 #if defined(__F16C__)
