@@ -94,6 +94,16 @@ def test_complex_products(dtype):
 
 
 @pytest.mark.any_device
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+@pytest.mark.parametrize("shape, axis", [((300_000,), 0), ((50_000, 3), 0), ((3, 50_000), 1)])
+def test_a_long_product_of_values_near_one_does_not_drift(dtype, shape, axis):
+    x = (1 + np.random.default_rng(0).uniform(-1e-3, 1e-3, shape)).astype(dtype)
+    expected = np.prod(x.astype("complex128"), axis)
+    got = np.asarray(tn.prod(tn.asarray(x), axis=axis))
+    assert got.dtype == dtype
+    np.testing.assert_allclose(got, expected, rtol=np.finfo(dtype).eps)
+
+
 def test_a_sum_in_16_bits_rounds_its_terms_first():
     for shape in (3, 5), (67, 131):
         a = np.full(shape, 1 + 2**-12, np.float32)

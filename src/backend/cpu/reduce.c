@@ -355,6 +355,15 @@ static bool find_bool_early(const tn_launch *launch, tn_reduce_kind kind) {
     return place < end;
 }
 
+/* Products of values near 1 round with a bias, which adds up along a long axis. */
+static tn_dtype result_dtype(const tn_launch *launch) {
+    const tn_reduce_params *params = launch->params;
+    if (params->kind != TN_REDUCE_PROD || !tn_isdtype(params->dtype, TN_KIND_INEXACT) ||
+        launch->inputs.values[0]->count / launch->outputs.values[0]->count <= SURELY_ONE_CHUNK)
+        return params->dtype;
+    return tn_isdtype(params->dtype, TN_KIND_COMPLEX) ? TN_C128 : TN_F64;
+}
+
 tn_status tn_cpu_reduce(const tn_launch *launch) {
     const tn_reduce_params *params = launch->params;
     const tn_tensor *x = launch->inputs.values[0];
@@ -362,13 +371,14 @@ tn_status tn_cpu_reduce(const tn_launch *launch) {
         return fill_identity(launch);
     if (reduce_directly(launch) || count_directly(launch))
         return TN_OK;
-    bool is_complex = tn_isdtype(params->dtype, TN_KIND_COMPLEX);
+    tn_dtype dtype = result_dtype(launch);
+    bool is_complex = tn_isdtype(dtype, TN_KIND_COMPLEX);
     reduction job;
     job.kind = params->kind;
-    job.dtype = working_dtype(params->kind, params->dtype);
+    job.dtype = working_dtype(params->kind, dtype);
     describe(&job, launch, is_complex && params->kind == TN_REDUCE_SUM ? 2 : 1);
-    bool as_is = is_complex || (job.dtype == TN_U64 && params->dtype == TN_I64);
-    return deliver(&job, launch, as_is ? params->dtype : job.dtype, is_complex && x->conj);
+    bool as_is = is_complex || (job.dtype == TN_U64 && dtype == TN_I64);
+    return deliver(&job, launch, as_is ? dtype : job.dtype, is_complex && x->conj);
 }
 
 tn_status tn_cpu_arg_reduce(const tn_launch *launch) {
