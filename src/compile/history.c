@@ -51,10 +51,6 @@ void tn_history_free(tn_history *history) {
     *history = (tn_history){0};
 }
 
-static int value_count(const tn_node *node) {
-    return node->call.inputs.count + node->call.output_count;
-}
-
 /* A node has more bytes than outputs, so no two edges have one key. */
 static uintptr_t key_of(const tn_node *node, int output) {
     return (uintptr_t)node + (uintptr_t)output;
@@ -150,7 +146,7 @@ static const char *obstacle_in(const study *s, const entry *e) {
         return keeps;
     if (node->hooks || node->checkpoint || node->recompute || node->call.op->holds_handle)
         return "a result's history has a hook, a checkpoint or a derivative of the caller's own";
-    for (int k = 0; k < value_count(node); k++) {
+    for (int k = 0; k < tn_node_value_count(node); k++) {
         const tn_tensor *value = node->values[k];
         if (value->tangent || (value->storage && value->storage->version != node->versions[k]))
             return "a result's history has a tangent, or needs a value that it has overwritten";
@@ -276,7 +272,7 @@ static void link_steps(const study *s, const tn_segment *segment, const entry *e
 }
 
 static tn_status save_values(study *s, tn_segment *segment, const tn_node *node, int *slots) {
-    for (int k = 0; k < value_count(node); k++) {
+    for (int k = 0; k < tn_node_value_count(node); k++) {
         tn_tensor *value = node->values[k];
         int place = value->storage ? tn_table_find(&s->slots, (uintptr_t)value->storage) : -1;
         if (value->storage &&
@@ -298,7 +294,7 @@ static tn_status save_values(study *s, tn_segment *segment, const tn_node *node,
 static tn_status add_step(study *s, tn_segment *segment, entry *e) {
     const tn_node *node = e->node;
     tn_step_back *step = &segment->steps[e->number = segment->step_count++];
-    size_t inputs = (size_t)node->call.inputs.count, values = (size_t)value_count(node);
+    size_t inputs = (size_t)node->call.inputs.count, values = (size_t)tn_node_value_count(node);
     if (!(step->links = tn_arena_alloc(&segment->arena, (inputs + values) * sizeof(int), NULL)) ||
         !(step->model = tn_node_like(node)))
         return TN_ERROR_OUT_OF_MEMORY;

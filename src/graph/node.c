@@ -8,12 +8,8 @@
 #include <string.h>
 #include <tenon/view.h>
 
-static int value_count(const tn_node *node) {
-    return node->call.inputs.count + node->call.output_count;
-}
-
 static void release_values(tn_node *node) {
-    for (int i = 0; i < value_count(node); i++) {
+    for (int i = 0; i < tn_node_value_count(node); i++) {
         if (node->values[i] && node->values[i]->storage)
             tn_counter_add(&node->values[i]->storage->savers, -1);
         tn_release(node->values[i]);
@@ -70,7 +66,7 @@ static tn_node *node_new(const tn_call *call) {
 }
 
 static bool is_saved(const tn_node *node, int value) {
-    if (value == value_count(node) - 1 && node->saved & TN_SAVE_LAST_OUTPUT)
+    if (value == tn_node_value_count(node) - 1 && node->saved & TN_SAVE_LAST_OUTPUT)
         return true;
     return node->saved & (value < node->call.inputs.count ? TN_SAVE_INPUT(value) : TN_SAVE_OUTPUTS);
 }
@@ -122,7 +118,7 @@ static tn_status fill_node(tn_node *node, const tn_call *call, const tn_level *l
     TN_TRY(choose_saved(node, call));
     if (node->saved && tn_this_thread.checkpoint)
         TN_TRY(tn_checkpoint_join(node, level));
-    for (int i = 0; i < value_count(node); i++) {
+    for (int i = 0; i < tn_node_value_count(node); i++) {
         tn_tensor *value = i < input_count ? call->inputs.values[i] : outputs[i - input_count];
         bool keep = is_saved(node, i) && !node->checkpoint;
         if (!(node->values[i] = keep ? save(value) : tn_tensor_meta(value)))
@@ -152,7 +148,7 @@ tn_node *tn_node_like(const tn_node *model) {
     node->saved = model->saved;
     for (int i = 0; i < model->call.inputs.count; i++)
         node->edges[i] = (tn_edge){NULL, model->edges[i].output, model->edges[i].space};
-    for (int i = 0; i < value_count(node); i++)
+    for (int i = 0; i < tn_node_value_count(node); i++)
         if (!(node->values[i] = tn_tensor_meta(model->values[i]))) {
             tn_release(node);
             return NULL;
@@ -202,17 +198,17 @@ tn_tensor *const *tn_node_values(tn_node *node) {
     }
     if (node->checkpoint && !(node = tn_checkpoint_twin(node)))
         return NULL;
-    for (int i = 0; i < value_count(node); i++) {
+    for (int i = 0; i < tn_node_value_count(node); i++) {
         const tn_storage *storage = node->values[i]->storage;
         if (storage && storage->version != node->versions[i] && fail_changed(node, i))
             return NULL;
     }
     if (!node->recompute && (!(node->saved & TN_SAVE_OUTPUTS) || tn_this_thread.modes.no_grad))
         return node->values;
-    tn_tensor **values = tn_scope_alloc((size_t)value_count(node), sizeof(tn_tensor *));
+    tn_tensor **values = tn_scope_alloc((size_t)tn_node_value_count(node), sizeof(tn_tensor *));
     if (!values)
         return NULL;
-    memcpy(values, node->values, (size_t)value_count(node) * sizeof(tn_tensor *));
+    memcpy(values, node->values, (size_t)tn_node_value_count(node) * sizeof(tn_tensor *));
     return restore_outputs(node, values + node->call.inputs.count) ? NULL : values;
 }
 

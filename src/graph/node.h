@@ -63,4 +63,9 @@ tn_tensor *const *tn_node_values(tn_node *node);
 /* Lets go of the saved data, after which tn_node_values is an error if there was any. */
 void tn_node_free_values(tn_node *node);
 
+/* Its inputs and outputs together. */
+static inline int tn_node_value_count(const tn_node *node) {
+    return node->call.inputs.count + node->call.output_count;
+}
+
 #endif

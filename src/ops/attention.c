@@ -39,20 +39,16 @@ static tn_tensor *mask_of(const tn_call *call) {
 
 /* The formulas, in the compute dtype */
 
-static tn_tensor *widened(tn_tensor *x) {
-    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
-}
-
 static tn_tensor *times(tn_tensor *weights, tn_tensor *x) {
-    return tn_matmul(weights, widened(x));
+    return tn_matmul(weights, tn_widened(x));
 }
 
 static tn_tensor *times_transpose(tn_tensor *a, tn_tensor *b) {
-    return tn_matmul(widened(a), tn_matrix_transpose(widened(b)));
+    return tn_matmul(tn_widened(a), tn_matrix_transpose(tn_widened(b)));
 }
 
 static tn_tensor *scaled(const tn_call *call, tn_tensor *x) {
-    x = widened(x);
+    x = tn_widened(x);
     return tn_multiply(x, tn_scalar_like(x, params_of(call)->scale));
 }
 
@@ -66,7 +62,7 @@ static tn_tensor *weights_of(const tn_call *call) {
     tn_tensor *scores = times_transpose(scaled(call, query), key), *mask = mask_of(call);
     if (mask)
         scores =
-            mask->dtype == TN_BOOL ? hidden_unless(mask, scores) : tn_add(scores, widened(mask));
+            mask->dtype == TN_BOOL ? hidden_unless(mask, scores) : tn_add(scores, tn_widened(mask));
     if (params_of(call)->causal) {
         tn_use_device(tn_device_of(query));
         tn_tensor *all = tn_ones(TN_SHAPE(tn_size(query, -2), tn_size(key, -2)), TN_BOOL);
@@ -124,7 +120,7 @@ static void jvp_attention(const tn_rule *rule, tn_tensor **tangents) {
     tn_tensor *const *in = rule->inputs, *const *seeds = rule->seeds;
     tn_tensor *weights = weights_of(call), *factors = dropout_factors(call);
     tn_tensor *change = mask_of(call) ? seeds[mask_place(call)] : NULL, *sum = NULL;
-    change = change ? widened(change) : NULL;
+    change = change ? tn_widened(change) : NULL;
     if (seeds[TN_QUERY])
         change = tn_add_terms(change, times_transpose(scaled(call, seeds[TN_QUERY]), in[TN_KEY]));
     if (seeds[TN_KEY])
@@ -227,10 +223,6 @@ static tn_ints under(tn_dims *leading, int64_t rows, int64_t columns) {
     return (tn_ints){leading->sizes, leading->rank + 2};
 }
 
-static tn_tensor *spread(tn_tensor *x, tn_ints shape) {
-    return tn_ints_equal(tn_shape(x), shape) ? x : tn_broadcast_to(x, shape);
-}
-
 /* Splits axis -3 into `groups` of consecutive heads. */
 static tn_tensor *in_groups(tn_tensor *x, int64_t groups) {
     TN_REQUIRE(name, x);
@@ -314,7 +306,7 @@ static tn_tensor *attend(tn_tensor **in, const attention_attrs *attrs) {
     if (empty || thin)
         return times(dropped(weights_of(&call), dropout_factors(&call)), in[TN_VALUE]);
     for (int i = TN_QUERY; i <= TN_VALUE; i++)
-        in[i] = spread(in[i], under(&leading, tn_size(in[i], -2), tn_size(in[i], -1)));
+        in[i] = tn_in_shape(in[i], under(&leading, tn_size(in[i], -2), tn_size(in[i], -1)));
     tn_tensor *outputs[2];
     tn_apply_all(&call, outputs);
     return outputs[0];
@@ -353,9 +345,9 @@ tn_tensor *tn_scaled_dot_product_attention(tn_tensor *query, tn_tensor *key, tn_
     int count = TN_MIXED + attrs.params.masked;
     tn_scope_begin();
     for (int i = 0; i < count && !tn_is_gpu(tn_device_of(query)); i++)
-        in[i] = widened(in[i]);
+        in[i] = tn_widened(in[i]);
     if (o.attn_mask)
-        in[count - 1] = spread(in[count - 1], scores);
+        in[count - 1] = tn_in_shape(in[count - 1], scores);
     if (grouped && !tn_check_tensors(name, (tn_tensors){in, count}))
         group_heads(in, count);
     tn_tensor *mixed = attend(in, &attrs);

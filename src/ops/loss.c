@@ -15,10 +15,6 @@ static tn_tensor *classes_last(tn_tensor *x) {
     return x->rank > 2 ? tn_moveaxis(x, TN_AXES(1), TN_AXES(-1)) : x;
 }
 
-static tn_tensor *widen(tn_tensor *x) {
-    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
-}
-
 /* The dtype of a loss of `x`. */
 static tn_dtype loss_dtype(const tn_tensor *x) {
     return tn_autocasts() ? tn_compute_dtype(x->dtype) : x->dtype;
@@ -105,7 +101,7 @@ static samples label(const char *op, tn_tensor *x, tn_tensor *labels, tn_tensor 
     tn_apply_program_all(op, program, TN_TENSORS(column, tn_scalar(ignore_index, TN_I64)), results);
     samples batch = {op, x, results[0], results[1], NULL};
     if (weight) {
-        tn_tensor *rows = tn_broadcast_to(widen(weight), tn_shape(classes_last(x)));
+        tn_tensor *rows = tn_broadcast_to(tn_widened(weight), tn_shape(classes_last(x)));
         batch.weights = unless_ignored(&batch, pick(&batch, rows));
     }
     return batch;
@@ -150,14 +146,14 @@ tn_tensor *tn_nll_loss(tn_tensor *log_probs, tn_tensor *labels,
     tn_scope_begin();
     samples batch = label(op, log_probs, labels, use.weight, use.ignore_index);
     tn_tensor *losses =
-        unless_ignored(&batch, tn_negative(widen(pick(&batch, classes_last(log_probs)))));
+        unless_ignored(&batch, tn_negative(tn_widened(pick(&batch, classes_last(log_probs)))));
     return tn_scope_end_with(reduce_samples(&batch, weighted(&batch, losses), use.reduction));
 }
 
 /* Each sample's cross-entropy with `targets`, which have their classes last. A class whose target
  * is 0 adds nothing, even if its logit is -inf. */
 static tn_tensor *entropy_with(tn_tensor *logits, tn_tensor *targets) {
-    tn_tensor *log_probs = tn_log_softmax(widen(classes_last(logits)), -1);
+    tn_tensor *log_probs = tn_log_softmax(tn_widened(classes_last(logits)), -1);
     return tn_negative(tn_sum(tn_chain(targets, log_probs), TN_AXES(-1), true));
 }
 
@@ -177,7 +173,7 @@ static tn_tensor *entropy_with_labels(const char *op, tn_tensor *logits, tn_tens
     tn_tensor *losses = tn_row_entropy(op, rows, batch.labels, batch.counts, picked, smoothing);
     losses = weighted(&batch, losses);
     if (options->weight && options->label_smoothing > 0) {
-        tn_tensor *weight = widen(options->weight);
+        tn_tensor *weight = tn_widened(options->weight);
         tn_tensor *even = tn_divide(weight, tn_scalar_like(weight, options->weight->count));
         losses = mix(losses, unless_ignored(&batch, entropy_with(logits, even)),
                      options->label_smoothing);
@@ -195,13 +191,13 @@ static tn_tensor *entropy_with_probabilities(const char *op, tn_tensor *logits, 
                                TN_SHAPE_TEXT(targets));
     if (check_dtypes(op, logits, targets))
         return tn_failure();
-    targets = widen(classes_last(targets));
+    targets = tn_widened(classes_last(targets));
     if (options->label_smoothing > 0) {
         double even = 1 / (double)logits->shape[class_axis(logits)];
         targets = mix(targets, tn_scalar_like(targets, even), options->label_smoothing);
     }
     if (options->weight)
-        targets = tn_multiply(targets, widen(options->weight));
+        targets = tn_multiply(targets, tn_widened(options->weight));
     return reduce_losses(op, entropy_with(logits, targets), NULL, options->reduction,
                          loss_dtype(logits));
 }

@@ -20,17 +20,13 @@ typedef struct {
     bool rms;
 } moments;
 
-static tn_tensor *widened(tn_tensor *x) {
-    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
-}
-
 static tn_tensor *row_mean(tn_tensor *x) {
     return tn_mean(x, TN_AXES(-1), true);
 }
 
 static moments moments_of(const tn_call *call) {
     bool rms = params_of(call)->rms;
-    tn_tensor *x = widened(call->inputs.values[0]),
+    tn_tensor *x = tn_widened(call->inputs.values[0]),
               *centered = rms ? x : tn_subtract(x, row_mean(x));
     tn_tensor *gain =
         tn_rsqrt(tn_add(row_mean(tn_square(centered)), tn_scalar_like(x, params_of(call)->eps)));
@@ -46,18 +42,18 @@ static tn_tensor *through_norm(moments m, tn_tensor *seed) {
 
 static tn_tensor *weighted(const tn_call *call, tn_tensor *x) {
     int weight = params_of(call)->weight;
-    return weight ? tn_multiply(x, widened(call->inputs.values[weight])) : x;
+    return weight ? tn_multiply(x, tn_widened(call->inputs.values[weight])) : x;
 }
 
 static void jvp_norm(const tn_rule *rule, tn_tensor **tangents) {
     const tn_norm_params *params = params_of(rule->call);
     tn_tensor *const *seeds = rule->seeds;
     moments m = moments_of(rule->call);
-    tn_tensor *sum = params->bias && seeds[params->bias] ? widened(seeds[params->bias]) : NULL;
+    tn_tensor *sum = params->bias && seeds[params->bias] ? tn_widened(seeds[params->bias]) : NULL;
     if (params->weight && seeds[params->weight])
-        sum = tn_add_terms(tn_multiply(m.normalized, widened(seeds[params->weight])), sum);
+        sum = tn_add_terms(tn_multiply(m.normalized, tn_widened(seeds[params->weight])), sum);
     if (seeds[0])
-        sum = tn_add_terms(weighted(rule->call, through_norm(m, widened(seeds[0]))), sum);
+        sum = tn_add_terms(weighted(rule->call, through_norm(m, tn_widened(seeds[0]))), sum);
     tangents[0] = sum;
 }
 
@@ -66,7 +62,7 @@ static void jvp_norm(const tn_rule *rule, tn_tensor **tangents) {
 
 /* The sums keep the first `batch_rank` axes. */
 static void pull_back(const tn_call *call, int batch_rank, tn_tensor **outputs) {
-    tn_tensor *x = call->inputs.values[0], *seed = widened(call->inputs.values[1]);
+    tn_tensor *x = call->inputs.values[0], *seed = tn_widened(call->inputs.values[1]);
     moments m = moments_of(call);
     outputs[0] = tn_astype(through_norm(m, weighted(call, seed)), tn_dtype_of(x));
     tn_dims rows = {.rank = 0};

@@ -125,14 +125,6 @@ static tn_status infer(const tn_call *call, tn_tensor **outputs) {
     return tn_infer_program(call->name, call->attrs, call->inputs, outputs);
 }
 
-static tn_tensor *widen(tn_tensor *x) {
-    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
-}
-
-static tn_tensor *in_shape(tn_tensor *x, tn_ints shape) {
-    return tn_ints_equal(tn_shape(x), shape) ? x : tn_broadcast_to(x, shape);
-}
-
 /* One instruction as an op, on the tensors that stand for the registers before it. */
 static tn_tensor *interpret(const tn_instruction *instruction, tn_tensor *const *registers,
                             tn_tensors inputs, tn_ints shape) {
@@ -142,7 +134,7 @@ static tn_tensor *interpret(const tn_instruction *instruction, tn_tensor *const 
     tn_ints row = shape.count ? TN_AXES(-1) : TN_NO_AXES;
     switch (instruction->code) {
     case TN_LOAD:
-        return widen(inputs.values[instruction->args[0]]);
+        return tn_widened(inputs.values[instruction->args[0]]);
     case TN_CONSTANT:
         return tn_scalar(instruction->constant, tn_compute_dtype(instruction->dtype));
     case TN_INDEX:
@@ -150,13 +142,13 @@ static tn_tensor *interpret(const tn_instruction *instruction, tn_tensor *const 
                                                tn_int(1), TN_I64)
                            : tn_scalar(0, TN_I64);
     case TN_CAST:
-        return widen(tn_astype(args[0], instruction->dtype));
+        return tn_widened(tn_astype(args[0], instruction->dtype));
     case TN_CONJ:
         return tn_conj(args[0]);
     case TN_ROW_SUM:
-        return tn_sum(in_shape(args[0], shape), row, true);
+        return tn_sum(tn_in_shape(args[0], shape), row, true);
     case TN_ROW_MAX:
-        return tn_max(in_shape(args[0], shape), row, true);
+        return tn_max(tn_in_shape(args[0], shape), row, true);
     default:
         return tn_apply_row(instruction->code, args);
     }
@@ -170,8 +162,8 @@ static void expand(const tn_call *call, tn_tensor **outputs) {
     for (int i = 0; i < program->count; i++)
         registers[i] = interpret(&program->instructions[i], registers, call->inputs, shape);
     for (int i = 0; i < program->output_count; i++) {
-        tn_tensor *value = in_shape(tn_astype(registers[program->outputs[i]], outputs[i]->dtype),
-                                    tn_shape(outputs[i]));
+        tn_tensor *value = tn_in_shape(tn_astype(registers[program->outputs[i]], outputs[i]->dtype),
+                                       tn_shape(outputs[i]));
         bool own = !value->base && program->instructions[program->outputs[i]].code != TN_LOAD;
         outputs[i] = own ? value : tn_copy(value);
     }

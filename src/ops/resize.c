@@ -6,6 +6,7 @@
 #include "ops/blend.h"
 #include "ops/fused.h"
 #include "ops/image.h"
+#include "ops/rules.h"
 
 enum {
     MAX_RANK = 2 + TN_MAX_SPATIAL,
@@ -33,10 +34,6 @@ static tn_tensor *sum_of_gathers(const char *op, tn_tensor *x, int axis, tn_tens
     return tn_apply_fused(op, program, (tn_tensors){inputs, 2 * taps});
 }
 
-static tn_tensor *widen(tn_tensor *x) {
-    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
-}
-
 static bool only_copies(const tn_resizing *r) {
     return r->mode == TN_RESIZE_NEAREST || r->mode == TN_RESIZE_NEAREST_EXACT;
 }
@@ -57,14 +54,14 @@ static tn_tensor *by_gathers(const char *op, tn_tensor *x, int axis, const tn_re
     tn_tensor *indices = tn_tap_indices(&t, x),
               *weights = t.taps > 1 ? tn_tap_weights(&t, x) : NULL;
     int rank = x->rank;
-    x = only_copies(r) || reads_little(x, r) ? x : widen(x);
+    x = only_copies(r) || reads_little(x, r) ? x : tn_widened(x);
     if (t.taps == 1)
         return tn_take(x, tn_select(indices, 0, 0), axis);
     if (t.taps <= FUSED_TAPS)
         return x->error ? x : sum_of_gathers(op, x, axis, indices, weights, (int)t.taps);
     weights =
         tn_reshape(weights, (tn_ints){(int64_t[]){t.taps, t.length, 1, 1, 1, 1}, rank + 1 - axis});
-    return tn_sum(tn_chain(widen(tn_take(x, indices, axis)), weights), TN_AXES(axis), false);
+    return tn_sum(tn_chain(tn_widened(tn_take(x, indices, axis)), weights), TN_AXES(axis), false);
 }
 
 static bool suits_means(const tn_resizing *r) {
@@ -73,7 +70,7 @@ static bool suits_means(const tn_resizing *r) {
 
 static tn_tensor *by_means(tn_tensor *x, int axis, const tn_resizing *r) {
     tn_tensor *means[FEW_WINDOWS];
-    x = widen(x);
+    x = tn_widened(x);
     for (int i = 0; i < r->to; i++) {
         int64_t start = tn_adaptive_start(i, r->from, r->to),
                 end = tn_adaptive_end(i, r->from, r->to);
@@ -127,7 +124,7 @@ static tn_tensor *resize_axes(const char *op, tn_tensor *x, int axis, const tn_r
         return x;
     tn_scope_begin();
     if (count == 2 || suits_blending(x, r))
-        return tn_scope_end_with(tn_blend(op, widen(x), axis, r, count));
+        return tn_scope_end_with(tn_blend(op, tn_widened(x), axis, r, count));
     return tn_scope_end_with(suits_means(r) ? by_means(x, axis, r) : by_gathers(op, x, axis, r));
 }
 

@@ -51,4 +51,14 @@ void tn_pass_seed(const tn_rule *rule, tn_tensor **results);
 /* `x` where an op can use it beside `to`: itself, lent, if it need not move. */
 tn_tensor *tn_bring(tn_tensor *x, const tn_tensor *to);
 
+/* `x` in the dtype that it is computed in, which for 16-bit floats is f32. */
+static inline tn_tensor *tn_widened(tn_tensor *x) {
+    return tn_astype(x, tn_compute_dtype(tn_dtype_of(x)));
+}
+
+/* `x` broadcast to `shape`, or itself if it has that. */
+static inline tn_tensor *tn_in_shape(tn_tensor *x, tn_ints shape) {
+    return tn_ints_equal(tn_shape(x), shape) ? x : tn_broadcast_to(x, shape);
+}
+
 #endif

@@ -299,10 +299,6 @@ static void run_part(void *context, int64_t begin, int64_t end, int part) {
         run_tiles(&c, begin, end);
 }
 
-static int64_t whole_lines(int64_t count) {
-    return (count + TN_ALIGNMENT - 1) & -TN_ALIGNMENT;
-}
-
 tn_status tn_run_plan(const tn_plan *plan, char *const *addresses) {
     _Alignas(TN_MAX_ITEMSIZE) char uniforms[TN_MAX_STEPS * TN_MAX_ITEMSIZE];
     int64_t rows = 1;
@@ -314,10 +310,10 @@ tn_status tn_run_plan(const tn_plan *plan, char *const *addresses) {
                 addresses,
                 uniforms,
                 NULL,
-                {1, (rows + 15) & -16, whole_lines(rows * plan->extents[0])},
+                {1, (rows + 15) & -16, tn_whole_lines(rows * plan->extents[0])},
                 0};
-    work.part_bytes = whole_lines(plan->widths[TN_PER_ROW] * work.capacity[TN_PER_ROW] +
-                                  plan->widths[TN_PER_ELEMENT] * work.capacity[TN_PER_ELEMENT]);
+    work.part_bytes = tn_whole_lines(plan->widths[TN_PER_ROW] * work.capacity[TN_PER_ROW] +
+                                     plan->widths[TN_PER_ELEMENT] * work.capacity[TN_PER_ELEMENT]);
     if (work.part_bytes > STACK_BYTES) {
         work.part_bytes += plan->parts > 1 ? GAP_BYTES : 0;
         work.heap = tn_block_alloc((size_t)work.part_bytes * (size_t)plan->parts);
